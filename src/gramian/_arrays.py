@@ -1,0 +1,101 @@
+"""Which library an array belongs to, and the few operations the Array API leaves out."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import array_api_compat
+import numpy as np
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+Library: TypeAlias = Literal["host", "jax", "dask", "other"]
+T = TypeVar("T")
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def is_sparse(value: object) -> bool:
+    # Only a module that is already imported can have made the value.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+def is_tracer(value: object) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, jax.core.Tracer)
+
+
+def library_of(value: object) -> Library:
+    """NumPy arrays, sparse matrices and anything NumPy must convert are "host"."""
+    if isinstance(value, np.ndarray | np.generic | float):
+        return "host"
+    if is_tracer(value) or array_api_compat.is_jax_array(value):
+        return "jax"
+    if array_api_compat.is_dask_array(value):
+        return "dask"
+    return "other" if array_api_compat.is_array_api_obj(value) else "host"
+
+
+def namespace_of(array: Array) -> Namespace:
+    library = library_of(array)
+    if library == "host":
+        return np
+    return sys.modules["jax"].numpy if library == "jax" else array_api_compat.array_namespace(array)
+
+
+def device_of(array: Array) -> Any:
+    """The `device=` for arrays made to go with this one; JAX and Dask place them unasked."""
+    return array_api_compat.device(array) if library_of(array) == "other" else None
+
+
+def keeping_float64(library: Library, dtype: np.dtype) -> contextlib.AbstractContextManager[Any]:
+    """A scope in which `library` does not narrow `dtype`."""
+    if library == "jax" and dtype == FLOAT64:
+        return sys.modules["jax"].enable_x64(True)
+    return contextlib.nullcontext()
+
+
+def spans(stop: int, step: int, start: int = 0) -> list[slice]:
+    return [slice(i, min(i + step, stop)) for i in range(start, stop, step)]
+
+
+def even_step(size: int, limit: int) -> int:
+    """The step, at most `limit`, that cuts `size` into the fewest and most equal parts."""
+    return max(1, math.ceil(size / max(1, math.ceil(size / limit))))
+
+
+def length(span: slice) -> int:
+    return span.stop - span.start
+
+
+def host_block(array: Array, span: slice, dtype: np.dtype) -> np.ndarray:
+    """Rows of a host array, dense, contiguous and in `dtype`. It may be a view: never write."""
+    block = array[span]
+    return np.ascontiguousarray(block.toarray() if is_sparse(block) else block, dtype=dtype)
+
+
+def fold_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
+    """Merge in order as a balanced tree, so rounding error and memory grow as the log."""
+    pending: list[T] = []
+    for count, part in enumerate(parts, 1):
+        while count % 2 == 0:
+            part, count = merge(pending.pop(), part), count // 2
+        pending.append(part)
+    total = pending.pop()
+    while pending:
+        total = merge(pending.pop(), total)
+    return total
+
+
+def matmul(a: Array, b: Array, xp: Namespace) -> Array:
+    """`a @ b` in the operands' full precision: JAX would use TF32 on a GPU."""
+    if xp.__name__ == "jax.numpy":
+        return xp.matmul(a, b, precision="highest")
+    return a @ b
+
+
+def join(parts: Sequence[Array], axis: int, xp: Namespace) -> Array:
+    return parts[0] if len(parts) == 1 else xp.concat(list(parts), axis=axis)

@@ -1,0 +1,1 @@
+"""Engines walk tiles of a kernel matrix. Each has `plan(job)` and `run(job)`."""

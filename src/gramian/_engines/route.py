@@ -1,0 +1,154 @@
+"""Picks the engine for a job, and returns the result in the library the input came in."""
+
+import dataclasses
+import importlib
+import importlib.util
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from gramian._arrays import Array, device_of, is_sparse, is_tracer, library_of, namespace_of
+from gramian._formula import Expression
+from gramian._inputs import leading_array
+from gramian._job import Job
+from gramian._memory import DENSE_REMEDY, require_memory
+from gramian._options import Options
+from gramian._plan import Plan
+from gramian._reductions import Dense, LogSumExp, Product, TopK
+
+# Drivers that recast a job as cheaper ones. Each has `applies(job)`, beside `plan` and `run`.
+_SHORTCUTS: tuple[str, ...] = ()
+
+
+def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
+    """The array whose library and device the result takes; None for the host."""
+    tracked = [leaf for leaf in kernel._leaves() if _is_tracked(leaf)]
+    return leading_array([*arrays, *tracked])
+
+
+def _is_tracked(value: object) -> bool:
+    """Whether reading the value on the host would cut it off from a gradient or a trace."""
+    return is_tracer(value) or getattr(value, "requires_grad", False)
+
+
+def check_target(options: Options) -> None:
+    """Refuse a backend or device that is not there."""
+    if not options.asks_for_jax:
+        return
+    if importlib.util.find_spec("jax") is None:
+        extra = "cuda13" if options.device == "gpu" else "jax"
+        raise ValueError(
+            f"backend={options.backend!r}, device={options.device!r} needs JAX, which is not "
+            f"installed; in gramian's folder, run: pip install '.[{extra}]'"
+        )
+    _engine("jax").check_device(options.device)
+
+
+def to_host(value: Any) -> Any:
+    library = library_of(value)
+    if library == "host":
+        return value
+    if _is_tracked(value):
+        raise ValueError(
+            "an array that is traced or records gradients cannot move to another library; "
+            "leave backend and device out"
+        )
+    if library != "other":
+        return np.asarray(value)
+    if array_api_compat.is_torch_array(value) and value.dtype == namespace_of(value).bfloat16:
+        value = value.float()  # NumPy has no such dtype
+    return np.from_dlpack(value, device="cpu")
+
+
+def plan(job: Job) -> Plan:
+    if 0 in job.shape:
+        return Plan(engine="none", device="cpu", formulation="cdist", tile=(0, 0), memory=0)
+    engine, job, _ = _choose(job)
+    return engine.plan(job)
+
+
+def run(job: Job) -> Any:
+    if 0 in job.shape or (job.operand is not None and 0 in job.operand.shape):
+        return _empty_result(job)
+    engine, job, home = _choose(job)
+    if job.out is None:
+        result = engine.run(job)
+        return result if home is None else _send(result, home)
+    job.out[-1, -1] = math.nan  # engines write this entry last, so a cut-off run shows
+    engine.run(job)
+    return job.out
+
+
+def _choose(job: Job) -> tuple[Any, Job, Array | None]:
+    """The engine, its job, and an array to send the result home to if the job left its library."""
+    lead = leader(job.kernel, job.arrays)
+    library, options, home = library_of(lead), job.options, None
+    if library in ("jax", "other") and (is_sparse(job.x) or is_sparse(job.y)):
+        raise TypeError(
+            "sparse input mixes only with host arrays; convert the other arrays with "
+            "numpy.asarray, or the sparse one with .toarray()"
+        )
+    if library in ("jax", "other") and _leaves_library(lead, options):
+        x, y, operand = map(to_host, (job.x, job.y, job.operand))
+        job, library, home = dataclasses.replace(job, x=x, y=y, operand=operand), "host", lead
+    if library in ("host", "dask") and any(type(p) is not float for p in job.kernel._leaves()):
+        job = dataclasses.replace(job, kernel=job.kernel._map(_host_parameter))
+    if library == "dask":
+        return _engine("dask"), job, None
+    in_host_memory = library == "host" or (library == "other" and _on_cpu(lead))
+    if in_host_memory and isinstance(job.reduction, Dense) and job.out is None:
+        require_memory(job.shape, job.dtype, DENSE_REMEDY)
+    for shortcut in map(_engine, _SHORTCUTS):
+        if shortcut.applies(job):
+            return shortcut, job, home
+    if library == "other":
+        return _engine("array_api"), job, home
+    return _engine("jax" if library == "jax" or options.asks_for_jax else "numpy"), job, home
+
+
+def _engine(name: str) -> Any:
+    return importlib.import_module(f"gramian._engines.{name}")
+
+
+def _leaves_library(lead: Array, options: Options) -> bool:
+    if options.backend == "numpy":
+        return True
+    if library_of(lead) == "jax":
+        return False
+    return options.asks_for_jax or (options.device == "cpu" and not _on_cpu(lead))
+
+
+def _on_cpu(array: Array) -> bool:
+    return "cpu" in str(device_of(array)).lower()
+
+
+def _host_parameter(value: Any) -> Any:
+    array = np.asarray(to_host(value), dtype=np.float64)
+    return array if array.ndim else float(array)
+
+
+def _send(result: Any, home: Array) -> Any:
+    if isinstance(result, tuple):
+        return tuple(_send(part, home) for part in result)
+    device = (
+        None if is_tracer(home) or library_of(home) == "dask" else array_api_compat.device(home)
+    )
+    return namespace_of(home).asarray(result, device=device)
+
+
+def _empty_result(job: Job) -> Any:
+    reduction, (rows, _) = job.reduction, job.shape
+    result: Any
+    if isinstance(reduction, Dense):
+        result = np.empty(job.shape, job.dtype) if job.out is None else job.out
+    elif isinstance(reduction, TopK):
+        result = tuple(np.empty((rows, reduction.count), dtype) for dtype in (job.dtype, np.intp))
+    elif isinstance(reduction, Product):
+        result = np.zeros((rows, job.arrays[2].shape[1]), job.dtype)
+    else:
+        result = np.full(rows, LogSumExp.masked, job.dtype)
+    lead = leader(job.kernel, job.arrays)
+    return result if lead is None else _send(result, lead)

@@ -1,0 +1,1 @@
+"""The mathematics of each kernel. Nothing here knows an engine."""

@@ -1,0 +1,38 @@
+from typing import Any
+
+from gramian._arrays import Array, Namespace
+from gramian._kernels.families import Elementary
+from gramian._kernels.parameters import require_number
+from gramian._statistics import ChiSquared, Statistic
+
+
+class Chi2(Elementary):
+    """exp(−γ Σᵢ (xᵢ − yᵢ)²/(xᵢ + yᵢ)), for data that is not negative."""
+
+    gamma: Any = 1.0
+
+    decreasing = True
+
+    def profile(self, chi2: Array, xp: Namespace, /) -> Array:
+        return xp.exp(self.log_profile(chi2, xp))
+
+    def log_profile(self, chi2: Array, xp: Namespace, /) -> Array:
+        return chi2 * -self.gamma
+
+    def _statistic(self) -> Statistic:
+        return ChiSquared()
+
+    def _validate(self) -> None:
+        require_number(self, "gamma")
+
+
+class AdditiveChi2(Elementary):
+    """−Σᵢ (xᵢ − yᵢ)²/(xᵢ + yᵢ), for data that is not negative."""
+
+    decreasing = True
+
+    def profile(self, chi2: Array, xp: Namespace, /) -> Array:
+        return -chi2
+
+    def _statistic(self) -> Statistic:
+        return ChiSquared()

@@ -1,0 +1,13 @@
+from gramian._arrays import Array, Namespace
+from gramian._kernels.families import Elementary
+from gramian._statistics import Dot, Sphere, Statistic
+
+
+class Cosine(Elementary):
+    """x·y / ‖x‖‖y‖, and 0 for a zero vector."""
+
+    def profile(self, cosine: Array, xp: Namespace, /) -> Array:
+        return cosine
+
+    def _statistic(self) -> Statistic:
+        return Dot(embedding=Sphere())

@@ -1,0 +1,23 @@
+from typing import Any, Unpack
+
+from gramian._arrays import Array, Namespace
+from gramian._kernels.families import Elementary
+from gramian._options import DenseOptions
+from gramian._statistics import SquaredDistance, Statistic
+
+
+class SquaredEuclidean(Elementary):
+    """‖x − y‖², run as a kernel but held to a relative tolerance."""
+
+    _is_distance = True
+
+    def profile(self, r2: Array, xp: Namespace, /) -> Array:
+        return r2
+
+    def _statistic(self) -> Statistic:
+        return SquaredDistance()
+
+
+def sqdist(X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:
+    """Squared Euclidean distances between the rows of X and Y, with the options of `k(X, Y)`."""
+    return SquaredEuclidean()(X, Y, **options)

@@ -1,0 +1,90 @@
+"""Kernels made of one pair statistic and one elementwise profile."""
+
+import math
+from typing import Any, ClassVar
+
+from gramian._arrays import Array, Namespace
+from gramian._formula import Term
+from gramian._kernels.base import Kernel
+from gramian._kernels.parameters import require_number
+from gramian._statistics import Dot, SquaredDistance, Statistic
+
+_FACTS_ABOUT_PROFILE = (
+    "log_profile",
+    "profile_derivative",
+    "decreasing",
+    "_log_slope",
+    "_positive",
+)
+
+
+class Elementary(Kernel):
+    decreasing: ClassVar[bool] = False
+
+    _is_distance: ClassVar[bool] = False
+    _has_derivative: ClassVar[bool] = False
+    _per_feature: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "profile" in vars(cls):
+            # What a parent knew about its own profile does not hold for a new one.
+            for name in _FACTS_ABOUT_PROFILE:
+                if name not in vars(cls):
+                    setattr(cls, name, vars(Elementary)[name])
+        cls._has_derivative = cls.profile_derivative is not Elementary.profile_derivative
+
+    def profile(self, statistic: Array, xp: Namespace, /) -> Array:
+        """The kernel's value, elementwise, using only operators and functions of `xp`."""
+        raise TypeError(f"{type(self).__name__} must define profile(self, statistic, xp)")
+
+    def log_profile(self, statistic: Array, xp: Namespace, /) -> Array:
+        """Optional: the log of the profile, written so that it does not underflow."""
+        return xp.log(self.profile(statistic, xp))
+
+    def profile_derivative(self, statistic: Array, xp: Namespace, /) -> Array:
+        """Optional: the profile's derivative, for profiles that take a square root."""
+        raise NotImplementedError
+
+    @property
+    def _log_slope(self) -> float:
+        return math.inf
+
+    @property
+    def _positive(self) -> bool:
+        """Whether the log of the profile exists; a kernel says so by giving it."""
+        return type(self).log_profile is not Elementary.log_profile
+
+    def _statistic(self) -> Statistic:
+        raise NotImplementedError
+
+    def _terms(self) -> tuple[Term, ...]:
+        return (self,)
+
+
+class Radial(Elementary):
+    """k(x, y) = profile(r2), with r2 the squared distance in lengthscales.
+
+    Subclasses define `profile(self, r2, xp)`, and annotated fields for any further parameters.
+    They may add `log_profile`, `profile_derivative` (in r2) and `decreasing = True`.
+    """
+
+    lengthscale: Any = 1.0
+
+    _per_feature = ("lengthscale",)
+
+    def _validate(self) -> None:
+        require_number(self, "lengthscale", per_feature=True)
+
+    def _statistic(self) -> Statistic:
+        return SquaredDistance(1 / self.lengthscale)
+
+
+class DotProduct(Elementary):
+    """k(x, y) = profile(x·y).
+
+    Subclasses define `profile(self, dot, xp)`, and annotated fields for any parameters.
+    """
+
+    def _statistic(self) -> Statistic:
+        return Dot()

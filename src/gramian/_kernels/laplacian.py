@@ -1,0 +1,27 @@
+from typing import Any
+
+from gramian._arrays import Array, Namespace
+from gramian._kernels.families import Elementary
+from gramian._kernels.parameters import require_number
+from gramian._statistics import Manhattan, Statistic
+
+
+class Laplacian(Elementary):
+    """exp(−γ‖x − y‖₁). `gamma` is a number or one per feature."""
+
+    gamma: Any
+
+    decreasing = True
+    _per_feature = ("gamma",)
+
+    def profile(self, distance: Array, xp: Namespace, /) -> Array:
+        return xp.exp(-distance)
+
+    def log_profile(self, distance: Array, xp: Namespace, /) -> Array:
+        return -distance
+
+    def _statistic(self) -> Statistic:
+        return Manhattan(self.gamma)
+
+    def _validate(self) -> None:
+        require_number(self, "gamma", per_feature=True)

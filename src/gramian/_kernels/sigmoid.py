@@ -1,0 +1,19 @@
+from typing import Any
+
+from gramian._arrays import Array, Namespace
+from gramian._kernels.families import DotProduct
+from gramian._kernels.parameters import require_number
+
+
+class Sigmoid(DotProduct):
+    """tanh(γ x·y + c), with c = `coef0`. It is not positive semidefinite in general."""
+
+    gamma: Any
+    coef0: Any = 1.0
+
+    def profile(self, dot: Array, xp: Namespace, /) -> Array:
+        return xp.tanh(dot * self.gamma + self.coef0)
+
+    def _validate(self) -> None:
+        require_number(self, "gamma")
+        require_number(self, "coef0", positive=False)

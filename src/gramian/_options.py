@@ -1,0 +1,112 @@
+"""The options shared by every call, checked once."""
+
+import contextlib
+import contextvars
+import numbers
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Formulation: TypeAlias = Literal["auto", "expansion", "cdist"]
+
+SMALLEST_MEMORY = 100_000
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?)b|b)?\s*", re.IGNORECASE)
+
+
+class LazyOptions(TypedDict, total=False):
+    formulation: Formulation
+    backend: Literal["numpy", "jax"] | None
+    device: Any
+    max_memory: int | str | None
+    progress: bool
+
+
+class DenseOptions(LazyOptions, total=False):
+    out: Any
+
+
+@dataclass(frozen=True)
+class Options:
+    """Hashable, so that JAX can hold it as static data."""
+
+    formulation: Formulation = "auto"
+    backend: Literal["numpy", "jax"] | None = None
+    device: Any = None
+    max_memory: int | None = None
+    progress: bool = False
+    # Not open to callers: drivers, tests and benchmarks set these.
+    tile: tuple[int, int] | None = None
+    threads: int | None = None
+    engine: str | None = None
+    skipping: bool = True
+
+    @property
+    def asks_for_jax(self) -> bool:
+        return self.backend == "jax" or self.device not in (None, "cpu")
+
+
+_overrides: contextvars.ContextVar[Mapping[str, Any] | None] = contextvars.ContextVar(
+    "overrides", default=None
+)
+
+
+@contextlib.contextmanager
+def overridden(**fields: Any) -> Iterator[None]:
+    """Force private fields of `Options` on the matrices made in this scope."""
+    token = _overrides.set({**(_overrides.get() or {}), **fields})
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    for name in given:
+        if name == "out":
+            raise TypeError("out= is for dense calls: use k(X, Y, out=...) or K.to_dense(out=...)")
+        if name not in LazyOptions.__annotations__:
+            known = ", ".join(DenseOptions.__annotations__)
+            raise TypeError(f"unknown option {name!r}; the options are {known}")
+    fields = {**given, **(_overrides.get() or {})}
+    if "max_memory" in given:
+        fields["max_memory"] = parse_memory(given["max_memory"])
+    options = Options(**fields)
+    _require_choice("formulation", options.formulation, ("auto", "expansion", "cdist"))
+    _require_choice("backend", options.backend, (None, "numpy", "jax"))
+    _require_choice("progress", options.progress, (False, True))
+    jax = sys.modules.get("jax")
+    if jax is None or not isinstance(options.device, jax.Device):
+        _require_choice("device", options.device, (None, "cpu", "gpu"), " or a jax.Device")
+    if options.backend == "numpy" and options.asks_for_jax:
+        raise ValueError(
+            f"backend='numpy' cannot run on device={options.device!r}; leave backend out"
+        )
+    return options
+
+
+def parse_memory(value: object) -> int | None:
+    """Bytes from a number, or from text such as "2GB" (powers of 1000) or "2GiB" (of 1024)."""
+    if value is None:
+        return None
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
+        number, unit, binary = match.groups("")
+        size = float(number) * (1024 if binary else 1000) ** _UNITS[unit.lower()]
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        size = float(value)
+    else:
+        raise ValueError(f"max_memory must be a number of bytes or text like '2GB', got {value!r}")
+    if not SMALLEST_MEMORY <= size < float("inf"):
+        raise ValueError(
+            f"max_memory must be finite and at least {SMALLEST_MEMORY} bytes, got {value!r}; "
+            "give a unit, as in '256MB'"
+        )
+    return int(size)
+
+
+def _require_choice(name: str, value: object, choices: tuple[Any, ...], others: str = "") -> None:
+    if getattr(value, "ndim", 0) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {listed}{others}, got {value!r}")
