@@ -1,0 +1,1 @@
+"""Fused GPU kernels, which keep each tile in registers."""
