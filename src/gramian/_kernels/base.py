@@ -34,6 +34,16 @@ class Kernel(Parameterised):
         """k(x, x) for each row of X."""
         return self.lazy(X, **options).diagonal()
 
+    def features(self, X: Any) -> Array:
+        """The exact feature map, which only `Linear` and `Polynomial` have."""
+        raise self._no_features()
+
+    def _no_features(self) -> TypeError:
+        return TypeError(
+            f"only Linear and Polynomial have exact features, not {self!r}; approximate them with "
+            "gramian.RandomFourier(k)(X) or gramian.Nystroem(k, X)(X)"
+        )
+
     def __add__(self, other: "Kernel") -> "Kernel":
         if isinstance(other, Kernel):
             return Sum(left=self, right=other)
