@@ -1,0 +1,49 @@
+"""The CPU engine: cache-sized tiles on threads, for NumPy arrays, memmaps and CSR matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from gramian._engines.numpy.dense import store
+from gramian._engines.numpy.diagonal import diagonal
+from gramian._engines.numpy.reduce import reduce_rows
+from gramian._engines.numpy.symmetric import lanes_for, multiply_symmetric
+from gramian._engines.numpy.tiles import Tiles
+from gramian._job import Job
+from gramian._plan import Plan
+from gramian._progress import progress_bar
+from gramian._reductions import Dense, Paired
+
+
+@np.errstate(all="ignore")
+def plan(job: Job) -> Plan:
+    tiles = Tiles(job)
+    layout, lanes = tiles.layout, lanes_for(tiles)
+    notes = [f"{layout.threads} thread{'s' * (layout.threads > 1)}"]
+    notes += [tiler.note for tiler in tiles.tilers if tiler.note]
+    if lanes:
+        notes.append("symmetric: each tile above the diagonal is used twice")
+    if layout.panel < job.shape[1]:
+        notes.append(f"Y passes through in panels of {layout.panel:,} rows")
+    distances = [t for t in tiles.tilers if t.target.statistic.is_distance] or tiles.tilers
+    return Plan(
+        engine="numpy",
+        device="cpu",
+        formulation=distances[0].formulation,
+        tile=layout.tile,
+        memory=layout.memory + 8 * lanes * job.shape[0],
+        notes=tuple(notes),
+    )
+
+
+def run(job: Job) -> Any:
+    with np.errstate(all="ignore"):
+        if isinstance(job.reduction, Paired):
+            return diagonal(job)
+        tiles = Tiles(job)
+        with progress_bar(job.options.progress, job.shape[0] * job.shape[1], "pairs") as advance:
+            if isinstance(job.reduction, Dense):
+                return store(tiles, advance)
+            if lanes := lanes_for(tiles):
+                return job.conclude((multiply_symmetric(tiles, lanes, advance),), tiles.formula, np)
+            return reduce_rows(tiles, advance)

@@ -1,0 +1,143 @@
+"""Tiles from matrix products: dot products, and squared distances by norm expansion."""
+
+import math
+
+import numpy as np
+
+from gramian._accuracy import Allowance, expansion_error
+from gramian._arrays import FLOAT64, spans
+from gramian._engines.numpy.guard import Guard, repair_nanoseconds
+from gramian._engines.numpy.tiler import Block, Target, Tiler
+from gramian._engines.numpy.workspace import Workspace
+from gramian._statistics import product_depth
+
+# Up to here, operands are stored feature by feature: NumPy and BLAS both want long rows.
+_FEW_FEATURES = 24
+
+
+def product_nanoseconds(features: int, dtype: np.dtype) -> float:
+    return dtype.itemsize * (0.04 + 0.0055 * features)
+
+
+def multiply(rows: np.ndarray, columns: np.ndarray, out: np.ndarray, workspace: Workspace) -> None:
+    """out = rows @ columns.T, in steps short enough to keep its digits."""
+    depth = product_depth(*out.shape)
+    if rows.shape[1] <= depth:
+        np.matmul(rows, columns.T, out=out)
+        return
+    part = workspace.tile("part", out.shape, out.dtype)
+    total = workspace.tile("sum", out.shape, FLOAT64)
+    total.fill(0)
+    for span in spans(rows.shape[1], depth):
+        total += np.matmul(rows[:, span], columns[:, span].T, out=part)
+    out[...] = total
+
+
+class DotProducts(Tiler):
+    formulation = "expansion"
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.nanoseconds = product_nanoseconds(target.features, target.dtype)
+
+    def rows(self, points: np.ndarray) -> Block:
+        # Always a copy: NumPy would turn X @ X.T into a slower symmetric update.
+        return Block(points, points * self.target.factor)
+
+    def columns(self, points: np.ndarray) -> Block:
+        few = self.target.features <= _FEW_FEATURES
+        return Block(points, np.asfortranarray(points) if few else points)
+
+    def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
+        if self.target.features == 1:
+            np.multiply(rows.operand, columns.operand.T, out=out)
+        else:
+            multiply(rows.operand, columns.operand, out, workspace)
+        return math.inf
+
+
+class GuardedTiler(Tiler):
+    """An expansion in `precision`. Tiles it cannot do, or cannot mend cheaply, go to `fallback`."""
+
+    formulation = "expansion"
+
+    def __init__(self, target: Target, precision: np.dtype, guard: Guard, fallback: Tiler) -> None:
+        super().__init__(target)
+        self.precision, self.guard, self._fallback = precision, guard, fallback
+        self._repair_cost = repair_nanoseconds(target.features)
+        self._gain = abs(target.gain)
+        self._largest_reach = min(target.ceiling, float(np.finfo(precision).max) / 4)
+
+    def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
+        raise NotImplementedError
+
+    def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
+        reach = 2.001 * self._gain * (rows.largest_norm + columns.largest_norm)
+        if reach < self._largest_reach:
+            wider = self.precision != out.dtype
+            tile = workspace.tile("wide", out.shape, self.precision) if wider else out
+            self._expand(rows, columns, tile, workspace)
+            affordable = 64 + tile.size * self._fallback.nanoseconds / self._repair_cost
+            if self.guard.mend(tile, rows, columns, affordable):
+                if wider:
+                    out[...] = tile
+                return reach
+        other = self._fallback
+        return other.fill(other.rows(rows.points), other.columns(columns.points), out, workspace)
+
+
+class Expansion(GuardedTiler):
+    """One product of [−2g x, g‖x‖², g] with [y, 1, ‖y‖²], for centred x and y and the gain g.
+
+    The column side holds no scalar lengthscale, so `Points` can keep it for any of them.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        precision: np.dtype,
+        centre: np.ndarray,
+        allowed: Allowance | None,
+        fallback: Tiler,
+    ) -> None:
+        guard = Guard(target, allowed, expansion_error(target.features, precision))
+        super().__init__(target, precision, guard, fallback)
+        self.centre = centre.astype(precision)
+        self.nanoseconds = product_nanoseconds(target.features + 2, precision)
+        if precision != target.dtype:
+            self.nanoseconds += 0.3
+            self.note = "the expansion runs in float64, since the data is many lengthscales wide"
+
+    def rows(self, points: np.ndarray) -> Block:
+        block, gain = self._centred(points), self.target.gain
+        block.operand[:, :-2] *= -2 * gain
+        block.operand[:, -2], block.operand[:, -1] = gain * block.norms, gain
+        block.operand = np.ascontiguousarray(block.operand)
+        return block
+
+    def columns(self, points: np.ndarray) -> Block:
+        block = self._centred(points)
+        block.operand[:, -2], block.operand[:, -1] = 1, block.norms
+        return block
+
+    def _centred(self, points: np.ndarray) -> Block:
+        count, features = points.shape
+        few = features <= _FEW_FEATURES
+        operand = np.empty((count, features + 2), self.precision, order="F" if few else "C")
+        centred = operand[:, :-2]
+        np.subtract(points, self.centre, out=centred, order="F" if few else "C")
+        if self.target.weights is not None:
+            centred *= self.target.weights.astype(self.precision)
+        norms = _squared_norms(centred)
+        return Block(points, operand, norms, float(norms.max()))
+
+    def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
+        multiply(rows.operand, columns.operand, tile, workspace)
+
+
+def _squared_norms(points: np.ndarray) -> np.ndarray:
+    if points.shape[1] <= _FEW_FEATURES:
+        return np.einsum("ij,ij->i", points, points)
+    if points.shape[1] <= 2048:
+        return np.vecdot(points, points)
+    return np.square(points).sum(axis=1)  # the only one of the three that adds pairwise

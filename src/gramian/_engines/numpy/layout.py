@@ -1,0 +1,133 @@
+"""Sizes tiles to the cache, and everything held at once to the memory budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gramian._arrays import even_step
+from gramian._engines.numpy import sides
+from gramian._engines.numpy.direct import FeatureByFeature
+from gramian._engines.numpy.threads import available_threads
+from gramian._engines.numpy.tiler import Tiler
+from gramian._job import Job
+from gramian._memory import format_bytes
+from gramian._reductions import Dense, Product, TopK
+
+DEFAULT_MEMORY = 1 << 30
+_TILE_BYTES = 512 << 10  # half of a core's L2 cache
+_SMALL_PRODUCT = 1_000_000  # up to this many multiply-adds, OpenBLAS skips packing
+_NANOSECONDS_PER_THREAD = 400_000  # less work than this does not repay starting a thread
+_SPARSE_PANEL_BYTES = 16 << 20
+_SCRATCH_BYTES = 40  # per entry of a tile: float64 sums, masks, repairs and reductions
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A task is a strip of rows against the prepared panel; a band is the strips reduced at once."""
+
+    threads: int
+    tile: tuple[int, int]
+    strip: int
+    panel: int
+    band: int
+    memory: int
+    budget: int
+
+
+def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) -> Layout:
+    (n, m), itemsize = job.shape, job.dtype.itemsize
+    outputs = _outputs_per_row(job)
+    per_pair = sum(t.nanoseconds for t in tilers) + itemsize * (
+        0.1 + 0.05 * passes + 0.005 * outputs
+    )
+    per_point = sum(_point_bytes(job, tiler) for tiler in tilers) + 16 * outputs
+    work = n * m * per_pair + (n + m * (job.y_cache is None)) * per_point / 16
+    threads = 1
+    if work >= 2 * _NANOSECONDS_PER_THREAD:
+        threads = min(
+            job.options.threads or available_threads(), int(work / _NANOSECONDS_PER_THREAD)
+        )
+    budget = job.options.max_memory or DEFAULT_MEMORY
+    per_entry = buffers * itemsize + _SCRATCH_BYTES + 80 * isinstance(job.reduction, TopK)
+    if 8 * per_point > budget:
+        raise ValueError(
+            f"points of {job.features:,} features need a max_memory of at least "
+            f"{format_bytes(8 * per_point)}, got {format_bytes(budget)}"
+        )
+    threads = max(1, min(threads, budget // max(16 * per_point, 1 << 20)))
+    share = budget // (4 * threads)  # once for a thread's tile, and once for its points
+    most_points = max(1, share // (2 * per_point))
+    rows, columns = _ideal_tile(job, tilers, buffers, outputs, threads)
+    rows, columns = min(rows, most_points), min(columns, most_points)
+    while rows * columns * per_entry > share:
+        rows, columns = (rows, columns // 2) if columns > 4 * rows else ((rows + 1) // 2, columns)
+    rows, columns = job.options.tile or (even_step(n, rows), _aligned_step(m, columns))
+    if job.symmetric and isinstance(job.reduction, Dense):
+        rows = columns = strip = min(rows, columns)
+    else:
+        strip = rows * max(1, min(512, most_points, n // (4 * threads)) // rows)
+    panel_bytes = budget // 4
+    if sides.stored_per_row(job.y) < job.features:
+        panel_bytes = min(panel_bytes, _SPARSE_PANEL_BYTES)
+    panel = columns * max(1, panel_bytes // (per_point * columns))
+    per_row = 0 if isinstance(job.reduction, Dense) else 48 * outputs + 2048 // strip
+    band = strip * max(1, budget // 4 // (max(1, per_row) * strip))
+    per_thread = rows * columns * per_entry + (strip + columns) * per_point
+    memory = threads * per_thread + min(panel, m) * per_point + min(band, n) * per_row
+    return Layout(threads, (rows, columns), strip, panel, band, memory, budget)
+
+
+def _outputs_per_row(job: Job) -> int:
+    if isinstance(job.reduction, Product):
+        return job.arrays[2].shape[1]
+    return 2 * job.reduction.count if isinstance(job.reduction, TopK) else 1
+
+
+def _point_bytes(job: Job, tiler: Tiler) -> int:
+    """A converted copy of a point, and an operand in up to float64."""
+    statistic = tiler.target.statistic
+    if tiler.takes_sparse:
+        stored = max(sides.stored_per_row(job.x), sides.stored_per_row(job.y))
+        return 64 * (1 + statistic.width(math.ceil(stored)))
+    temporaries = 1 if statistic.embedding is None else 3
+    return temporaries * (job.dtype.itemsize + 8) * (tiler.target.features + 3)
+
+
+def _ideal_tile(
+    job: Job, tilers: Sequence[Tiler], buffers: int, outputs: int, threads: int
+) -> tuple[int, int]:
+    (n, m), itemsize = job.shape, job.dtype.itemsize
+    lead = max(tilers, key=lambda tiler: tiler.nanoseconds)
+    depth = max(lead.target.features + 2, outputs)
+    itemsize = max(itemsize, getattr(lead, "precision", job.dtype).itemsize)
+    entries = _TILE_BYTES // itemsize
+    if lead.takes_sparse:
+        rows, entries = 256, 1 << 19
+    elif isinstance(lead, FeatureByFeature):
+        rows, entries = 16, entries // 2
+    elif lead.formulation == "cdist":
+        rows = max(32, min(256, 2 * depth))
+        entries = min(entries // 2, rows * max(64, 32768 // depth))
+    elif depth <= 16:
+        rows, entries = 32, min(entries // min(buffers, 2), _SMALL_PRODUCT // depth)
+    elif depth <= 160:
+        rows, entries = 256, 2 * entries
+    else:
+        rows, entries = 1024, 1 << 21
+    # Python holds the interpreter lock between tiles, so more threads need larger ones.
+    if entries < 1 << 20:
+        growth = min(8, max(1, threads // 4))
+        rows, entries = rows * growth, entries * growth
+    if threads > 1:
+        entries = min(entries, max(4096, n * m // (2 * threads)))
+    if job.symmetric and isinstance(job.reduction, Dense):
+        side = min(math.isqrt(entries), max(256, n // 12))
+        return side, side
+    rows = min(n, max(min(rows, math.isqrt(entries)), entries // m))
+    return rows, min(m, entries // rows, 16384)
+
+
+def _aligned_step(size: int, limit: int) -> int:
+    """Even parts, in whole vector registers where the limit allows."""
+    step = even_step(size, limit)
+    return step if step == size or step < 64 else min(limit // 16, math.ceil(step / 16)) * 16

@@ -1,0 +1,51 @@
+"""A statistic for listed pairs of points, from direct differences in float64."""
+
+import numpy as np
+
+from gramian._arrays import FLOAT64, Array, spans
+from gramian._engines.numpy.tiler import is_moderate
+from gramian._statistics import Statistic
+
+_SHORT_ROW = 16
+
+
+def paired(statistic: Statistic, x: Array, y: Array) -> np.ndarray:
+    """Between row i of `x` and row i of `y`, both dense or both CSR."""
+    gain = 1.0
+    if statistic.is_isotropic and is_moderate(statistic, FLOAT64):
+        # Scaling the sum, not its terms, keeps equal distances equal.
+        gain, statistic = statistic.scale**statistic.scale_power, statistic.with_scale(1.0)
+    if isinstance(x, np.ndarray):
+        terms = statistic.contribution(x.astype(FLOAT64, copy=False), y, statistic.scale, np)
+        short = x.shape[1] <= _SHORT_ROW
+        return gain * (np.einsum("ij->i", terms) if short else terms.sum(axis=1))
+    both = x.astype(complex) + 1j * y.astype(complex)  # lines the two patterns up
+    scale = statistic.scale_of(both.indices)
+    return gain * row_sums(both, statistic.contribution(both.data.real, both.data.imag, scale, np))
+
+
+def listed_pairs(
+    statistic: Statistic, x: Array, y: Array, rows: np.ndarray, columns: np.ndarray, room: int
+) -> np.ndarray:
+    """Between x[rows] and y[columns], gathering about `room` numbers at a time."""
+    result = np.empty(len(rows))
+    width = x.shape[1] if isinstance(x, np.ndarray) else longest_row(x) + longest_row(y)
+    for span in spans(len(rows), max(1, min(room // 4, 1 << 15) // max(1, width))):
+        result[span] = paired(statistic, _take(x, rows[span]), _take(y, columns[span]))
+    return result
+
+
+def row_sums(matrix: Array, values: np.ndarray) -> np.ndarray:
+    """Sums, row by row, one value for each stored entry of a CSR matrix."""
+    sums = np.zeros(matrix.shape[0])
+    filled = np.flatnonzero(np.diff(matrix.indptr))
+    sums[filled] = np.add.reduceat(values, matrix.indptr[filled])
+    return sums
+
+
+def longest_row(matrix: Array) -> int:
+    return int(np.diff(matrix.indptr).max())
+
+
+def _take(points: Array, rows: np.ndarray) -> Array:
+    return points.take(rows, axis=0) if isinstance(points, np.ndarray) else points[rows]

@@ -1,0 +1,134 @@
+"""Tiles of CSR points, in float64. No cost here grows with the number of features."""
+
+import math
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from gramian._accuracy import Allowance
+from gramian._arrays import FLOAT64, Array, length, spans
+from gramian._engines.numpy.direct import direct_tiler
+from gramian._engines.numpy.expansion import GuardedTiler
+from gramian._engines.numpy.guard import Guard, repair_nanoseconds
+from gramian._engines.numpy.pairs import row_sums
+from gramian._engines.numpy.tiler import Block, Target, Tiler
+from gramian._engines.numpy.workspace import Workspace
+from gramian._statistics import Circle, Statistic
+
+_ROWS_AT_ONCE = 16
+
+
+def embed_sparse(statistic: Statistic, points: Array) -> Array:
+    """The statistic's embedding of CSR points: both kinds keep zeros at zero."""
+    embedding = statistic.embedding
+    if embedding is None:
+        return points
+    if isinstance(embedding, Circle):
+        period = np.broadcast_to(embedding.period, points.shape[1])[points.indices, None]
+        halves = Circle(period)(points.data[:, None], np)
+        return hstack([_with_data(points, half) for half in halves.T], format="csr")
+    lengths = np.diff(points.indptr)
+    peaks = np.repeat(abs(points).max(axis=1).toarray().ravel(), lengths)
+    data = points.data / np.where(peaks == 0, 1, peaks)
+    norms = np.repeat(np.sqrt(row_sums(points, data * data)), lengths)
+    return _with_data(points, data / np.where(norms == 0, 1, norms))
+
+
+def _with_data(points: Array, data: np.ndarray) -> Array:
+    return csr_array((np.ascontiguousarray(data), points.indices, points.indptr), points.shape)
+
+
+def _keep_features(points: Array, features: np.ndarray) -> tuple[Array, np.ndarray]:
+    """Points with only the sorted `features`, and which stored entries those were."""
+    place = np.searchsorted(features, points.indices)
+    kept = np.append(features, -1)[place] == points.indices
+    starts = np.concatenate([[0], np.cumsum(kept)])[points.indptr]
+    shape = points.shape[0], len(features)
+    return csr_array((points.data[kept], place[kept], starts), shape), kept
+
+
+def _by_feature(points: Array) -> tuple[np.ndarray, Array]:
+    used = np.unique(points.indices)
+    return used, _keep_features(points, used)[0].T.tocsr()
+
+
+def _products(rows: Array, columns: tuple[np.ndarray, Array], out: np.ndarray) -> None:
+    used, transposed = columns
+    (_keep_features(rows, used)[0] @ transposed).toarray(out=out)
+
+
+class SparseDotProducts(Tiler):
+    formulation = "expansion"
+    takes_sparse = True
+    nanoseconds = 8.0
+
+    def columns(self, points: Array) -> Block:
+        return Block(points, _by_feature(points))
+
+    def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
+        dots = workspace.tile("wide", out.shape, FLOAT64)
+        _products(rows.points, columns.operand, dots)
+        np.multiply(dots, self.target.factor, out=out, casting="same_kind")
+        return math.inf
+
+
+class SparseExpansion(GuardedTiler):
+    """Uncentred, since centring would fill the zeros in."""
+
+    takes_sparse = True
+    nanoseconds = 8.0
+    note = "sparse products"
+
+    def __init__(self, target: Target, allowed: Allowance | None, longest_row: int) -> None:
+        error = (5 + longest_row / 3) * float(np.finfo(FLOAT64).eps) / 2
+        guard = Guard(target, allowed, error)
+        super().__init__(target, FLOAT64, guard, SparseDirect(target, longest_row))
+        self._repair_cost = repair_nanoseconds(10 * longest_row)
+
+    def rows(self, points: Array) -> Block:
+        weights = self.target.weights
+        scaled = (
+            points if weights is None else _with_data(points, points.data * weights[points.indices])
+        )
+        norms = row_sums(scaled, scaled.data * scaled.data)
+        return Block(points, scaled, norms, float(norms.max()))
+
+    def columns(self, points: Array) -> Block:
+        block = self.rows(points)
+        block.operand = _by_feature(block.operand)
+        return block
+
+    def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
+        gain, dots = self.target.gain, workspace.tile("dots", tile.shape, FLOAT64)
+        _products(rows.operand * (-2 * gain), columns.operand, dots)
+        dots += gain * columns.norms
+        np.add(dots, (gain * rows.norms)[:, None], out=tile)
+
+
+class SparseDirect(Tiler):
+    """Dense differences on the features a few rows use; the other features meet only zeros."""
+
+    takes_sparse = True
+    note = "sparse differences"
+
+    def __init__(self, target: Target, longest_row: int) -> None:
+        super().__init__(target)
+        self.nanoseconds = 10.0 + 8.0 * longest_row
+
+    def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
+        statistic, y = self.target.statistic, columns.points
+        alone = statistic.contribution(0.0, y.data, statistic.scale_of(y.indices), np)
+        for span in spans(len(out), _ROWS_AT_ONCE):
+            x = rows.points[span]
+            used = np.unique(x.indices)
+            shared, kept = _keep_features(y, used)
+            total = np.tile(row_sums(y, np.where(kept, 0, alone)), (length(span), 1))
+            x, part = _keep_features(x, used)[0], np.empty_like(total)
+            for chunk in spans(len(used), max(_ROWS_AT_ONCE, len(out))):
+                scaled = statistic.with_scale(statistic.scale_of(used[chunk]))
+                dense = direct_tiler(Target(scaled, 1.0, FLOAT64, math.inf, length(chunk)))
+                sides = dense.rows(x[:, chunk].toarray()), dense.columns(shared[:, chunk].toarray())
+                dense.fill(*sides, part, workspace)
+                total += part
+            out[span] = total * self.target.factor
+        return self._capped(out)
