@@ -101,19 +101,28 @@ def column_names(value: Any) -> tuple[Any, ...] | None:
     return None if columns is None else tuple(columns)
 
 
-def require_finite(array: Array, name: str) -> None:
+def require_finite(array: Array, name: str, first_row: int = 0) -> None:
     """Only host arrays are checked: any other would have to be waited for."""
     if library_of(array) == "host" and array.dtype.kind == "f":
-        _require_everywhere(array, np.isfinite, name, "be finite", "fill or drop such rows")
+        _require_everywhere(
+            array, np.isfinite, name, "be finite", "fill or drop such rows", first_row
+        )
 
 
-def require_nonnegative(array: Array, name: str, remedy: str) -> None:
+def require_nonnegative(array: Array, name: str, remedy: str, first_row: int = 0) -> None:
     if library_of(array) == "host":
-        _require_everywhere(array, lambda block: block >= 0, name, "not be negative", remedy)
+        _require_everywhere(
+            array, lambda block: block >= 0, name, "not be negative", remedy, first_row
+        )
 
 
 def _require_everywhere(
-    array: Array, holds: Callable[[np.ndarray], np.ndarray], name: str, rule: str, remedy: str
+    array: Array,
+    holds: Callable[[np.ndarray], np.ndarray],
+    name: str,
+    rule: str,
+    remedy: str,
+    first_row: int,
 ) -> None:
     values = array if isinstance(array, np.ndarray) else array.data
     step = max(1, _ELEMENTS_PER_CHECK * len(values) // max(1, values.size))
@@ -125,7 +134,9 @@ def _require_everywhere(
             if values is not array:
                 row = np.searchsorted(array.indptr, row, side="right") - 1
             found = values[span][tuple(index)]
-            raise ValueError(f"{name} must {rule}, but row {row} holds {found}; {remedy}")
+            raise ValueError(
+                f"{name} must {rule}, but row {first_row + row} holds {found}; {remedy}"
+            )
 
 
 def leading_array(arrays: Iterable[Array]) -> Array | None:

@@ -63,6 +63,11 @@ def to_host(value: Any) -> Any:
     return np.from_dlpack(value, device="cpu")
 
 
+def engine_for(job: Job) -> Any:
+    """The module that will run a job with no empty side."""
+    return _choose(job)[0]
+
+
 def plan(job: Job) -> Plan:
     if 0 in job.shape:
         return Plan(engine="none", device="cpu", formulation="cdist", tile=(0, 0), memory=0)
