@@ -1,0 +1,63 @@
+"""Tiles of a statistic, summed feature by feature with no n × m × d array."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from gramian._arrays import Array, even_step, fold_pairwise, matmul
+from gramian._engines.jax.blocks import cut, fold, full, recomputed
+from gramian._statistics import Dot, Statistic
+
+UNROLLED_FEATURES = 16
+PRODUCT_DEPTH = 448  # a GPU, and a CPU on small tiles, adds the terms of a product one by one
+
+
+class _Elementwise:
+    """`jax.numpy`, with an `abs` whose derivative at its corner is 0 and not 1."""
+
+    @staticmethod
+    @jax.custom_jvp
+    def abs(value: Array) -> Array:
+        return jnp.abs(value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(jnp, name)
+
+
+_Elementwise.abs.defjvps(lambda tangent, _, value: tangent * jnp.sign(value))
+elementwise = _Elementwise()
+
+
+def between(statistic: Statistic, x: Array, y: Array) -> Array:
+    """The statistic between every row of `x` and of `y`, both embedded."""
+    if isinstance(statistic, Dot):
+        return inner_products(x, y)
+
+    def unrolled(features: tuple[Array, Array, Array]) -> Array:
+        rows, columns, scales = features
+        terms = (
+            statistic.contribution(rows[k][:, None], columns[k][None, :], scales[k], elementwise)
+            for k in range(rows.shape[0])
+        )
+        return fold_pairwise(operator.add, terms)
+
+    width = x.shape[1]
+    # Without the barrier XLA fuses the transposes in, and reads each feature with a stride.
+    features = (*lax.optimization_barrier((x.T, y.T)), jnp.broadcast_to(statistic.scale, (width,)))
+    return _over_features(unrolled, features, even_step(width, UNROLLED_FEATURES))
+
+
+def inner_products(x: Array, y: Array) -> Array:
+    if x.shape[1] <= PRODUCT_DEPTH:
+        return matmul(x, y.T, jnp)
+    step = even_step(x.shape[1], PRODUCT_DEPTH)
+    return _over_features(lambda pair: matmul(pair[0].T, pair[1], jnp), (x.T, y.T), step)
+
+
+def _over_features(part: Any, features: tuple[Array, ...], step: int) -> Array:
+    """Sums `part` over blocks of features; zeros, which add nothing, fill the last block."""
+    zeros = full((features[0].shape[1], features[1].shape[1]), 0, features[0])
+    return fold(operator.add, zeros, recomputed(part), tuple(cut(a, step, 0) for a in features))

@@ -1,0 +1,138 @@
+"""A formula as a pytree, so that its numbers are operands and a new value compiles nothing."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from gramian._arrays import Array, Namespace, library_of
+from gramian._engines.jax.calculus import tangent_of
+from gramian._formula import Expression, Formula, Term, plain_log_profile, plain_profile
+from gramian._statistics import Circle, Dot, Statistic
+
+_BESIDE_ZERO = 1e-30
+_SMALLEST_DIVISOR = 1e-10
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class SplitCircle(Circle):
+    """A circle whose true period is `period` × (1 + `drift`), which float32 alone cannot hold."""
+
+    drift: Array
+
+    def _phase(self, points: Array, xp: Namespace) -> Array:
+        phase = super()._phase(points, xp)
+        return phase - (points - phase) * self.drift
+
+
+@jax.tree_util.register_pytree_node_class
+class DeviceFormula(Formula):
+    """Scales and ratios are worked out in the parameters' own precision, then cast to `dtype`."""
+
+    @classmethod
+    def of(cls, kernel: Expression, dtype: np.dtype) -> Self:
+        formula = cls(kernel._map(functools.partial(_widened, dtype=dtype)))
+        formula.statistics = [_split_period(statistic, dtype) for statistic in formula.statistics]
+        with np.errstate(over="ignore"):  # a width may overflow where the scale it gives does not
+            return jax.tree.map(functools.partial(_cast, dtype=dtype), formula)
+
+    @property
+    def has_dot(self) -> bool:
+        return any(isinstance(statistic, Dot) for statistic in self.statistics)
+
+    def with_derivative_rules(self) -> Self:
+        """A copy whose profiles have the right derivatives at zero distance."""
+        copy = jax.tree.map(lambda leaf: leaf, self)
+        copy._profile = functools.partial(_differentiable, False)
+        copy._log_profile = functools.partial(_differentiable, True)
+        return copy
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Any]:
+        circles = [
+            s.embedding if isinstance(s.embedding, Circle) else None for s in self.statistics
+        ]
+        kinds = tuple(
+            (type(statistic), statistic.embedding if circle is None else None)
+            for statistic, circle in zip(self.statistics, circles, strict=True)
+        )
+        scales = [statistic.scale for statistic in self.statistics]
+        return (self.kernel, scales, circles, self._ratios), (kinds, tuple(self._sources))
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, children: Any) -> Self:
+        formula, (kinds, sources) = object.__new__(cls), static
+        formula.kernel, scales, circles, formula._ratios = children
+        formula.terms, formula._sources = formula.kernel._terms(), list(sources)
+        formula._profile, formula._log_profile = plain_profile, plain_log_profile
+        formula.statistics = [
+            kind(scale, embedding or circle)
+            for (kind, embedding), scale, circle in zip(kinds, scales, circles, strict=True)
+        ]
+        return formula
+
+
+def _widened(value: Any, dtype: np.dtype) -> Any:
+    if isinstance(value, float):
+        return value
+    if library_of(value) != "jax":
+        return np.asarray(value, np.float64)
+    return value.astype(dtype) if value.dtype != np.float64 else value
+
+
+def _cast(value: Any, dtype: np.dtype) -> Array:
+    return value.astype(dtype) if library_of(value) == "jax" else np.asarray(value, dtype)
+
+
+def _split_period(statistic: Statistic, dtype: np.dtype) -> Statistic:
+    if not isinstance(statistic.embedding, Circle):
+        return statistic
+    period = statistic.embedding.period
+    rounded = _cast(period, dtype)
+    return replace(statistic, embedding=SplitCircle(rounded, _drift(period, rounded)))
+
+
+def _drift(period: Array, rounded: Array) -> Array:
+    if library_of(period) == "jax":
+        return jax.lax.stop_gradient((period - rounded) / period)
+    return (period - rounded.astype(np.float64)) / period
+
+
+def _differentiable(logarithm: bool, term: Term, statistic: Array, xp: Namespace) -> Array:
+    return (_ruled if term._has_derivative else _plain)(logarithm, term, statistic)
+
+
+def _plain(logarithm: bool, term: Term, statistic: Array) -> Array:
+    return (term.log_profile if logarithm else term.profile)(statistic, jnp)
+
+
+_ruled = jax.custom_jvp(_plain, nondiff_argnums=(0,))
+
+
+def _rule(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (term, statistic), (term_tangent, statistic_tangent) = primals, tangents
+    # A root of parameter × r² has no derivative at exactly zero, though its limit is zero.
+    beside = jnp.where(statistic == 0, _BESIDE_ZERO, statistic)
+    tangent = tangent_of(lambda moved: _plain(logarithm, moved, beside), term, term_tangent)
+    if not isinstance(statistic_tangent, SymbolicZero):
+        slope = (
+            _log_slope(term, statistic) if logarithm else term.profile_derivative(statistic, jnp)
+        )
+        tangent = tangent + slope * statistic_tangent
+    return _ruled(logarithm, term, statistic), tangent
+
+
+_ruled.defjvp(_rule, symbolic_zeros=True)
+
+
+def _log_slope(term: Term, statistic: Array) -> Array:
+    """From the given derivative near zero, and from the log profile where values underflow."""
+    near = (statistic == 0) | (term.profile(statistic, jnp) > _SMALLEST_DIVISOR)
+    inside, outside = jnp.where(near, statistic, 0), jnp.where(near, 1, statistic)
+    quotient = term.profile_derivative(inside, jnp) / _ruled(False, term, inside)
+    far = jax.jvp(lambda r2: term.log_profile(r2, jnp), (outside,), (jnp.ones_like(outside),))[1]
+    return jnp.where(near, quotient, far)

@@ -1,0 +1,120 @@
+"""The static choices behind one compiled program: formulation, tile shape and padded sizes."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from gramian._engines.jax.blocks import grouping
+from gramian._engines.jax.direct import UNROLLED_FEATURES
+from gramian._formula import Formula
+from gramian._job import Job
+from gramian._options import Options
+from gramian._reductions import Dense, Reduction, TopK
+from gramian._statistics import Dot, SquaredDistance
+
+GPU_FORMS = "xla-gpu"  # the value of `Options.engine` that runs the GPU's forms on any device
+
+_TILES_ALIVE = 6
+_COPIES_OF_POINTS = 4
+_SMALLEST_BUCKET = 32
+_FINE_BUCKETS_FROM = 512
+_LARGEST_TILE = {False: (512, 1024), True: (8192, 16384)}
+_MOST_FEATURES_DIRECT = {False: 16, True: 8}
+
+
+@dataclass(frozen=True)
+class Layout:
+    reduction: Reduction
+    formulation: Literal["expansion", "cdist"]
+    guarded: bool
+    tile: tuple[int, int]
+    gpu: bool
+    symmetric: bool
+    fused: Options | None = None  # what to run the fused engine with, if it runs
+
+
+def bucket(size: int) -> int:
+    """Sizes round up to a power of two, and large ones to one of eight steps in between."""
+    if size <= _FINE_BUCKETS_FROM:
+        return 1 if size == 1 else max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())
+    return _round_up(size, 1 << ((size - 1).bit_length() - 4))
+
+
+def lay_out(job: Job, formula: Formula, shape: tuple[int, int], gpu: bool, budget: int) -> Layout:
+    """For `job` padded to `shape`, with `budget` bytes for tiles."""
+    formulation = _formulation(job, formula, gpu)
+    tile = job.options.tile or _tile(job, formula, shape, gpu, budget)
+    if gpu and job.options.tile is None and _is_one_elementwise_pass(job, formula, formulation):
+        tile = shape
+    symmetric = job.symmetric and isinstance(job.reduction, Dense)
+    rows, columns = min(tile[0], shape[0]), min(tile[1], shape[1])
+    if symmetric:
+        rows = columns = min(rows, columns)
+    guarded = job.options.formulation == "auto"
+    return Layout(job.reduction, formulation, guarded, (rows, columns), gpu, symmetric)
+
+
+def working_memory(job: Job, formula: Formula, layout: Layout) -> int:
+    tiles = math.prod(layout.tile) * _bytes_an_entry(job.dtype, formula)
+    if layout.gpu and _is_one_elementwise_pass(job, formula, layout.formulation):
+        tiles = 0
+    return tiles + sum(job.shape) * bytes_a_point(job, formula)
+
+
+def bytes_a_point(job: Job, formula: Formula) -> int:
+    """For its padded, embedded and centred copies, and its share of the operand and result."""
+    width = sum(statistic.width(job.features) for statistic in formula.statistics)
+    if job.operand is not None:
+        width += math.prod(job.operand.shape[1:])
+    if isinstance(job.reduction, TopK):
+        width += 4 * job.reduction.count
+    return _COPIES_OF_POINTS * (width + 1) * job.dtype.itemsize
+
+
+def _formulation(job: Job, formula: Formula, gpu: bool) -> Literal["expansion", "cdist"]:
+    if job.options.formulation != "auto":
+        return job.options.formulation
+    widths = [s.width(job.features) for s in formula.statistics if isinstance(s, SquaredDistance)]
+    if not widths:
+        return "expansion" if all(isinstance(s, Dot) for s in formula.statistics) else "cdist"
+    inexact_ties = isinstance(job.reduction, TopK) and not formula.ranks_by_distance
+    return "cdist" if inexact_ties or max(widths) <= _MOST_FEATURES_DIRECT[gpu] else "expansion"
+
+
+def _is_one_elementwise_pass(job: Job, formula: Formula, formulation: str) -> bool:
+    """Then XLA writes the result straight from the points, and tiles would only add copies."""
+    unrolled = all(
+        not isinstance(s, Dot) and s.width(job.features) <= UNROLLED_FEATURES
+        for s in formula.statistics
+    )
+    return isinstance(job.reduction, Dense) and formulation == "cdist" and unrolled
+
+
+def _bytes_an_entry(dtype: np.dtype, formula: Formula) -> int:
+    return (_TILES_ALIVE + len(formula.statistics)) * dtype.itemsize
+
+
+def _tile(
+    job: Job, formula: Formula, shape: tuple[int, int], gpu: bool, budget: int
+) -> tuple[int, int]:
+    most_rows, most_columns = _LARGEST_TILE[gpu]
+    entries = max(1, min(most_rows * most_columns, budget // _bytes_an_entry(job.dtype, formula)))
+    rows = min(shape[0], most_rows, math.isqrt(entries))
+    # A GPU sums a tile's row as a tree or in chunks, so few rows may take many more columns.
+    columns = _even(shape[1], entries // rows if gpu else min(most_columns, entries // rows))
+    return _even(shape[0], min(4 * most_rows, entries // columns)), columns
+
+
+def _even(size: int, limit: int) -> int:
+    """A block size that wastes little on padding, in whole vectors where it can."""
+    if size <= limit:
+        return size
+    unit = min(128, 1 << max(0, limit.bit_length() - 5))
+    count = math.prod(grouping(math.ceil(size / (limit - limit % unit))))
+    return _round_up(math.ceil(size / count), unit)
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,141 @@
+"""A job on one device: pads it to a size that is already compiled, runs it and trims the result."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gramian._arrays import Array, host_block, is_tracer, library_of
+from gramian._engines.jax import devices, program
+from gramian._engines.jax.blocks import pad_rows
+from gramian._engines.jax.formula import DeviceFormula
+from gramian._engines.jax.layout import GPU_FORMS, Layout, bucket, lay_out, working_memory
+from gramian._engines.jax.tiles import Extent, Problem, Reference, refer
+from gramian._job import Cache, Job
+from gramian._plan import Plan
+from gramian._reductions import Dense, TopK
+
+_LARGEST_PADDED_RESULT = 1 << 28
+
+
+def is_traced(job: Job) -> bool:
+    return any(map(is_tracer, [*job.arrays, *job.kernel._leaves()]))
+
+
+def padded_shape(job: Job) -> tuple[int, int]:
+    """A caller's jit compiles for each shape anyway, and a large result is too dear to trim."""
+    shape = bucket(job.shape[0]), bucket(job.shape[1])
+    spare = (
+        _LARGEST_PADDED_RESULT if job.options.max_memory is None else job.options.max_memory // 4
+    )
+    large = isinstance(job.reduction, Dense) and math.prod(shape) * job.dtype.itemsize > spare
+    return job.shape if large or is_traced(job) else shape
+
+
+def layout_for(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Layout:
+    gpu = device.platform != "cpu" or job.options.engine == GPU_FORMS
+    return lay_out(job, formula, shape, gpu, devices.tile_budget(job, device))
+
+
+def plan(job: Job, device: Any) -> Plan:
+    formula = DeviceFormula.of(job.kernel, job.dtype)
+    layout = layout_for(job, formula, padded_shape(job), device)
+    return Plan(
+        engine="xla",
+        device=str(device),
+        formulation=layout.formulation,
+        tile=layout.tile,
+        memory=working_memory(job, formula, layout),
+    )
+
+
+def run(job: Job, device: Any) -> Any:
+    """The result on the device, with the padding still on it."""
+    formula, shape = DeviceFormula.of(job.kernel, job.dtype), padded_shape(job)
+    layout = layout_for(job, formula, shape, device)
+    target = None if job.options.device is None else device
+    x = _points(job.x, job.x_cache, shape[0], job.dtype, target)
+    y = x if job.symmetric else _points(job.y, job.y_cache, shape[1], job.dtype, target)
+    operand = None if job.operand is None else placed(job.operand, shape[1], job.dtype, target, 0)
+    extent = extent_of(job.shape, 0 if job.symmetric else None, job.skipped_diagonal)
+    if target is not None:
+        formula = jax.tree.map(
+            lambda v: v if library_of(v) == "host" else _moved(v, target), formula
+        )
+    problem = Problem(formula, x, y, operand, extent)
+    problem = problem._replace(reference=_reference(layout, problem, job.y_cache))
+    return program.compute(layout, problem, job.finish)
+
+
+def extent_of(shape: tuple[int, int], diagonal: int | None, skipped: int | None) -> Extent:
+    return jax.tree.map(np.int32, Extent(*shape, diagonal, skipped))
+
+
+def placed(array: Array, size: int, dtype: np.dtype, device: Any, fill: int | None = None) -> Array:
+    """On `device`, or wherever JAX puts it for None, in `dtype` and padded to `size` rows."""
+    if library_of(array) == "host":
+        return _moved(pad_rows(host_block(array, slice(None), dtype), size, fill, np), device)
+    if device is not None:
+        array = _moved(array, device)
+    ready = len(array) == size and array.dtype == dtype and not jax.typeof(array).weak_type
+    return array if ready else _padded(array, size, dtype, fill)
+
+
+def _moved(array: Array, device: Any) -> Array:
+    return jax.device_put(array, device)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _padded(array: Array, size: int, dtype: np.dtype, fill: int | None) -> Array:
+    return pad_rows(jnp.asarray(array, dtype), size, fill)
+
+
+def trimmed(result: Any, job: Job) -> Any:
+    """Without padding; works alike on JAX and NumPy arrays."""
+    rows, columns = job.shape
+    wide = isinstance(job.reduction, Dense | TopK)
+
+    def trim(part: Array) -> Array:
+        shape = (rows, min(columns, part.shape[1])) if wide else (rows, *part.shape[1:])
+        if part.shape == shape:
+            return part
+        if library_of(part) == "host":
+            return part[tuple(map(slice, shape))]
+        return jax.lax.slice(part, (0,) * part.ndim, shape)
+
+    return jax.tree.map(trim, result)
+
+
+def _points(array: Array, cache: Cache | None, size: int, dtype: np.dtype, device: Any) -> Array:
+    key = size, dtype, device, jax.config.jax_default_device
+    return _remembered(cache, "jax points", key, lambda: placed(array, size, dtype, device))
+
+
+_refer = jax.jit(refer, static_argnums=0)
+
+
+def _reference(layout: Layout, problem: Problem, cache: Cache | None) -> Reference | None:
+    numbers = jax.tree.leaves([(s.scale, s.embedding) for s in problem.formula.statistics])
+    numbers = [number for number in numbers if hasattr(number, "dtype")]
+    unused = layout.formulation != "expansion" or layout.fused is not None
+    if cache is None or unused or any(map(is_tracer, [problem.y, *numbers])):
+        return None
+    kinds = problem.formula.tree_flatten()[1]
+    values = [np.asarray(number).tobytes() for number in numbers]
+    key = kinds, values, layout.gpu, problem.y.shape, problem.y.dtype, problem.y.sharding
+    compute = functools.partial(_refer, layout, problem.formula, problem.y, problem.extent.columns)
+    return _remembered(cache, "jax reference", key, compute)
+
+
+def _remembered(cache: Cache | None, name: str, key: Any, compute: Callable[[], Any]) -> Any:
+    """Only the latest value is kept, so a sweep over parameters does not fill the device."""
+    if cache is not None and (entry := cache.get(name)) is not None and entry[0] == key:
+        return entry[1]
+    value = compute()
+    if cache is not None and not any(map(is_tracer, jax.tree.leaves(value))):
+        cache[name] = key, value
+    return value

@@ -1,0 +1,166 @@
+"""The loops over tiles that store or sum them."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from gramian._arrays import Array, even_step, matmul
+from gramian._engines.jax.blocks import cut, fold, full, map_rows, recomputed
+from gramian._engines.jax.direct import PRODUCT_DEPTH
+from gramian._engines.jax.layout import Layout
+from gramian._engines.jax.tiles import Problem, Side, Tiler
+from gramian._reductions import LogSumExp, Partial, Product, RowReduction
+
+_LARGEST_LOG = 60.0
+
+
+def dense(layout: Layout, problem: Problem) -> Array:
+    tiler, shape = Tiler(layout, problem), (len(problem.x), len(problem.y))
+    height, width = layout.tile
+    if layout.tile == shape:
+        tile = tiler.view(tiler.x, tiler.y)
+        # Each GPU thread runs the same arithmetic on x − y as another does on y − x.
+        elementwise = layout.gpu and layout.formulation == "cdist" and not problem.formula.has_dot
+        return mirrored(tile) if layout.symmetric and not elementwise else tile
+
+    def store(matrix: Array, corner: Array) -> tuple[Array, None]:
+        top, left = corner
+        tile = tiler.view(tiler.x.window(top, height), tiler.y.window(left, width))
+        if layout.symmetric:
+            tile = jnp.where(top == left, mirrored(tile), tile)
+            matrix = lax.dynamic_update_slice(matrix, tile.T, (left, top))
+        return lax.dynamic_update_slice(matrix, tile, (top, left)), None
+
+    # The last tile of a row or column steps back to fit. The very last one lies on the diagonal,
+    # so it also mends what such steps left unsymmetric there.
+    tops, lefts = (
+        np.minimum(np.arange(0, size, step, dtype=np.int32), size - step)
+        for size, step in zip(shape, layout.tile, strict=True)
+    )
+    corners = np.stack(np.meshgrid(tops, lefts, indexing="ij"), axis=-1).reshape(-1, 2)
+    if layout.symmetric:
+        corners = corners[corners[:, 0] <= corners[:, 1]]
+    return lax.scan(store, full(shape, 0, problem.x), corners)[0]
+
+
+def mirrored(square: Array) -> Array:
+    index = jnp.arange(len(square))
+    return jnp.where(index[:, None] <= index[None, :], square, square.T)
+
+
+def dense_in_strips(layout: Layout, problem: Problem) -> Array:
+    """The same matrix, in a form that reverse mode handles without a copy of it for each tile."""
+    tiler = Tiler(layout, problem)
+    strip = recomputed(lambda rows: tiler.view(rows, tiler.y, differentiated=True))
+    return map_rows(strip, tiler.x.cut(layout.tile[0]), len(problem.x))
+
+
+def paired(layout: Layout, problem: Problem) -> Array:
+    tiler = Tiler(layout, problem)
+    return tiler.paired(tiler.x.points, tiler.y.points)
+
+
+def reduce_tile(tiler: Tiler, rows: Side, columns: Side, operand: Array | None) -> Partial:
+    """The partial result of a product or log-sum-exp over one tile."""
+    reduction = tiler.layout.reduction
+    assert isinstance(reduction, Product | LogSumExp)
+    tile = jnp.where(tiler.uncounted(rows, columns), reduction.masked, tiler.view(rows, columns))
+    if isinstance(reduction, Product):
+        return (_multiply(tiler.layout, tile, operand),)
+    return reduction.reduce(_apart(tiler.layout, tile), operand, 0, jnp)
+
+
+def empty_partial(reduction: RowReduction, rows: int, operand: Any, like: Array) -> Partial:
+    if isinstance(reduction, Product):
+        return (full((rows, operand.shape[-1]), 0, like),)
+    return full((rows,), -math.inf, like), full((rows,), 0, like)
+
+
+def reduced(layout: Layout, problem: Problem) -> Partial:
+    tiler, reduction = Tiler(layout, problem), layout.reduction
+    assert isinstance(reduction, RowReduction)
+    blocks = _column_blocks(tiler, problem.operand)
+    empty = empty_partial(reduction, layout.tile[0], problem.operand, problem.x)
+    merge = functools.partial(reduction.merge, xp=jnp)
+
+    def strip(rows: Side) -> Partial:
+        return fold(merge, empty, lambda block: reduce_tile(tiler, rows, *block), blocks)
+
+    return map_rows(strip, tiler.x.cut(layout.tile[0]), len(problem.x))
+
+
+def product(layout: Layout, problem: Problem) -> Array:
+    """`K @ operand` in a form that keeps O(n + m) values under any order of differentiation."""
+    return _summed(layout, problem, problem.operand, None, lambda tile, *_: tile)
+
+
+def total_below(peak: Array, layout: Layout, problem: Problem) -> Array:
+    """Σⱼ wⱼ exp(log Kᵢⱼ − peakᵢ): for a fixed peak, log-sum-exp is a plain product too."""
+
+    def shifted(logs: Array, peak: Array, weights: Array) -> Array:
+        logs = logs - jnp.where(peak == -math.inf, 0, peak)[:, None]
+        # Only a term without weight can lie far above the peak.
+        return jnp.exp(jnp.where((weights.T == 0) & (logs > _LARGEST_LOG), _LARGEST_LOG, logs))
+
+    weights = jnp.ones_like(problem.y[:, 0]) if problem.operand is None else problem.operand
+    return _summed(layout, problem, weights[:, None], peak, shifted)[:, 0]
+
+
+def _summed(
+    layout: Layout,
+    problem: Problem,
+    operand: Any,
+    per_row: Array | None,
+    entries: Callable[[Array, Array, Array], Array],
+) -> Array:
+    tiler, height, reduction = Tiler(layout, problem), layout.tile[0], layout.reduction
+    assert isinstance(reduction, RowReduction)
+    blocks, zeros = _column_blocks(tiler, operand), full((height, operand.shape[1]), 0, problem.x)
+
+    @recomputed
+    def part(rows: Side, extra: Array, block: tuple[Side, Array]) -> Array:
+        columns, vectors = block
+        view = tiler.view(rows, columns, differentiated=True)
+        unused = tiler.uncounted(rows, columns) | (rows.index < 0)[:, None]
+        tile = entries(jnp.where(unused, reduction.masked, view), extra, vectors)
+        return _multiply(layout, tile, vectors)
+
+    @recomputed
+    def strip(block: tuple[Side, Array]) -> Array:
+        return fold(operator.add, zeros, functools.partial(part, *block), blocks)
+
+    extras = jax.tree.map(lambda values: cut(values, height), per_row)
+    return map_rows(strip, (tiler.x.cut(height), extras), len(problem.x))
+
+
+def _column_blocks(tiler: Tiler, operand: Array | None) -> tuple[Side, Array | None]:
+    width = tiler.layout.tile[1]
+    return tiler.y.cut(width), None if operand is None else cut(operand, width, 0)
+
+
+def _apart(layout: Layout, tile: Array) -> Array:
+    """XLA's GPU autotuner takes minutes over direct differences fused with a sum."""
+    return lax.optimization_barrier(tile) if layout.gpu and layout.formulation == "cdist" else tile
+
+
+def _multiply(layout: Layout, tile: Array, vectors: Any) -> Array:
+    if not layout.gpu:
+        return matmul(tile, vectors, jnp)
+    tile = _apart(layout, tile)
+    if vectors.shape[1] == 1:
+        return jnp.sum(tile * vectors.T, axis=1, keepdims=True)
+    depth = even_step(len(vectors), 2 * PRODUCT_DEPTH)
+    depth = next((d for d in (1024, 512, 256, 128) if len(vectors) % d == 0), depth)
+    chunks = cut(vectors, depth, 0)
+    tile = jnp.pad(tile, ((0, 0), (0, len(chunks) * depth - len(vectors))))
+    parts = jnp.einsum(
+        "ick,ckr->cir", tile.reshape(len(tile), -1, depth), chunks, precision="highest"
+    )
+    return jnp.sum(parts, axis=0)

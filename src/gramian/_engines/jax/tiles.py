@@ -1,0 +1,161 @@
+"""One tile of the matrix, from a block of rows and a block of columns."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from gramian._accuracy import allowance
+from gramian._arrays import FLOAT32, Array
+from gramian._engines.jax import direct, expansion
+from gramian._engines.jax.blocks import cut
+from gramian._engines.jax.expansion import Expanded, Expansion, Pairs
+from gramian._engines.jax.formula import DeviceFormula
+from gramian._engines.jax.layout import Layout
+from gramian._statistics import SquaredDistance, Statistic
+
+PADDING = -1
+
+
+class Extent(NamedTuple):
+    """Integers that are operands, so that one program serves many sizes and blocks."""
+
+    rows: Array  # rows of x beyond this many are padding
+    columns: Array
+    diagonal: Array | None  # entries (i, i + this) pair a point with itself
+    skipped: Array | None  # entries (i, i + this) do not count
+
+
+class Reference(NamedTuple):
+    """What the expansion needs of y alone, for each statistic; None where there is no need."""
+
+    centres: tuple[Array | None, ...]
+    expanded: tuple[Expanded | None, ...]
+
+
+class Problem(NamedTuple):
+    """The operands of a compiled program."""
+
+    formula: DeviceFormula
+    x: Array
+    y: Array
+    operand: Array | None
+    extent: Extent
+    reference: Reference | None = None
+
+
+class Side(NamedTuple):
+    """Points ready for tiles. Every array has one row per point, so it can be cut or reordered."""
+
+    index: Array  # each point's place in the matrix, or PADDING
+    points: tuple[Array, ...]  # embedded, for each statistic
+    expanded: tuple[Expanded | None, ...]
+
+    def cut(self, size: int) -> "Side":
+        points, expanded = jax.tree.map(lambda leaf: cut(leaf, size), (self.points, self.expanded))
+        return Side(cut(self.index, size, PADDING), points, expanded)
+
+    def window(self, start: Array, size: int) -> "Side":
+        return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), self)
+
+
+class Tiler:
+    """Prepares the sides `x` and `y` of a problem, and makes the tile for any blocks of them."""
+
+    def __init__(self, layout: Layout, problem: Problem) -> None:
+        self.layout, self.extent = layout, problem.extent
+        self.formula = problem.formula.with_derivative_rules()
+        self.ceiling = self.formula.ceiling(problem.x.dtype)
+        self.expansions = _expansions(layout, self.formula, problem.x.dtype)
+        reference = problem.reference or refer(layout, self.formula, problem.y, self.extent.columns)
+        self.centres = reference.centres
+        rows, columns = _embedded(self.formula, problem.x), _embedded(self.formula, problem.y)
+        expanded_rows = _expand(self.expansions, self.formula, rows, self.centres)
+        self.x = Side(_index(problem.x, self.extent.rows), rows, expanded_rows)
+        self.y = Side(_index(problem.y, self.extent.columns), columns, reference.expanded)
+
+    def view(self, rows: Side, columns: Side, differentiated: bool = False) -> Array:
+        """The reduction's view of a tile. Entries that `uncounted` marks hold anything."""
+        tiles = [self.statistic(index, rows, columns) for index in range(len(self.expansions))]
+        if differentiated:
+            # A profile that is singular at zero would turn a zero cotangent into NaN.
+            unused = self.uncounted(rows, columns) | (rows.index == PADDING)[:, None]
+            tiles = [jnp.where(unused, 1, tile) for tile in tiles]
+        return self.view_of(tiles)
+
+    def uncounted(self, rows: Side, columns: Side) -> Array:
+        return (columns.index == PADDING)[None, :] | _on(self.extent.skipped, rows, columns)
+
+    def statistic(self, index: int, rows: Side, columns: Side) -> Array:
+        statistic, method = self.formula.statistics[index], self.expansions[index]
+        x, y = rows.points[index], columns.points[index]
+        if method is None:
+            return self.capped(statistic, direct.between(statistic, x, y))
+        zero = (rows.index == PADDING)[:, None] | self.uncounted(rows, columns)
+        zero |= _on(self.extent.diagonal, rows, columns)
+        expanded: Any = rows.expanded[index], columns.expanded[index]
+        pairs = Pairs(x, y, statistic.scale, self.centres[index], expanded[0], expanded[1], zero)
+        return expansion.squared_distances(method, pairs)
+
+    def paired(self, x: tuple[Array, ...], y: tuple[Array, ...]) -> Array:
+        """The view between matching rows of embedded points, by direct differences."""
+        tiles = [
+            self.capped(statistic, statistic.paired(a, b, direct.elementwise))
+            for statistic, a, b in zip(self.formula.statistics, x, y, strict=True)
+        ]
+        return self.view_of(tiles)
+
+    def view_of(self, statistics: list[Array]) -> Array:
+        return self.layout.reduction.view(self.formula, statistics, jnp)
+
+    def capped(self, statistic: Statistic, tile: Array) -> Array:
+        return jnp.where(tile > self.ceiling, self.ceiling, tile) if statistic.is_distance else tile
+
+
+def refer(layout: Layout, formula: DeviceFormula, y: Array, count: Array) -> Reference:
+    expansions, points = _expansions(layout, formula, y.dtype), _embedded(formula, y)
+    centres = tuple(
+        None if method is None else expansion.centre(embedded, count)
+        for method, embedded in zip(expansions, points, strict=True)
+    )
+    return Reference(centres, _expand(expansions, formula, points, centres))
+
+
+def _expansions(layout: Layout, formula: DeviceFormula, dtype: Any) -> list[Expansion | None]:
+    def for_statistic(index: int) -> Expansion:
+        return Expansion(
+            allowance(formula, index, layout.reduction, dtype) if layout.guarded else None,
+            halves=layout.gpu and dtype == FLOAT32,
+            ceiling=formula.ceiling(dtype),
+            smooth=formula.log_slope(index) < float("inf"),
+        )
+
+    expands = layout.formulation == "expansion"
+    return [
+        for_statistic(index) if expands and isinstance(statistic, SquaredDistance) else None
+        for index, statistic in enumerate(formula.statistics)
+    ]
+
+
+def _embedded(formula: DeviceFormula, points: Array) -> tuple[Array, ...]:
+    return tuple(statistic.embed(points, jnp) for statistic in formula.statistics)
+
+
+def _expand(
+    expansions: list[Expansion | None], formula: DeviceFormula, points: Any, centres: Any
+) -> tuple[Expanded | None, ...]:
+    each = zip(expansions, formula.statistics, points, centres, strict=True)
+    return tuple(
+        None if method is None else method.expand(embedded, centre, statistic.scale)
+        for method, statistic, embedded, centre in each
+    )
+
+
+def _index(points: Array, count: Array) -> Array:
+    index = jnp.arange(points.shape[0], dtype=jnp.int32)
+    return jnp.where(index < count, index, PADDING)
+
+
+def _on(diagonal: Array | None, rows: Side, columns: Side) -> Array | bool:
+    return diagonal is not None and (rows.index + diagonal)[:, None] == columns.index[None, :]
