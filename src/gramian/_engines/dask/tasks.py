@@ -1,0 +1,103 @@
+"""What runs on the workers: the local engine on one block, and the merging of partial results."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gramian._arrays import Array, fold_pairwise, is_sparse
+from gramian._engines import numpy as numpy_engine
+from gramian._engines import route
+from gramian._engines.numpy.symmetric import both_ways
+from gramian._formula import Expression, Formula
+from gramian._inputs import require_finite, require_nonnegative
+from gramian._job import Job
+from gramian._options import Options
+from gramian._reductions import Partial, Reduction, RowReduction, TopK
+
+
+def checked(block: Array, name: str, first_row: int, why_not_negative: str | None) -> Array:
+    """A block of a Dask array, held to the rules for host arrays."""
+    block = block.toarray() if is_sparse(block) else route.to_host(block)
+    if np.ma.is_masked(block):
+        block = block.astype(np.float64).filled(np.nan)
+    block = np.asarray(block)
+    require_finite(block, name, first_row)
+    if why_not_negative is not None:
+        require_nonnegative(block, name, why_not_negative, first_row)
+    return block
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """A job without its arrays, small enough to travel with every task."""
+
+    kernel: Expression
+    dtype: np.dtype
+    reduction: Reduction
+    options: Options
+    skips_diagonal: bool
+
+    @classmethod
+    def of(cls, job: Job, task_memory: int) -> Self:
+        # Dask runs a task on each of a worker's threads, so a task takes only one core.
+        options = dataclasses.replace(
+            job.options, max_memory=task_memory // 2, threads=1, progress=False, tile=None
+        )
+        return cls(job.kernel, job.dtype, job.reduction, options, job.skipped_diagonal is not None)
+
+    def job(self, x: Array, y: Array | None, operand: Array | None) -> Job:
+        """Without `y`, a block on the diagonal of a symmetric matrix."""
+        reduction, on_diagonal = self.reduction, y is None
+        y = x if y is None else y
+        if isinstance(reduction, TopK):
+            reduction = TopK(min(reduction.count, y.shape[0]))
+        return Job(
+            self.kernel,
+            x,
+            y,
+            self.dtype,
+            reduction,
+            self.options,
+            operand=operand,
+            symmetric=on_diagonal,
+            skipped_diagonal=0 if on_diagonal and self.skips_diagonal else None,
+            finish=False,
+        )
+
+
+def entries(work: Work, x: Array, y: Array | None) -> np.ndarray:
+    return route.run(work.job(x, y, None))
+
+
+def reduced(
+    work: Work, x: Array, y: Array | None, operand: Array | None, first_column: int
+) -> Partial:
+    partial = route.run(work.job(x, y, operand))
+    return (partial[0], partial[1] + first_column) if isinstance(work.reduction, TopK) else partial
+
+
+def both_products(
+    work: Work, x: Array, y: Array, x_operand: Array, y_operand: Array
+) -> tuple[Partial, Partial]:
+    """The partials of a block and of its mirror image, from one evaluation where possible."""
+    job = work.job(x, y, y_operand)
+    if route.engine_for(job) is not numpy_engine:
+        return route.run(job), route.run(work.job(y, x, x_operand))
+    forward, backward = both_ways(job, x_operand)
+    return (forward,), (backward,)
+
+
+def merged(work: Work, *partials: Partial) -> Partial:
+    reduction = work.reduction
+    assert isinstance(reduction, RowReduction)
+    with np.errstate(all="ignore"):
+        return fold_pairwise(lambda left, right: reduction.merge(left, right, np), partials)
+
+
+def finished(work: Work, partial: Partial, output: int | None) -> Any:
+    assert isinstance(work.reduction, RowReduction)
+    with np.errstate(all="ignore"):
+        result = work.reduction.finish(partial, Formula(work.kernel), np)
+    return result if output is None else result[output]
