@@ -15,6 +15,7 @@ Library: TypeAlias = Literal["host", "jax", "dask", "other"]
 T = TypeVar("T")
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_HOST_TYPES = np.ndarray, float, np.generic
 
 
 def is_sparse(value: object) -> bool:
@@ -28,9 +29,14 @@ def is_tracer(value: object) -> bool:
     return jax is not None and isinstance(value, jax.core.Tracer)
 
 
+def is_tracked(value: object) -> bool:
+    """Whether reading the value on the host would cut it off from a gradient or a trace."""
+    return is_tracer(value) or getattr(value, "requires_grad", False)
+
+
 def library_of(value: object) -> Library:
     """NumPy arrays, sparse matrices and anything NumPy must convert are "host"."""
-    if isinstance(value, np.ndarray | np.generic | float):
+    if value is None or isinstance(value, _HOST_TYPES):
         return "host"
     if is_tracer(value) or array_api_compat.is_jax_array(value):
         return "jax"

@@ -7,6 +7,7 @@ import numpy as np
 from gramian._engines.numpy.dense import store
 from gramian._engines.numpy.diagonal import diagonal
 from gramian._engines.numpy.reduce import reduce_rows
+from gramian._engines.numpy.small import small_matrix
 from gramian._engines.numpy.symmetric import lanes_for, multiply_symmetric
 from gramian._engines.numpy.tiles import Tiles
 from gramian._job import Job
@@ -40,6 +41,8 @@ def run(job: Job) -> Any:
     with np.errstate(all="ignore"):
         if isinstance(job.reduction, Paired):
             return diagonal(job)
+        if isinstance(job.reduction, Dense) and (matrix := small_matrix(job)) is not None:
+            return matrix
         tiles = Tiles(job)
         with progress_bar(job.options.progress, job.shape[0] * job.shape[1], "pairs") as advance:
             if isinstance(job.reduction, Dense):

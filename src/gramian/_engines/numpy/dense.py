@@ -53,7 +53,7 @@ def _store(tiles: Tiles, rows: Stretch, columns: Stretch, out: np.ndarray) -> No
 def _store_mirrored(tiles: Tiles, rows: Stretch, columns: Stretch, out: np.ndarray) -> None:
     tile = tiles.tile(rows, columns)
     if rows.span == columns.span:
-        _copy_upper_to_lower(tile)
+        copy_upper_to_lower(tile)
     else:
         mirror = out[columns.span, rows.span]
         for span in spans(len(tile), _TRANSPOSED_AT_ONCE):
@@ -65,7 +65,7 @@ def _store_corner(tiles: Tiles, rows: Stretch, columns: Stretch, out: np.ndarray
     """The last entry marks `out` as whole, so it is written once, and after all the others."""
     tile = tiles.tile(rows, columns)
     if tiles.job.symmetric:
-        _copy_upper_to_lower(tile)
+        copy_upper_to_lower(tile)
     block = out[rows.span, columns.span]
     block[:-1], block[-1, :-1] = tile[:-1], tile[-1, :-1]
     block[-1, -1] = tile[-1, -1]
@@ -74,7 +74,7 @@ def _store_corner(tiles: Tiles, rows: Stretch, columns: Stretch, out: np.ndarray
 _BELOW_DIAGONAL = np.tri(_TRANSPOSED_AT_ONCE, k=-1, dtype=bool)
 
 
-def _copy_upper_to_lower(tile: np.ndarray) -> None:
+def copy_upper_to_lower(tile: np.ndarray) -> None:
     for span in spans(len(tile), _TRANSPOSED_AT_ONCE):
         square, size = tile[span, span], length(span)
         np.copyto(square, square.T, where=_BELOW_DIAGONAL[:size, :size])

@@ -69,23 +69,22 @@ class SciPyDistance(Tiler):
     """SciPy's `cdist`, which works in float64."""
 
     def __init__(self, target: Target) -> None:
-        from scipy.spatial.distance import cdist
-
         super().__init__(target)
         self.nanoseconds = 1.5 + 0.43 * target.features
-        self._cdist = cdist
 
     def rows(self, points: np.ndarray) -> Block:
         return Block(points, points.astype(FLOAT64, copy=False))
 
     def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
+        from scipy.spatial.distance import cdist  # slow to import, and often not needed
+
         statistic, weights = self.target.statistic, self.target.weights
         total = workspace.tile("sum", out.shape, FLOAT64)
         for span in spans(self.target.features, _FEATURES_PER_SUM):
             part = workspace.tile("term", out.shape, FLOAT64) if span.start else total
             extra = {} if weights is None else {"w": weights[span] ** statistic.scale_power}
             x, y = rows.operand[:, span], columns.operand[:, span]
-            self._cdist(x, y, _SCIPY_METRICS[type(statistic)], out=part, **extra)
+            cdist(x, y, _SCIPY_METRICS[type(statistic)], out=part, **extra)
             if span.start:
                 total += part
         np.multiply(total, self.target.gain, out=out, casting="same_kind")

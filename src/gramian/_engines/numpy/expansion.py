@@ -120,6 +120,11 @@ class Expansion(GuardedTiler):
         block.operand[:, -2], block.operand[:, -1] = 1, block.norms
         return block
 
+    def is_compact(self, rows: Block, columns: Block) -> bool:
+        """Whether a typical pair is safe at any distance."""
+        typical = rows.norms.sum() / len(rows.norms) + columns.norms.sum() / len(columns.norms)
+        return self.guard.is_idle(self._gain * float(typical))
+
     def _centred(self, points: np.ndarray) -> Block:
         count, features = points.shape
         few = features <= _FEW_FEATURES

@@ -6,6 +6,7 @@ No thread outlives a call, so there is no pool for `fork` to break.
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -27,7 +28,7 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._limiter: Any = None
+        self._originals: list[tuple[Any, int]] = []
         self._callers_threads = 0
 
     def callers_threads(self) -> int:
@@ -40,7 +41,9 @@ class _BlasLimit:
         with self._lock:
             if not self._holders:
                 self._callers_threads = _blas_threads()
-                self._limiter = _blas().limit(limits=1)
+                self._originals = [(blas, blas.num_threads) for blas in _blas().lib_controllers]
+                for blas, _ in self._originals:
+                    blas.set_num_threads(1)
             self._holders += 1
         try:
             yield
@@ -48,13 +51,17 @@ class _BlasLimit:
             with self._lock:
                 self._holders -= 1
                 if not self._holders:
-                    self._limiter.restore_original_limits()
+                    self._restore()
+
+    def _restore(self) -> None:
+        for blas, count in self._originals:
+            blas.set_num_threads(count)
 
     def forget_other_threads(self) -> None:
         self._lock = threading.Lock()
         if self._holders:
             self._holders = 0
-            self._limiter.restore_original_limits()
+            self._restore()
 
 
 @functools.cache
@@ -64,7 +71,7 @@ def _blas() -> ThreadpoolController:
 
 def _blas_threads() -> int:
     counts = [library.num_threads for library in _blas().lib_controllers]
-    return min(filter(None, counts), default=os.cpu_count() or 1)
+    return min(filter(None, counts), default=sys.maxsize)
 
 
 _limit = _BlasLimit()
