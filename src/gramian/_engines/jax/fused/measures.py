@@ -1,0 +1,114 @@
+"""Both sides of each statistic, prepared by XLA in the form that the kernel reads."""
+
+import math
+from dataclasses import dataclass, field
+
+import jax.numpy as jnp
+
+from gramian._accuracy import allowance, centre_of
+from gramian._arrays import FLOAT32, Array
+from gramian._engines.jax.fused import halves
+from gramian._engines.jax.fused.blocking import (
+    FEATURES_PER_TURN,
+    Blocking,
+    Method,
+    expanded_width,
+    round_up,
+)
+from gramian._formula import Formula
+from gramian._job import Job
+from gramian._statistics import SquaredDistance, Statistic
+
+_LARGEST_COORDINATE = 2.0**126  # so that no difference overflows
+_LARGEST_NORM = 2.0**110  # beyond it the expansion might overflow or pass the ceiling
+_SMALLEST_DISTANCE = 2.0**-100  # below it the expansion's terms might underflow
+
+
+@dataclass
+class Operands:
+    """What a kernel is given, by name."""
+
+    scalars: dict[str, list[Array]] = field(default_factory=dict)  # kept in registers
+    rows: dict[str, Array] = field(default_factory=dict)  # (count, n), kept in registers
+    columns: dict[str, Array] = field(default_factory=dict)  # (count, m), streamed
+    row_halves: dict[str, Array] = field(default_factory=dict)  # (n, width), in shared memory
+    column_halves: dict[str, Array] = field(default_factory=dict)  # (m, width), streamed
+    vector_halves: dict[str, Array] = field(default_factory=dict)  # (r, m), streamed
+    tables: dict[str, Array] = field(default_factory=dict)  # left in global memory
+
+
+def padded(array: Array, *shape: int) -> Array:
+    return jnp.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
+
+
+class Measure:
+    """One statistic. The kernel computes it short of `factor`, which the profile absorbs.
+
+    An isotropic scale is split into a power of two, `unit`, which multiplies the points exactly,
+    and a rest. So points are still subtracted before anything rounds, at no cost for each feature.
+    """
+
+    def __init__(self, job: Job, formula: Formula, index: int, blocking: Blocking) -> None:
+        self.name, self.method = f"statistic {index}", blocking.methods[index]
+        self.statistic: Statistic = formula.statistics[index]
+        self.width = self.statistic.width(job.features)
+        self.is_weighted = not (
+            isinstance(self.statistic, SquaredDistance) and self.statistic.is_isotropic
+        )
+        self.is_checked = self.statistic.is_distance and job.options.formulation == "auto"
+        self._blocking = blocking
+        self._allowance = allowance(formula, index, job.reduction, FLOAT32)
+        self._sides = [self.statistic.embed(side, jnp).astype(FLOAT32) for side in (job.x, job.y)]
+        scale = jnp.asarray(self.statistic.scale, FLOAT32)
+        self.unit: Array = 1.0
+        self.factor: Array = 1.0
+        if not self.is_weighted:
+            peak = jnp.maximum(*map(halves.finite_peak, self._sides))
+            self.unit = halves.power_of_two(jnp.minimum(scale, _LARGEST_COORDINATE / peak))
+            self.factor = jnp.minimum(jnp.square(scale / self.unit), _LARGEST_NORM)
+            self._sides = [side * self.unit for side in self._sides]
+        self.weights = jnp.broadcast_to(scale if self.is_weighted else 1, self.width).astype(FLOAT32)
+        self._cap = formula.ceiling(FLOAT32) / self.factor
+
+    def supply(self, operands: Operands) -> None:
+        name, (x, y) = self.name, self._sides
+        operands.scalars[f"{name} cap"] = [self._cap]
+        if self.method is Method.UNROLLED:
+            operands.rows[name], operands.columns[name] = x.T, y.T
+            operands.scalars[name] = list(self.weights) if self.is_weighted else []
+            return
+        depth, (rows, columns) = round_up(self.width, FEATURES_PER_TURN), self._blocking.padded
+        operands.tables[f"{name} x"] = padded(x.T, depth, rows)
+        operands.tables[f"{name} y"] = padded(y.T, depth, columns)
+        operands.tables[f"{name} weights"] = padded(self.weights, depth)
+        if self.method is Method.EXPANDED:
+            self._supply_halves(operands)
+
+    def centred(self, side: int) -> Array:
+        """The points that the expansion multiplies."""
+        if not self.statistic.is_distance:
+            return self._sides[side]
+        return (self._sides[side] - centre_of(self._sides[1], jnp)) * self.weights
+
+    def _supply_halves(self, operands: Operands) -> None:
+        name, blocking = self.name, self._blocking
+        error = halves.expansion_error(self.width)
+        safe, ratio = self._allowance.safe_norms(error), self._allowance.close_ratio(error)
+        safe = safe / self.factor if self.is_checked else math.inf
+        operands.scalars[name] = [safe, safe * ratio]
+        targets = (
+            ("x", operands.rows, operands.row_halves, blocking.rows),
+            ("y", operands.columns, operands.column_halves, blocking.columns),
+        )
+        for side, (label, numbers, matrices, block) in enumerate(targets):
+            points, size = self.centred(side), blocking.padded[side]
+            high, low, scale = halves.split(points)
+            for half, values in (("high", high), ("low", low)):
+                matrices[f"{name} {half}"] = padded(values, size, expanded_width(self.width))
+            norms = jnp.sum(points * points, axis=1)
+            # Two points are too close for the expansion within the sum of their reaches.
+            numbers[name] = jnp.stack([scale, norms, norms * ratio + _SMALLEST_DISTANCE])
+            tame = jnp.where(norms <= _LARGEST_NORM / self.factor, norms, math.inf)
+            operands.tables[f"{name} {label} peaks"] = padded(tame, size).reshape(-1, block).max(1)
+        if self.statistic.is_distance:
+            operands.rows[name] = operands.rows[name].at[0].multiply(-2)
