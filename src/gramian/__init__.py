@@ -1,5 +1,7 @@
 """Fast, accurate kernel matrices and products on NumPy and JAX."""
 
+from gramian._features.fourier import RandomFourier
+from gramian._features.nystroem import Nystroem
 from gramian._kernels.base import Kernel
 from gramian._kernels.chi2 import AdditiveChi2, Chi2
 from gramian._kernels.cosine import Cosine
@@ -14,6 +16,10 @@ from gramian._kernels.rational_quadratic import RationalQuadratic
 from gramian._kernels.rbf import RBF
 from gramian._kernels.sigmoid import Sigmoid
 from gramian._matrix import KernelMatrix
+from gramian._methods.kde import kde_logpdf
+from gramian._methods.median import median_distance
+from gramian._methods.mmd import mmd2, mmd_test
+from gramian._methods.solve import ConvergenceError, solve
 from gramian._points import Points
 
 __version__ = "0.1.0"
@@ -22,6 +28,7 @@ __all__ = [
     "RBF",
     "AdditiveChi2",
     "Chi2",
+    "ConvergenceError",
     "Cosine",
     "DotProduct",
     "Kernel",
@@ -29,12 +36,19 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "Nystroem",
     "Periodic",
     "Points",
     "Polynomial",
     "Radial",
+    "RandomFourier",
     "RationalQuadratic",
     "Sigmoid",
+    "kde_logpdf",
+    "median_distance",
+    "mmd2",
+    "mmd_test",
+    "solve",
     "sqdist",
 ]
 

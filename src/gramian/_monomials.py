@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, Array, is_tracer, library_of
+from gramian._arrays import FLOAT64, Array, is_tracked, library_of
 from gramian._memory import require_memory
 from gramian._workspace import Workspace
 
@@ -33,7 +33,7 @@ class Power:
     @property
     def known_coef0(self) -> float | None:
         """None while it is traced or records gradients."""
-        if is_tracer(self.coef0) or getattr(self.coef0, "requires_grad", False):
+        if is_tracked(self.coef0):
             return None
         return float(np.asarray(self.coef0) if library_of(self.coef0) == "jax" else self.coef0)
 
@@ -48,7 +48,7 @@ class Power:
         if width > _MOST_COLUMNS:
             raise MemoryError(
                 f"degree {self.degree} in {features:,} features makes "
-                f"{decimal.Decimal(width):.3g} columns, and the limit is {_MOST_COLUMNS:,}. {REMEDY}"
+                f"{decimal.Decimal(width):.3g} columns; the limit is {_MOST_COLUMNS:,}. {REMEDY}"
             )
         require_memory((rows, width), dtype, REMEDY)
         tabulated = math.comb(self.variables(features) + self.degree, self.degree)
@@ -81,7 +81,7 @@ class Monomials:
 
 
 def _steps(variables: int, degree: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each degree from 2: each monomial's parent, its last variable, and its coefficient's gain.
+    """From degree 2 up: each monomial's parent, its last variable, and its coefficient's gain.
 
     Applying the coefficient a factor at a time keeps every value within ‖z‖^degree.
     """

@@ -54,6 +54,14 @@ class Workspace:
             value = array_api_compat.to_device(value, self.device)
         return xp.astype(value, getattr(xp, self.dtype.name), copy=False)
 
+    def cast(self, value: Array) -> Array:
+        """In this dtype, but still sparse, chunked or on the host if it was."""
+        if library_of(value) in ("host", "dask"):
+            return value if value.dtype == self.dtype else value.astype(self.dtype)
+        xp = namespace_of(value)
+        dtype = getattr(xp, self.dtype.name)
+        return value if value.dtype == dtype else xp.astype(value, dtype)
+
     def parameter(self, value: Any) -> Any:
         return value if isinstance(value, float) else self.array(value)
 

@@ -10,7 +10,15 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from gramian._arrays import Array, device_of, is_sparse, is_tracer, library_of, namespace_of
+from gramian._arrays import (
+    Array,
+    device_of,
+    is_sparse,
+    is_tracer,
+    is_tracked,
+    library_of,
+    namespace_of,
+)
 from gramian._formula import Expression
 from gramian._inputs import leading_array
 from gramian._job import Job
@@ -20,18 +28,13 @@ from gramian._plan import Plan
 from gramian._reductions import Dense, LogSumExp, Product, TopK
 
 # Drivers that recast a job as cheaper ones. Each has `applies(job)`, beside `plan` and `run`.
-_SHORTCUTS: tuple[str, ...] = ()
+_SHORTCUTS: tuple[str, ...] = ("factored", "skipping")
 
 
 def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
     """The array whose library and device the result takes; None for the host."""
-    tracked = [leaf for leaf in kernel._leaves() if _is_tracked(leaf)]
+    tracked = [leaf for leaf in kernel._leaves() if is_tracked(leaf)]
     return leading_array([*arrays, *tracked])
-
-
-def _is_tracked(value: object) -> bool:
-    """Whether reading the value on the host would cut it off from a gradient or a trace."""
-    return is_tracer(value) or getattr(value, "requires_grad", False)
 
 
 def check_target(options: Options) -> None:
@@ -51,7 +54,7 @@ def to_host(value: Any) -> Any:
     library = library_of(value)
     if library == "host":
         return value
-    if _is_tracked(value):
+    if is_tracked(value):
         raise ValueError(
             "an array that is traced or records gradients cannot move to another library; "
             "leave backend and device out"

@@ -1,0 +1,1 @@
+"""Approximate feature maps: φ(x)·φ(y) ≈ k(x, y)."""

@@ -1,0 +1,22 @@
+"""Checks shared by the feature maps and the methods."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gramian._arrays import is_tracked
+from gramian._kernels.base import Kernel
+
+
+def require_kernel(kernel: Any) -> None:
+    if not isinstance(kernel, Kernel):
+        raise TypeError(
+            f"the kernel must be a gramian kernel, such as gramian.RBF(gamma=0.1), "
+            f"got {kernel!r:.60}"
+        )
+
+
+def require_untracked(values: Iterable[Any], caller: str, remedy: str) -> None:
+    if any(map(is_tracked, values)):
+        raise TypeError(
+            f"{caller} needs plain values, but one is traced or records gradients; {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""The jobs people compute kernels for, written on kernels and `KernelMatrix` alone."""

@@ -1,0 +1,55 @@
+"""The median heuristic for a lengthscale."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gramian._arrays import Array, is_tracer, library_of, namespace_of
+from gramian._engines.route import to_host
+from gramian._indexing import select_rows
+from gramian._inputs import leading_array
+from gramian._kernels.distance import sqdist
+from gramian._kernels.parameters import whole_number
+from gramian._points import Points, as_points, require_same_features
+from gramian._workspace import Workspace, is_sharded
+
+_MOST_PAIRS = 2048 * 2048
+
+
+def median_distance(X: Any, Y: Any = None, *, seed: int = 0) -> Array:
+    """The median Euclidean distance between two different rows of X, or a row of X and one of Y.
+
+    Exact up to 2,048 rows a side, or as many pairs; beyond that, of rows drawn with `seed`.
+    """
+    random = np.random.default_rng(whole_number(seed, "seed", least=0))
+    x = as_points(X, "X", vector_is_point=False)[0]
+    y = x if Y is None else as_points(Y, "Y", vector_is_point=False)[0]
+    require_same_features(x, y)
+    if len(x) * len(y) < (2 if Y is None else 1):
+        shapes = f"X of shape {x.shape}" + ("" if Y is None else f" and Y of shape {y.shape}")
+        raise ValueError(f"a median distance needs at least one pair of rows, got {shapes}")
+    arrays = [x._array, y._array]
+    space = Workspace.of(leading_array(arrays), arrays)
+    most = _MOST_PAIRS // min(len(x), len(y), math.isqrt(_MOST_PAIRS))
+    with space.scope():
+        rows = _sample(x, most, random)
+        squares = sqdist(rows, None if Y is None else _sample(y, most, random))
+        # k(X) holds each pair twice, which moves no median, after the zeros of its diagonal.
+        skipped = len(rows) if Y is None else 0
+        count = math.prod(squares.shape) - skipped
+        if space.library == "jax" and not is_tracer(squares):
+            squares = to_host(squares)  # sorting there compiles nothing
+        xp = namespace_of(squares)
+        ordered = xp.sort(xp.reshape(squares, (-1,)), stable=False)
+        low, high = ordered[skipped + (count - 1) // 2], ordered[skipped + count // 2]
+        median = (xp.sqrt(low) + xp.sqrt(high)) / 2
+        return median if space.on_host else space.array(median)
+
+
+def _sample(points: Points, most: int, random: np.random.Generator) -> Points:
+    if len(points) > most:
+        points = select_rows(points, np.sort(random.choice(len(points), most, False)), "row")[0]
+    array = points._array
+    spread_out = library_of(array) == "dask" or (is_sharded(array) and not is_tracer(array))
+    return Points._wrap(to_host(array)) if spread_out else points

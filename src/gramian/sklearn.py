@@ -1,0 +1,169 @@
+"""scikit-learn estimators that never store the kernel matrix. Importing this needs scikit-learn."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    MultiOutputMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import gramian
+from gramian._features.arguments import require_kernel
+from gramian._inputs import require_nonnegative
+from gramian._kernels.base import Composite
+from gramian._kernels.parameters import whole_number
+
+__all__ = ["KernelRidge", "Nystroem"]
+
+_PREFIX = "kernel__"
+_INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class _KernelEstimator(BaseEstimator):
+    """Shows the parameters of an immutable kernel as `kernel__name`, for searches to set."""
+
+    kernel: gramian.Kernel | None
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = super().get_params(deep=deep)
+        kernel = self.kernel
+        if deep and isinstance(kernel, gramian.Kernel) and not isinstance(kernel, Composite):
+            params.update({_PREFIX + name: value for name, value in vars(kernel).items()})
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        nested = [name for name in params if name.startswith(_PREFIX)]
+        changes = {name.removeprefix(_PREFIX): params.pop(name) for name in nested}
+        if changes:
+            kernel = params.get("kernel", self.kernel)
+            if not isinstance(kernel, gramian.Kernel):
+                raise ValueError(
+                    f"{nested[0]} needs a kernel to change, such as kernel=gramian.RBF(gamma=1), "
+                    f"but kernel is {kernel!r}"
+                )
+            params["kernel"] = kernel.replace(**changes)
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, _KernelEstimator):
+    """Exact kernel ridge regression: (K + alpha I) dual_coef_ = y, by `gramian.solve`.
+
+    `kernel` is a gramian kernel, and `Linear()` if None. `alpha` is one number or one per target.
+    `rtol` and `max_memory` go to `gramian.solve`, and `device` to the kernel.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        kernel: gramian.Kernel | None = None,
+        rtol: float | None = None,
+        max_memory: int | str | None = None,
+        device: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.rtol = rtol
+        self.max_memory = max_memory
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        kernel = gramian.Linear() if self.kernel is None else self.kernel
+        require_kernel(kernel)
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, copy=True, **_INPUT)
+        y = check_array(y, ensure_2d=False, dtype=_INPUT["dtype"], input_name="y")
+        targets = y.reshape(len(y), -1)
+        alphas = _checked_alphas(self.alpha, targets.shape[1])
+        weights = _checked_weights(sample_weight, len(y))
+        used = weights > 0  # the others have no say, and a coefficient of 0
+        matrix = self._lazy(kernel, X if used.all() else X[used])
+        coefficients = np.zeros(targets.shape, np.result_type(X.dtype, y.dtype))
+        for alpha in np.unique(alphas):
+            block = np.ix_(used, alphas == alpha)
+            ridge = alpha / weights[used]
+            coefficients[block], _ = gramian.solve(matrix, targets[block], ridge, rtol=self.rtol)
+        self.kernel_, self.X_fit_, self.dual_coef_ = kernel, X, coefficients.reshape(y.shape)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "dual_coef_")
+        X = validate_data(self, X, reset=False, **_INPUT)
+        return self._lazy(self.kernel_, X, self.X_fit_) @ self.dual_coef_
+
+    def _lazy(self, kernel: gramian.Kernel, *sides: Any) -> gramian.KernelMatrix:
+        return kernel.lazy(*sides, max_memory=self.max_memory, device=self.device)
+
+
+class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _KernelEstimator):
+    """`gramian.Nystroem` as a transformer, with min(n_components, n_samples) columns.
+
+    `kernel` is a gramian kernel, and `RBF(gamma=1 / n_features)` if None.
+    """
+
+    def __init__(
+        self,
+        kernel: gramian.Kernel | None = None,
+        *,
+        n_components: int = 100,
+        random_state: Any = None,
+        device: Any = None,
+    ) -> None:
+        self.kernel = kernel
+        self.n_components = n_components
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        rank = whole_number(self.n_components, "n_components", least=1)
+        X = validate_data(self, X, **_INPUT)
+        kernel = gramian.RBF(gamma=1 / X.shape[1]) if self.kernel is None else self.kernel
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        self._map = gramian.Nystroem(kernel, X, rank, seed=seed, device=self.device)
+        self._n_features_out = min(rank, X.shape[0])
+        self.component_indices_ = self._map.pivots
+        self.components_ = X[self._map.pivots]
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "components_")
+        X = validate_data(self, X, reset=False, **_INPUT)
+        return self._map(X, device=self.device)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _checked_alphas(alpha: Any, targets: int) -> np.ndarray:
+    alphas = np.atleast_1d(alpha)
+    numeric = alphas.dtype.kind in "fiu" and alphas.shape in ((1,), (targets,))
+    if not (numeric and np.all((alphas >= 0) & (alphas < np.inf))):
+        raise ValueError(
+            f"alpha must be one number or one for each of the {targets} target(s), "
+            f"finite and not negative, got {alpha!r}"
+        )
+    return np.broadcast_to(alphas, targets)
+
+
+def _checked_weights(sample_weight: Any, size: int) -> np.ndarray:
+    if sample_weight is None or np.isscalar(sample_weight):
+        sample_weight = np.full(size, 1.0 if sample_weight is None else sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (size,):
+        raise ValueError(f"sample_weight must have shape ({size},), got {weights.shape}")
+    require_nonnegative(weights, "sample_weight", "use 0 to leave a row out")
+    if not weights.any():
+        raise ValueError("sample_weight is all zero; at least one weight must be positive")
+    return weights
