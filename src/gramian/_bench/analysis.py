@@ -1,0 +1,110 @@
+"""Comparisons between the methods that solved one problem."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gramian._bench.cases import FORMULATIONS, Case, Problem
+from gramian._bench.results import Outcome, Run
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+# How much slower than the fastest right formulation "auto" aims to stay.
+AUTO_MARGIN = 1.1
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One problem on one of gramian's engines, with the baselines that solved it too."""
+
+    problem: Problem
+    engine: str
+    outcomes: dict[str, Outcome]
+    baselines: dict[str, Outcome]
+
+    @property
+    def auto(self) -> Outcome | None:
+        return self.measured("auto")
+
+    def measured(self, method: str) -> Outcome | None:
+        outcome = self.outcomes.get(method) or self.baselines.get(method)
+        return outcome if outcome and outcome.measured else None
+
+    def _fastest_right(self, methods: Iterable[str]) -> tuple[str, Outcome] | None:
+        right = [(name, o) for name in methods if (o := self.measured(name)) and o.right]
+        return min(right, key=lambda item: item[1].time, default=None)
+
+    @property
+    def winner(self) -> tuple[str, Outcome] | None:
+        """The faster of expansion and cdist, among those that kept the promise."""
+        return self._fastest_right(FORMULATIONS[:2])
+
+    @property
+    def best_baseline(self) -> tuple[str, Outcome] | None:
+        return self._fastest_right(self.baselines)
+
+    @property
+    def auto_gap(self) -> float | None:
+        """The time of "auto" over the winner's."""
+        return self.auto.time / self.winner[1].time if self.auto and self.winner else None
+
+    def speedup(self, method: str) -> float | None:
+        """How many times as fast as the method "auto" is."""
+        other = self.measured(method)
+        return other.time / self.auto.time if self.auto and other else None
+
+
+@dataclass(frozen=True)
+class Platform:
+    """One device of one run."""
+
+    name: str
+    run: Run
+    device: str
+    outcomes: dict[Case, Outcome]
+
+    def contests(self, study: str = "sweep") -> list[Contest]:
+        contests = []
+        cases = [case for case in self.outcomes if case.problem.study == study]
+        for problem, same in grouped(cases, lambda case: case.problem).items():
+            by_engine = {
+                engine: {case.method: self.outcomes[case] for case in group}
+                for engine, group in grouped(same, lambda case: case.engine).items()
+            }
+            baselines = by_engine.pop("", {})
+            contests += [Contest(problem, *item, baselines) for item in by_engine.items()]
+        return contests
+
+    def measured(self, study: str = "sweep") -> list[tuple[Case, Outcome]]:
+        return [(c, o) for c, o in self.outcomes.items() if o.measured and c.problem.study == study]
+
+
+def platforms(runs: Sequence[Run]) -> list[Platform]:
+    found = [
+        (number, run, device, cases)
+        for number, run in enumerate(runs, 1)
+        for device, cases in grouped(run.outcomes, lambda case: case.problem.device).items()
+    ]
+    names = [run.machine.name(device) for _, run, device, _ in found]
+    return [
+        Platform(
+            name if names.count(name) == 1 else f"{name} (run {number})",
+            run,
+            device,
+            {case: run.outcomes[case] for case in cases},
+        )
+        for name, (number, run, device, cases) in zip(names, found, strict=True)
+    ]
+
+
+def setting(problem: Problem) -> str:
+    """The task in words, with the lengthscale unless it is the one that follows from d."""
+    usual = abs(problem.gamma * problem.d - 1) < 1e-4
+    return problem.task if usual else f"{problem.task}, lengthscale {problem.lengthscale:.4g}"

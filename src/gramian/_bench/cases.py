@@ -1,0 +1,75 @@
+"""What is measured: a problem, and a case that solves it one way."""
+
+from dataclasses import dataclass
+
+FORMULATIONS = ("expansion", "cdist", "auto")
+DTYPES = ("float32", "float64")
+DEVICES = ("cpu", "gpu")
+ENGINES = ("numpy", "jax", "xla")
+OPERATIONS = ("dense", "product", "gradient")
+MATERN_NU = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
+KERNELS = ("rbf", *MATERN_NU, "laplacian")
+POLYNOMIAL_DEGREE = {f"poly{degree}": degree for degree in (2, 3, 4)}
+# A study times "auto" against the method that has the study's name.
+STUDIES = ("points", "sparse", "features")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """One computation on one device. Every method that solves it gets the same arrays."""
+
+    study: str = "sweep"
+    data: str = "normal"
+    lengthscale: float
+    kernel: str = "rbf"
+    operation: str = "dense"
+    n: int
+    m: int
+    d: int
+    r: int = 1
+    dtype: str
+    device: str = "cpu"
+
+    @property
+    def gamma(self) -> float:
+        return 0.5 / self.lengthscale**2
+
+    @property
+    def pairs(self) -> int:
+        return self.n * self.m
+
+    @property
+    def size(self) -> str:
+        return f"{self.n}" if self.n == self.m else f"{self.n}×{self.m}"
+
+    @property
+    def task(self) -> str:
+        """Everything but the shape, the dtype and the device, in words."""
+        columns = f" with {self.r} columns" if self.r > 1 else ""
+        return f"{self.kernel} {self.operation}{columns} on {self.data} data"
+
+    def __str__(self) -> str:
+        return f"{self.task}, {self.n}×{self.m}, d = {self.d}, {self.dtype}"
+
+
+@dataclass(frozen=True)
+class Case:
+    """A problem and a method: a formulation or study on one of the engines, or a baseline."""
+
+    problem: Problem
+    method: str
+    engine: str = ""
+
+    @property
+    def is_baseline(self) -> bool:
+        return not self.engine
+
+    @property
+    def label(self) -> str:
+        if self.engine in ("", usual_engine(self.problem.device)):
+            return self.method
+        return f"{self.method} ({self.engine})"
+
+
+def usual_engine(device: str) -> str:
+    return "numpy" if device == "cpu" else "jax"

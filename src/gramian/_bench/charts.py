@@ -1,0 +1,213 @@
+"""The report's charts, each a small SVG so that a page can lay them out at any width."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import matplotlib as mpl
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gramian._bench.analysis import Platform, grouped, setting
+from gramian._bench.cases import FORMULATIONS, POLYNOMIAL_DEGREE, Case, Problem, usual_engine
+from gramian._bench.results import Outcome
+from gramian._bench.units import format_count, format_ratio, format_time
+from gramian._memory import format_bytes
+
+COLOURS = {
+    "auto": "#0b5cad",
+    "expansion": "#e07b00",
+    "cdist": "#00916e",
+    "numpy": "#7f7f7f",
+    "scipy": "#8c6d31",
+    "sklearn": "#b5569d",
+    "jax-default": "#56b4e9",
+    "jax-highest": "#7b6fd0",
+    "torch": "#a8a300",
+    "keops": "#222222",
+}
+WRONG = "#d00000"
+STYLE = {
+    "font.family": "sans-serif",
+    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
+    "font.size": 10,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "gramian",
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+}
+# An exact result has no place on a logarithmic axis.
+SMALLEST_SHARE_OF_LIMIT = 1e-4
+
+Measured = list[tuple[Case, Outcome]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    platform: str
+    svg: str
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(STYLE):  # type: ignore[arg-type]
+        yield
+
+
+def to_svg(figure: Figure) -> str:
+    text = io.StringIO()
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
+    return text.getvalue()
+
+
+def _axes(x_label: str, y_label: str, left: float = 0.19) -> Axes:
+    axes = Figure(figsize=(4.4, 3.1)).add_axes((left, 0.16, 0.95 - left, 0.81))
+    axes.set(xlabel=x_label, ylabel=y_label)
+    return axes
+
+
+def _logarithmic(axes: Axes, which: str, label: Callable[[float], str]) -> None:
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    low, high = axis.get_data_interval()
+    steps = (1, 2, 5) if high < 40 * low else (1,)
+    axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=8))
+    axis.set_minor_locator(ticker.NullLocator())
+    axis.set_major_formatter(lambda value, _: label(value))
+
+
+def _chart(title: str, platform: Platform, axes: Axes) -> Chart:
+    assert isinstance(axes.figure, Figure)
+    return Chart(title, platform.name, to_svg(axes.figure))
+
+
+def _time_chart(title: str, platform: Platform, items: Measured, along: str) -> Chart:
+    axes = _axes(along, "time")
+    for line in grouped(items, lambda item: item[0].label).values():
+        case = line[0][0]
+        points = sorted((getattr(c.problem, along), o.time, o.right) for c, o in line)
+        usual = (
+            case.engine == usual_engine(case.problem.device) or case.problem.operation == "gradient"
+        )
+        axes.plot(
+            *list(zip(*points, strict=True))[:2],
+            color=COLOURS[case.method],
+            linewidth=1 if case.is_baseline else 2,
+            linestyle="--" if case.is_baseline else "-" if usual else ":",
+            marker="o",
+            markersize=2.5 if case.is_baseline else 4,
+            zorder=2 if case.is_baseline else 3,
+        )
+        if wrong := [(x, time) for x, time, right in points if not right]:
+            axes.scatter(*zip(*wrong, strict=True), marker="x", color=WRONG, s=45, zorder=4)
+    _logarithmic(axes, "y", format_time)
+    _ticks_at(axes, {getattr(case.problem, along) for case, _ in items})
+    return _chart(title, platform, axes)
+
+
+def _ticks_at(axes: Axes, values: set[int]) -> None:
+    _logarithmic(axes, "x", lambda value: f"{value:,.0f}")
+    if len(values) <= 7:
+        axes.set_xticks(sorted(values))
+
+
+def _families(platform: Platform) -> dict[str, Measured]:
+    return grouped(platform.measured(), lambda i: f"{setting(i[0].problem)}, {i[0].problem.dtype}")
+
+
+def _slices(items: Measured, key: Callable[[Problem], tuple[int, ...]]) -> list[Measured]:
+    """The items in groups of equal key, ascending, without groups that hold a single problem."""
+    groups = grouped(items, lambda item: key(item[0].problem))
+    return [g for _, g in sorted(groups.items()) if len({case.problem for case, _ in g}) > 1]
+
+
+def time_against_n(platform: Platform) -> Iterator[Chart]:
+    """At the lowest and the highest d of each family: one line is square, or has one m."""
+    for title, items in _families(platform).items():
+        slices = _slices(items, lambda p: (p.d, 0 if p.n == p.m else p.m))
+        for chosen in slices[:1] + slices[1:][-1:]:
+            problem = chosen[0][0].problem
+            m = "n" if problem.n == problem.m else problem.m
+            yield _time_chart(f"{title}, d = {problem.d}, m = {m}", platform, chosen, "n")
+
+
+def time_against_d(platform: Platform) -> Iterator[Chart]:
+    """At the largest size of each family."""
+    for title, items in _families(platform).items():
+        for chosen in _slices(items, lambda p: (p.pairs, p.n))[-1:]:
+            problem = chosen[0][0].problem
+            yield _time_chart(f"{title}, {problem.n}×{problem.m}", platform, chosen, "d")
+
+
+def error_against_speed(platform: Platform) -> Iterator[Chart]:
+    finite = [(case, outcome) for case, outcome in platform.measured() if outcome.error is not None]
+    for dtype, items in grouped(finite, lambda item: item[0].problem.dtype).items():
+        axes = _axes("pairs a second", "error ÷ what is allowed")
+        for method, same in grouped(items, lambda item: item[0].method).items():
+            own = method in FORMULATIONS
+            axes.scatter(
+                [case.problem.pairs / outcome.time for case, outcome in same],
+                [max((o.error or 0) / o.limit, SMALLEST_SHARE_OF_LIMIT) for _, o in same],
+                s=20 if own else 12,
+                edgecolors=COLOURS[method],
+                facecolors=COLOURS[method] if own else "none",
+                linewidths=0.8,
+                zorder=3 if own else 2,
+            )
+        axes.axhline(1, color=WRONG, linewidth=1)
+        axes.text(0.01, 1.2, "wrong above", color=WRONG, transform=axes.get_yaxis_transform())
+        _logarithmic(axes, "x", format_count)
+        _logarithmic(axes, "y", lambda value: f"{value:g}")
+        yield _chart(f"every case in {dtype}", platform, axes)
+
+
+def memory(platform: Platform) -> Iterator[Chart]:
+    """For the largest problem of each operation that the most methods solved."""
+    by_problem = grouped(platform.measured(), lambda item: item[0].problem)
+    for problems in grouped(by_problem, lambda problem: problem.operation).values():
+        problem = max(problems, key=lambda p: (p.pairs, len(by_problem[p])))
+        items = by_problem[problem]
+        on_device = problem.device != "cpu"
+        sizes = [(o.device_bytes or 0) if on_device else o.host_bytes for _, o in items]
+        axes = _axes(f"peak {'device' if on_device else 'host'} memory", "", left=0.27)
+        colours = [COLOURS[case.method] for case, _ in items]
+        bars = axes.barh([case.label for case, _ in items], sizes, color=colours)
+        axes.bar_label(bars, [format_bytes(size) for size in sizes], padding=3)
+        axes.set(xticks=[], xlim=(0, 1.25 * max(*sizes, 1)))
+        axes.invert_yaxis()
+        axes.grid(False)
+        yield _chart(str(problem), platform, axes)
+
+
+def trick_against_map(platform: Platform) -> Iterator[Chart]:
+    ratios = [(c.problem, s) for c in platform.contests("features") if (s := c.speedup("features"))]
+    for dtype, items in grouped(ratios, lambda item: item[0].dtype).items():
+        axes = _axes("d", "explicit map ÷ kernel trick")
+        for kernel, line in grouped(items, lambda item: item[0].kernel).items():
+            points = sorted((problem.d, ratio) for problem, ratio in line)
+            label = f"degree {POLYNOMIAL_DEGREE.get(kernel)}"
+            axes.plot(*zip(*points, strict=True), marker="o", label=label)
+        axes.axhline(1, color="#555555", linewidth=1)
+        axes.legend()
+        _logarithmic(axes, "y", format_ratio)
+        _ticks_at(axes, {problem.d for problem, _ in items})
+        yield _chart(f"time of the dense polynomial kernel in {dtype}", platform, axes)
+
+
+def side_by_side(
+    draw: Callable[[Platform], Iterator[Chart]], platforms: Sequence[Platform]
+) -> list[Chart]:
+    """One kind of chart for every platform, with those of the same title next to each other."""
+    with styled():
+        charts = [chart for platform in platforms for chart in draw(platform)]
+    return [chart for same in grouped(charts, lambda c: c.title).values() for chart in same]

@@ -1,0 +1,5 @@
+"""The one error the command line shows without a traceback."""
+
+
+class BenchError(Exception):
+    """Something the user can put right: a file, a flag or a missing package."""

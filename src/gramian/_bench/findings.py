@@ -1,0 +1,185 @@
+"""What the results say, in sentences."""
+
+import dataclasses
+import itertools
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gramian._bench.analysis import AUTO_MARGIN, Contest, Platform, grouped, setting
+from gramian._bench.baselines import BASELINES
+from gramian._bench.cases import Problem, usual_engine
+from gramian._bench.memory import feature_count
+from gramian._bench.units import format_error, format_ratio
+
+
+def findings(platform: Platform) -> list[str]:
+    contests = platform.contests()
+    return [
+        *_crossovers(contests),
+        *_accuracy(platform),
+        *_auto_gap(contests),
+        *_against_baselines(contests),
+        *_share_of_limit(platform),
+        *_studies(platform),
+        *_missing(platform),
+    ]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _range(ratios: Sequence[float]) -> str:
+    low, high = format_ratio(min(ratios)), format_ratio(max(ratios))
+    return low if low == high else f"{low} to {high}"
+
+
+def _crossovers(contests: list[Contest]) -> Iterator[str]:
+    """Which formulation is faster as d grows, for the first task, at its largest size."""
+    both = [c for c in contests if c.measured("expansion") and c.measured("cdist")]
+    same = [c for c in both if setting(c.problem) == setting(both[0].problem)]
+    for (engine, dtype), group in grouped(same, lambda c: (c.engine, c.problem.dtype)).items():
+        largest = max(group, key=lambda c: c.problem.pairs).problem
+        line = sorted((c for c in group if c.problem.size == largest.size), key=_dimension)
+        parts = []
+        for name, stretch in itertools.groupby(line, _verdict):
+            dims = [contest.problem.d for contest in stretch]
+            where = f"at d = {dims[0]}" if len(dims) == 1 else f"from d = {dims[0]} to {dims[-1]}"
+            parts.append(f"{name} {where}")
+        on = "" if engine == usual_engine(largest.device) else f" on the {engine} engine"
+        yield (
+            f"For {setting(largest)} in {dtype} at {largest.n}×{largest.m}{on}, "
+            f"{', and '.join(parts)}."
+        )
+
+
+def _dimension(contest: Contest) -> int:
+    return contest.problem.d
+
+
+def _verdict(contest: Contest) -> str:
+    if contest.winner is None:
+        return "neither formulation is right"
+    if not all(contest.outcomes[name].right for name in ("expansion", "cdist")):
+        return f"only {contest.winner[0]} is right"
+    return f"{contest.winner[0]} is faster"
+
+
+def _accuracy(platform: Platform) -> Iterator[str]:
+    by_method = grouped(platform.measured(), lambda item: item[0].method)
+    wrong = {name: [(c, o) for c, o in items if not o.right] for name, items in by_method.items()}
+    for name, items in by_method.items():
+        if name == "auto" and not wrong[name]:
+            yield f"auto kept the accuracy promise in {len(items)} of {_count(len(items), 'case')}."
+        elif name not in BASELINES and wrong[name]:
+            case, worst = max(wrong[name], key=lambda i: (i[1].error or float("inf")) / i[1].limit)
+            yield (
+                f"{name} was wrong in {len(wrong[name])} of {_count(len(items), 'case')}, at worst "
+                f"by {format_error(worst.error)} where {format_error(worst.limit)} is allowed "
+                f"({case.problem})."
+            )
+    counts = [f"{n} in {len(wrong[n])} of {len(by_method[n])}" for n in BASELINES if wrong.get(n)]
+    if counts:
+        yield f"Baselines that were wrong by the same measure: {', '.join(counts)} cases."
+
+
+def _auto_gap(contests: list[Contest]) -> Iterator[str]:
+    gaps = [(gap, contest) for contest in contests if (gap := contest.auto_gap)]
+    if gaps:
+        gap, worst = max(gaps, key=lambda item: item[0])
+        close = sum(gap <= AUTO_MARGIN for gap, _ in gaps)
+        assert worst.winner
+        yield (
+            f"auto was within {AUTO_MARGIN - 1:.0%} of the fastest formulation that kept the "
+            f"promise in {close} of {_count(len(gaps), 'case')}. At worst it took "
+            f"{format_ratio(gap)} the time of {worst.winner[0]} ({worst.problem})."
+        )
+
+
+def _against_baselines(contests: list[Contest]) -> Iterator[str]:
+    races = [
+        (best[1].time / contest.auto.time, best[0], contest.problem)
+        for contest in contests
+        if contest.auto and (best := contest.best_baseline)
+    ]
+    if not races:
+        return
+    ratios = [ratio for ratio, _, _ in races]
+    sentence = (
+        f"Against the fastest baseline that was right in each case, auto was {_range(ratios)} as "
+        f"fast, {format_ratio(statistics.median(ratios))} at the median."
+    )
+    if losses := sum(ratio < 1 for ratio in ratios):
+        _, name, problem = min(races, key=lambda race: race[0])
+        sentence += (
+            f" It lost {losses} of {_count(len(races), 'case')}, by most to "
+            f"{BASELINES[name].title} ({problem})."
+        )
+    yield sentence
+
+
+def _share_of_limit(platform: Platform) -> Iterator[str]:
+    cases = [case for case, _ in platform.measured() if case.method == "auto"]
+    most = max((case.problem.pairs for case in cases), default=0)
+    largest = [case for case in cases if case.problem.pairs == most]
+    if shares := [share for case in largest if (share := platform.run.share_of_limit(case))]:
+        yield (
+            f"At the largest size auto reached {statistics.median(shares):.0%} of this machine's "
+            f"limit at the median, and {max(shares):.0%} at best."
+        )
+
+
+def _studies(platform: Platform) -> Iterator[str]:
+    gains = {
+        study: [(1 / s, c.problem) for c in platform.contests(study) if (s := c.speedup(study))]
+        for study in ("points", "sparse", "features")
+    }
+    for study, subject in (("points", "Keeping Y as Points"), ("sparse", "Sparse input")):
+        if gains[study]:
+            best = max(gains[study], key=lambda item: item[0])[1]
+            yield (
+                f"{subject} made calls {_range([gain for gain, _ in gains[study]])} as fast as "
+                f"plain arrays, with the most at {best.n}×{best.m}, d = {best.d}."
+            )
+    if gains["features"]:
+        wins = [feature_count(p.kernel, p.d) for gain, p in gains["features"] if gain > 1]
+        widest = f", the widest of them with {max(wins)} features" if wins else ""
+        yield (
+            f"The explicit polynomial map beat the kernel trick in {len(wins)} of "
+            f"{_count(len(gains['features']), 'case')}{widest}; at worst it took "
+            f"{format_ratio(1 / min(gain for gain, _ in gains['features']))} the time."
+        )
+
+
+def _missing(platform: Platform) -> Iterator[str]:
+    counts = Counter(o.status for o in platform.outcomes.values() if not o.measured)
+    if counts:
+        kinds = ", ".join(f"{count} {status}" for status, count in counts.items())
+        yield f"{_count(counts.total(), 'case')} gave no measurement: {kinds}."
+    if platform.run.absent:
+        yield f"Baselines that are absent (not installed): {', '.join(platform.run.absent)}."
+
+
+def comparisons(platforms: Sequence[Platform]) -> Iterator[str]:
+    """Each platform against the first, on the problems both solved, transfers included."""
+    times = [_auto_times(platform) for platform in platforms]
+    for other, own in zip(platforms[1:], times[1:], strict=True):
+        ratios = {p: times[0][p] / time for p, time in own.items() if p in times[0]}
+        if not ratios:
+            continue
+        most_lost = max((p.pairs for p, ratio in ratios.items() if ratio <= 1), default=0)
+        won = min((p for p in ratios if p.pairs > most_lost), key=lambda p: p.pairs, default=None)
+        crossover = f" It was the faster in every one from {won.n}×{won.m} up." if won else ""
+        yield (
+            f"With auto, and counting transfers, {other.name} was "
+            f"{_range(list(ratios.values()))} as fast as {platforms[0].name} over the "
+            f"{_count(len(ratios), 'problem')} both solved.{crossover}"
+        )
+
+
+def _auto_times(platform: Platform) -> dict[Problem, float]:
+    """The time of the best engine, for each problem with its device left out."""
+    right = [(c, o) for c, o in platform.measured() if c.method == "auto" and o.right]
+    by_problem = grouped(right, lambda item: dataclasses.replace(item[0].problem, device=""))
+    return {p: min(o.time + o.transfer_time for _, o in items) for p, items in by_problem.items()}

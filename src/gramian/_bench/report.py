@@ -1,0 +1,82 @@
+"""Writes results.json, results.csv and a report.html that needs no network."""
+
+import base64
+import importlib.resources
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from gramian._bench import analysis, charts, findings, store, units
+from gramian._bench.analysis import Contest, Platform, grouped, setting
+from gramian._bench.baselines import BASELINES
+from gramian._bench.memory import feature_count
+from gramian._bench.results import Run
+from gramian._memory import format_bytes
+
+
+@dataclass(frozen=True)
+class WinnerMap:
+    """Contests that differ only in shape, by size and d."""
+
+    title: str
+    platform: str
+    sizes: list[str]
+    dims: list[int]
+    cells: dict[tuple[str, int], Contest]
+
+
+def write_report(runs: Sequence[Run], folder: Path) -> Path:
+    store.save(runs, folder)
+    store.save_csv(runs, folder)
+    path = folder / "report.html"
+    store.write_text(path, render(runs))
+    return path
+
+
+def render(runs: Sequence[Run]) -> str:
+    platforms = analysis.platforms(runs)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        time=units.format_time,
+        bytes=format_bytes,
+        si=units.format_count,
+        ratio=units.format_ratio,
+        error=units.format_error,
+        base64=lambda text: base64.b64encode(text.encode()).decode(),
+    )
+    template = importlib.resources.files(__package__) / "report.html.jinja"
+    methods = {case.method for run in runs for case in run.outcomes}
+    maps = grouped((m for p in platforms for m in _winner_maps(p)), lambda m: m.title)
+    return environment.from_string(template.read_text(encoding="utf-8")).render(
+        runs=runs,
+        platforms=platforms,
+        findings=findings.findings,
+        comparisons=list(findings.comparisons(platforms)),
+        colours={name: colour for name, colour in charts.COLOURS.items() if name in methods},
+        baselines=BASELINES,
+        margin=analysis.AUTO_MARGIN,
+        winner_maps=[winner_map for same in maps.values() for winner_map in same],
+        feature_count=feature_count,
+        setting=setting,
+        charts=charts,
+        drawn=lambda draw: charts.side_by_side(draw, platforms),
+    )
+
+
+def _winner_maps(platform: Platform) -> Iterator[WinnerMap]:
+    def title(contest: Contest) -> tuple[str, str]:
+        return f"{setting(contest.problem)}, {contest.problem.dtype}", contest.engine
+
+    for (name, engine), contests in grouped(platform.contests(), title).items():
+        by_size = sorted(contests, key=lambda contest: contest.problem.pairs)
+        yield WinnerMap(
+            name,
+            f"{platform.name}, {engine} engine",
+            list(dict.fromkeys(contest.problem.size for contest in by_size)),
+            sorted({contest.problem.d for contest in contests}),
+            {(contest.problem.size, contest.problem.d): contest for contest in contests},
+        )

@@ -1,0 +1,148 @@
+"""Runs a sweep, saving after every case, and resumes one that was stopped."""
+
+import datetime
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Column
+
+from gramian._bench import data, store
+from gramian._bench.baselines import BASELINES
+from gramian._bench.cases import Case
+from gramian._bench.ceilings import measure_ceiling
+from gramian._bench.errors import BenchError
+from gramian._bench.machine import Machine, describe, require_gpu
+from gramian._bench.measure import measure
+from gramian._bench.results import Outcome, Run
+from gramian._bench.sweep import Sweep
+from gramian._bench.worker import STARTUP_LIMIT, JobError, Worker
+
+# Seconds of timed repeats for each case.
+QUICK_BUDGET, FULL_BUDGET = 0.05, 0.25
+
+
+def run_sweep(
+    sweep: Sweep, devices: Sequence[str], folder: Path | None, timeout: float, log: Console
+) -> tuple[Run, bool]:
+    """The run, and whether it got to its end without Ctrl-C."""
+    datasets = {name: data.digest(data.load(file)) for name, file in sweep.files.items()}
+    with Worker() as worker:
+        try:
+            machine = worker.run(STARTUP_LIMIT, describe)
+        except JobError as error:
+            raise BenchError(f"Cannot look at this machine: {error.reason}") from error
+        cases = _cases(sweep, devices, machine)
+        run = open_run(folder, machine, datasets)
+        try:
+            measure_cases(run, pending(run, cases), sweep, worker, folder, timeout, log)
+        except KeyboardInterrupt:
+            return run, False
+    return run, True
+
+
+def _cases(sweep: Sweep, devices: Sequence[str], machine: Machine) -> list[Case]:
+    has_jax = "jax" in machine.versions
+    if "gpu" in devices:
+        require_gpu(machine)
+    asked = {*sweep.axes.get("engines", ()), *sweep.axes.get("operations", ())}
+    if not has_jax and (needing := asked & {"jax", "xla", "gradient"}):
+        raise BenchError(f"{min(needing)!r} needs JAX: install gramian's jax extra.")
+    return sweep.cases(devices or machine.devices, has_jax)
+
+
+def open_run(folder: Path | None, machine: Machine, datasets: dict[str, str]) -> Run:
+    """The run in the folder, if this machine and this data may add to it, or else a new one."""
+    if folder is None or not (folder / store.RESULTS).exists():
+        started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        absent = [name for name, baseline in BASELINES.items() if not baseline.installed]
+        run = Run(machine, started, absent, datasets)
+        if folder:
+            store.save([run], folder)
+        return run
+    runs = store.load(folder)
+    remedy = "Give another --out; `gramian report` shows several folders side by side."
+    if len(runs) != 1:
+        raise BenchError(f"{folder} holds a report merged from {len(runs)} runs. {remedy}")
+    run = runs[0]
+    before, now = (
+        _facts(run.machine, datasets | run.datasets),
+        _facts(machine, run.datasets | datasets),
+    )
+    changes = [
+        f"{key} was {before.get(key)} and is {now.get(key)}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    ]
+    if changes:
+        raise BenchError(
+            f"{folder} holds results that would not compare: {'; '.join(changes)}. {remedy}"
+        )
+    run.datasets |= datasets
+    return run
+
+
+def _facts(machine: Machine, datasets: dict[str, str]) -> dict[str, object]:
+    return {**vars(machine), "versions": None, **machine.versions, **datasets}
+
+
+def pending(run: Run, cases: Sequence[Case]) -> list[Case]:
+    """New cases first, then another try at those that gave no measurement."""
+    new = [case for case in cases if case not in run.outcomes]
+    return new + [c for c in cases if c in run.outcomes and not run.outcomes[c].measured]
+
+
+def measure_cases(
+    run: Run,
+    cases: Sequence[Case],
+    sweep: Sweep,
+    worker: Worker,
+    folder: Path | None,
+    timeout: float,
+    log: Console,
+) -> None:
+    budget = QUICK_BUDGET if sweep.quick else FULL_BUDGET
+    for device, dtype in dict.fromkeys((c.problem.device, c.problem.dtype) for c in cases):
+        if run.ceiling(device, dtype) is None:
+            try:
+                run.ceilings.append(worker.run(STARTUP_LIMIT, measure_ceiling, device, dtype))
+            except JobError as error:
+                log.print(f"No ceilings for {dtype} on the {device}: {error.reason}")
+    with _progress(log) as progress:
+        task = progress.add_task("", total=len(cases))
+        for done, case in enumerate(cases, 1):
+            progress.update(task, description=f"{case.label}: {case.problem}", refresh=True)
+            file = sweep.files.get(case.problem.data)
+            try:
+                run.outcomes[case] = worker.run(timeout, measure, case, file, budget)
+            except JobError as error:
+                run.outcomes[case] = Outcome(error.status, reason=error.reason)
+            if folder:
+                store.save([run], folder)
+            progress.advance(task)
+            # A log file gets no bar, so it gets a line at every tenth of the way.
+            if not log.is_terminal and 10 * done // len(cases) > 10 * (done - 1) // len(cases):
+                left = progress.tasks[0].time_remaining or 0
+                log.print(f"{done} of {len(cases)} cases, about {left:.0f} s left")
+
+
+def _progress(log: Console) -> Progress:
+    return Progress(
+        BarColumn(bar_width=16),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+        console=log,
+        expand=True,
+        transient=True,
+        # Drawing between cases only keeps this process off the cores that are being timed.
+        auto_refresh=False,
+        speed_estimate_period=3600,
+    )

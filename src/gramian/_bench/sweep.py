@@ -1,0 +1,144 @@
+"""Which cases a sweep holds: a preset's grids, or its first grid with the axes the user gave."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gramian._bench import data
+from gramian._bench.baselines import BASELINES
+from gramian._bench.cases import DTYPES, FORMULATIONS, Case, Problem, usual_engine
+from gramian._bench.data import DataFile
+from gramian._bench.errors import BenchError
+
+# A preset adds one size on a GPU, this many times its largest.
+GPU_GROWTH = 8
+
+
+def square(*sizes: int) -> list[tuple[int, int]]:
+    return [(size, size) for size in sizes]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every combination of these values is measured."""
+
+    sizes: Sequence[tuple[int, int]]
+    dims: Sequence[int]
+    dtypes: Sequence[str] = DTYPES
+    data: Sequence[str | DataFile] = ("normal",)
+    kernels: Sequence[str] = ("rbf",)
+    operations: Sequence[str] = ("dense",)
+    columns: Sequence[int] = (1,)
+    engines: Sequence[str] = ()
+    study: str = "sweep"
+
+
+SINGLE = ("float32",)
+QUICK = (
+    Grid(square(500, 2000), (3, 64)),
+    Grid(square(2000), (3,), SINGLE, data=("offset", "clustered")),
+    # One formula only, since PyKeOps compiles each for several seconds.
+    Grid(square(2000), (3,), SINGLE, operations=("product",)),
+)
+FULL = (
+    Grid(square(256, 1024, 4096), (2, 4, 8, 32, 128)),
+    Grid(square(256, 1024), (784,)),
+    Grid(square(4096), (3, 32), data=("offset", "clustered")),
+    Grid(square(1024, 4096), (3, 64), SINGLE, operations=("product",)),
+    Grid(square(4096), (3, 64), SINGLE, kernels=("matern12", "matern52")),
+    Grid(square(4096), (3, 64), SINGLE, operations=("gradient",)),
+)
+STUDY_GRIDS = (
+    Grid([(1, 100_000), (16, 100_000), (256, 100_000)], (3, 64), SINGLE, study="points"),
+    Grid(square(1024), (512, 8192), SINGLE, data=("sparse",), study="sparse"),
+    Grid(
+        square(1024), (2, 4, 8, 16), SINGLE, kernels=("poly2", "poly3", "poly4"), study="features"
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`axes` replaces fields of the preset's first grid. Studies keep their shapes and data."""
+
+    quick: bool = False
+    axes: dict[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    lengthscale: float | None = None
+    baselines: Sequence[str] = tuple(BASELINES)
+    studies: Sequence[str] = ()
+
+    @property
+    def files(self) -> dict[str, DataFile]:
+        files = {file for file in self.axes.get("data", ()) if isinstance(file, DataFile)}
+        by_name = {file.name: file for file in files}
+        if len(by_name) < len(files):
+            raise BenchError("Two --data files have the same name, and results keep no folders.")
+        return by_name
+
+    def cases(self, devices: Sequence[str], has_jax: bool) -> list[Case]:
+        """Cases of one problem are neighbours, so that they share its arrays and its oracle."""
+        methods: dict[Problem, dict[Case, None]] = {}
+        for device in devices:
+            for grid in self._grids(device):
+                for problem in self._problems(grid, device):
+                    if has_jax or problem.operation != "gradient":
+                        cases = dict.fromkeys(self._methods(problem, grid.engines))
+                        methods.setdefault(problem, {}).update(cases)
+        return list(itertools.chain.from_iterable(methods.values()))
+
+    def _grids(self, device: str) -> Iterator[Grid]:
+        preset = QUICK if self.quick else FULL
+        for grid in preset[:1] if self.axes else preset:
+            if device == "gpu":
+                grown = square(GPU_GROWTH * grid.sizes[-1][0])
+                grid = dataclasses.replace(grid, sizes=[*grid.sizes, *grown])
+            yield dataclasses.replace(grid, **self.axes)  # type: ignore[arg-type]
+        for grid in STUDY_GRIDS:
+            # Sparse input is the NumPy engine's alone.
+            if grid.study in self.studies and (device == "cpu" or grid.study != "sparse"):
+                yield dataclasses.replace(grid, dtypes=self.axes.get("dtypes", grid.dtypes))
+
+    def _problems(self, grid: Grid, device: str) -> Iterator[Problem]:
+        for source in grid.data:
+            if isinstance(source, DataFile):
+                points = data.load(source)
+                name, variances = source.name, {points.shape[1]: points.var(axis=0).sum()}
+                sizes = [(min(n, len(points)), min(m, len(points))) for n, m in grid.sizes]
+            else:
+                name, variances, sizes = source, {d: d for d in grid.dims}, list(grid.sizes)
+            chosen = self.lengthscale if grid.study == "sweep" else None
+            for kernel, operation, r, dtype, d, (n, m) in itertools.product(
+                grid.kernels, grid.operations, grid.columns, grid.dtypes, variances, sizes
+            ):
+                yield Problem(
+                    study=grid.study,
+                    data=name,
+                    lengthscale=chosen or data.lengthscale_for(variances[d]),
+                    kernel=kernel,
+                    operation=operation,
+                    n=n,
+                    m=m,
+                    d=d,
+                    r=1 if operation == "dense" else r,
+                    dtype=dtype,
+                    device=device,
+                )
+
+    def _methods(self, problem: Problem, engines: Sequence[str]) -> Iterator[Case]:
+        if problem.study != "sweep":
+            for method in ("auto", problem.study):
+                yield Case(problem, method, usual_engine(problem.device))
+            return
+        needs_jax = problem.device == "gpu" or problem.operation == "gradient"
+        for engine in engines or ["numpy"]:
+            for formulation in FORMULATIONS:
+                # An L1 distance has no expansion.
+                if (problem.kernel, formulation) != ("laplacian", "expansion"):
+                    yield Case(
+                        problem, formulation, "jax" if needs_jax and engine == "numpy" else engine
+                    )
+        for name in self.baselines:
+            if BASELINES[name].solves(problem) and BASELINES[name].installed:
+                yield Case(problem, name)

@@ -1,0 +1,69 @@
+"""Wall-clock timing of calls that are already warm."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+MOST_REPEATS = 1000
+# A call this slow is its own average.
+SLOW_CALL = 1.0
+SETTLE_STEP, LONGEST_SETTLE = 0.01, 0.5
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median in seconds, and the interquartile range as a share of it."""
+
+    median: float
+    spread: float
+    repeats: int
+
+    @classmethod
+    def of(cls, times: Sequence[float]) -> "Timing":
+        low, median, high = np.percentile(times, [25, 50, 75])
+        return cls(float(median), float((high - low) / median), len(times))
+
+
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    """The seconds a call takes, and its result, which is therefore freed off the clock."""
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
+
+
+def settle() -> None:
+    """Waits until the process is idle.
+
+    BLAS and OpenMP threads spin for a while after a call, and would slow whatever is timed next.
+    """
+    for _ in range(round(LONGEST_SETTLE / SETTLE_STEP)):
+        start = time.process_time()
+        time.sleep(SETTLE_STEP)
+        if time.process_time() - start < SETTLE_STEP / 10:
+            return
+
+
+def _times(run: Callable[[], Any], budget: float, at_least: int) -> list[float]:
+    times = [timed(run)[0]]
+    if times[0] < SLOW_CALL:
+        while len(times) < at_least or (sum(times) < budget and len(times) < MOST_REPEATS):
+            times.append(timed(run)[0])
+    return times
+
+
+def repeat(run: Callable[[], Any], budget: float) -> Timing:
+    """Repeats a call for `budget` seconds, and at least three times unless it is slow."""
+    return Timing.of(_times(run, budget, at_least=3))
+
+
+def interleave(runs: Sequence[Callable[[], Any]], rounds: int, turn: float = 0.1) -> list[Timing]:
+    """Times calls in turns of `turn` seconds, so a change in the machine's load hits them alike."""
+    times: list[list[float]] = [[] for _ in runs]
+    for _ in range(rounds):
+        for run, own in zip(runs, times, strict=True):
+            settle()
+            own += _times(run, turn, at_least=1)
+    return [Timing.of(own) for own in times]

@@ -1,0 +1,179 @@
+"""The `gramian` command."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from gramian._bench import cases, store
+from gramian._bench.baselines import BASELINES
+from gramian._bench.data import SYNTHETIC, DataFile
+from gramian._bench.errors import BenchError
+from gramian._bench.info import print_info
+from gramian._bench.runner import run_sweep
+from gramian._bench.sweep import Sweep
+from gramian._bench.table import print_run
+
+AXES = ("sizes", "dims", "dtypes", "data", "kernels", "operations", "columns", "engines")
+BROKEN, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    log = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    try:
+        return arguments.command(arguments, Console(highlight=False), log)
+    except BenchError as error:
+        log.print(f"gramian: {error}", soft_wrap=True)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _bench(arguments: argparse.Namespace, console: Console, log: Console) -> int:
+    folder = arguments.out
+    write_report = _report_writer() if folder else None
+    sweep = _sweep(arguments)
+    run, finished = run_sweep(sweep, arguments.devices, folder, arguments.timeout, log)
+    print_run(run, console)
+    if write_report:
+        log.print(f"\nWrote {write_report([run], folder)}", soft_wrap=True)
+    if not finished:
+        log.print(f"Interrupted.{' The same command resumes.' if folder else ''}")
+        return INTERRUPTED
+    own = [outcome for case, outcome in run.outcomes.items() if not case.is_baseline]
+    return BROKEN if any(outcome.status in ("failed", "crashed") for outcome in own) else 0
+
+
+def _sweep(arguments: argparse.Namespace) -> Sweep:
+    axes = {name: values for name in AXES if (values := getattr(arguments, name))}
+    sources = [
+        name if name in SYNTHETIC else _data_file(Path(name), arguments)
+        for name in axes.get("data", ())
+    ]
+    files = [source for source in sources if isinstance(source, DataFile)]
+    if not files and (arguments.array or arguments.standardise):
+        raise BenchError("--array and --standardise apply to a file: give one with --data.")
+    if files and files == sources and arguments.dims:
+        raise BenchError("--dims applies to synthetic data; a file has its own number of features.")
+    studies = arguments.studies
+    if studies is None:
+        studies = () if arguments.quick or axes else cases.STUDIES
+    if sources:
+        axes["data"] = sources
+    return Sweep(arguments.quick, axes, arguments.lengthscale, arguments.baselines, studies)
+
+
+def _data_file(path: Path, arguments: argparse.Namespace) -> DataFile:
+    suffix = path.suffix.lower()
+    if suffix not in (".npy", ".npz"):
+        raise BenchError(
+            f"--data takes a .npy or .npz file or one of {', '.join(SYNTHETIC)}, not '{path}'."
+        )
+    return DataFile(path, arguments.array if suffix == ".npz" else None, arguments.standardise)
+
+
+def _report(arguments: argparse.Namespace, console: Console, log: Console) -> int:
+    write_report = _report_writer()
+    runs = store.merge(arguments.folders, arguments.out)
+    log.print(f"Wrote {write_report(runs, arguments.out)}", soft_wrap=True)
+    return 0
+
+
+def _report_writer() -> Any:
+    if missing := [name for name in ("jinja2", "matplotlib") if not importlib.util.find_spec(name)]:
+        raise BenchError(
+            f"The report needs {' and '.join(missing)}. Install gramian's bench extra, or "
+            f"`pip install {' '.join(missing)}`; `gramian bench` without --out needs neither."
+        )
+    from gramian._bench.report import write_report
+
+    return write_report
+
+
+def _info(arguments: argparse.Namespace, console: Console, log: Console) -> int:
+    print_info(console)
+    return 0
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**40:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2^40")
+    return int(text)
+
+
+def _size(text: str) -> tuple[int, int]:
+    n, cross, m = text.partition("x")
+    return _count(n), _count(m if cross else n)
+
+
+def _positive(text: str, largest: float = 1e100) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 1e-100 <= value <= largest:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1e-100 to {largest:g}")
+    return value
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gramian", description="Fast, accurate kernel matrices.")
+    parser.add_argument(
+        "--version", action="version", version=importlib.metadata.version("gramian")
+    )
+    commands = parser.add_subparsers(required=True, metavar="{bench,report,info}")
+
+    def command(name: str, function: Any, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(command=function)
+        return subparser
+
+    _add_bench_flags(command("bench", _bench, "time expansion against cdist against auto"))
+    report = command("report", _report, "merge runs from several machines into one report")
+    report.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="from bench --out")
+    report.add_argument("--out", type=Path, metavar="DIR", required=True, help="where it goes")
+    command("info", _info, "show versions, devices, BLAS, threads and usable engines")
+    return parser
+
+
+def _add_bench_flags(bench: argparse.ArgumentParser) -> None:
+    flag = bench.add_argument
+    flag("--quick", action="store_true", help="a small sweep that ends within a minute")
+    flag("--out", type=Path, metavar="DIR", help="write results and a report here, or resume")
+    flag(
+        "--timeout",
+        type=lambda text: _positive(text, largest=1e6),
+        default=120.0,
+        metavar="SECONDS",
+        help="give up on a case after this long (default 120)",
+    )
+
+    def choice(name: str, values: Sequence[str], note: str = "", **options: Any) -> None:
+        options.setdefault("nargs", "+")
+        axis(name, choices=values, metavar="NAME", help=", ".join(values) + note, **options)
+
+    axis = bench.add_argument_group(
+        "sweep", "Given flags make one grid; the preset fills in."
+    ).add_argument
+    axis("--sizes", nargs="+", type=_size, metavar="N", help="N for N × N, or NxM")
+    axis("--dims", nargs="+", type=_count, metavar="D", help="features of synthetic data")
+    choice("--dtypes", cases.DTYPES)
+    choice("--devices", cases.DEVICES, " (default: all that are found)", default=())
+    choice("--engines", cases.ENGINES, "; xla is jax without the fused GPU kernels")
+    choice("--kernels", cases.KERNELS)
+    choice("--operations", cases.OPERATIONS, "; product is K @ V")
+    axis("--columns", nargs="+", type=_count, metavar="R", help="columns of V (default 1)")
+    choice("--baselines", [*BASELINES], "; no name, none", nargs="*", default=[*BASELINES])
+    choice("--studies", cases.STUDIES, " (default: all, with the full preset only)", nargs="*")
+
+    flag = bench.add_argument_group("data").add_argument
+    flag("--data", nargs="+", help=f"a .npy or .npz file, or {', '.join(SYNTHETIC)}")
+    flag("--array", metavar="NAME", help="the array of a .npz file (default: X, or the only one)")
+    flag("--standardise", action="store_true", help="give a file's features mean 0, variance 1")
+    flag("--lengthscale", type=_positive, metavar="L", help="default: γ = 1 / total variance")
