@@ -13,10 +13,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from gramian._arrays import Array
-from gramian._engines.jax import loops
+from gramian._engines.jax import fused, loops
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
-from gramian._reductions import Partial, RowReduction, TopK
+from gramian._job import Job
+from gramian._options import Options
+from gramian._reductions import LogSumExp, Partial, RowReduction, TopK
 from gramian._unordered import empty_partial, merge_unordered
 
 _STEPS_PER_SUM = 32  # a longer running sum would lose digits
@@ -34,7 +36,7 @@ def leaf_order(points: Array, count: Array, size: int, weights: Array) -> Array:
         high = jax.ops.segment_max(ordered.max(axis=1), node_of_leaf, leaves)
         widest = jnp.argmax((high - low) * weights, axis=1)[node_of_leaf]
         keys = jnp.take_along_axis(ordered, widest[:, None, None], axis=2).reshape(-1)
-        keys = jnp.where(places < count, keys, math.inf)
+        keys = jnp.where(places < count, jnp.nan_to_num(keys), math.inf)  # padding stays last
         return lax.sort((jnp.repeat(node_of_leaf, size), keys, order), num_keys=2)[2][filled]
 
     return lax.fori_loop(0, levels, halve, filled).reshape(leaves, size)
@@ -80,6 +82,20 @@ def reduce_chosen(
         return _fold(merge, nothing, step, -(-counts.max() // per_step))
 
     return tuple(part.reshape(-1, *part.shape[2:]) for part in lax.map(reduce_group, groups))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def reduce_chosen_fused(
+    reduction: RowReduction, options: Options, problem: Problem, kept: Array
+) -> Partial:
+    """The same for all row leaves, in one fused kernel, and as (leaves, size, ...)."""
+    formula, x, y, operand, extent, _ = problem
+    if isinstance(reduction, LogSumExp) and operand is None:
+        operand = (jnp.arange(len(y)) < extent.columns).astype(y.dtype)  # padding weighs nothing
+    skipped: Any = extent.skipped
+    job = Job(formula.kernel, x, y, x.dtype, reduction, options, operand, skipped_diagonal=skipped)
+    partial = fused.run(job, formula, fused.Visits(*_listed(kept), len(x) // len(kept)))
+    return tuple(part.reshape(len(kept), -1, *part.shape[1:]) for part in partial)
 
 
 def _listed(masks: Array) -> tuple[Array, Array]:

@@ -18,13 +18,14 @@ from gramian._job import Job
 from gramian._plan import Plan
 from gramian._reductions import RowReduction
 
-_FORCED = "skipping"  # as `options.engine`: skip wherever it is sound, whether or not it pays
+# As `options.engine`, alone or as in "skipping xla": skip wherever it is sound, even at a loss.
+_FORCED = "skipping"
 _MOST_FEATURES = 16
 _FEWEST_PAIRS = 1 << 28  # below this, even looking at a sample would show in the time
 
 
 def applies(job: Job) -> bool:
-    forced, (rows, columns) = job.options.engine == _FORCED, job.shape
+    forced, (rows, columns) = _is_forced(job), job.shape
     if not forced and (rows * columns < _FEWEST_PAIRS or job.options.engine is not None):
         return False
     if not _is_eligible(job):
@@ -61,9 +62,7 @@ def run(job: Job) -> Any:
         sorted_job = backend.SortedJob(local_job, _host_formula(job), layout)
         kept = sorted_job.select()
         # The sample knows nothing of V, and may have promised too much.
-        if kept is not None and (
-            local_job is not job or kept.mean() <= backend.worth_finishing(job)
-        ):
+        if kept is not None and (_is_forced(job) or kept.mean() <= backend.worth_finishing(job)):
             return sorted_job.result(kept)
     del sorted_job, kept
     return backend.engine.run(local_job)
@@ -100,10 +99,15 @@ def _host_formula(job: Job) -> Formula:
     return Formula(job.kernel._map(on_host))
 
 
+def _is_forced(job: Job) -> bool:
+    return (job.options.engine or "").startswith(_FORCED)
+
+
 def _unforced(job: Job) -> Job:
-    if job.options.engine != _FORCED:
+    if not _is_forced(job):
         return job
-    return dataclasses.replace(job, options=dataclasses.replace(job.options, engine=None))
+    engine = str(job.options.engine).removeprefix(_FORCED).strip() or None
+    return dataclasses.replace(job, options=dataclasses.replace(job.options, engine=engine))
 
 
 def _backend(job: Job) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gramian._arrays import Array, even_step, keeping_float64, library_of
 from gramian._engines import jax as engine
-from gramian._engines.jax import devices, local, sparse_tiles
+from gramian._engines.jax import devices, fused, local, sparse_tiles
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.tiles import Problem
 from gramian._engines.skipping.layout import Layout
@@ -21,6 +21,7 @@ from gramian._engines.skipping.leaves import Boxes, Leaves, feature_weights
 from gramian._engines.skipping.selection import BYTES_PER_BOUND, Selector, log_masses
 from gramian._formula import Formula
 from gramian._job import Job
+from gramian._options import Options
 from gramian._plan import Plan
 from gramian._progress import progress_bar
 from gramian._reductions import Partial, Product, RowReduction
@@ -28,8 +29,10 @@ from gramian._reductions import Partial, Product, RowReduction
 __all__ = ["SortedJob", "break_even", "engine", "plan", "scope", "worth_finishing"]
 
 # What sorting and selecting cost, counted in pairs of the plain engine: per point, and per call.
-_OVERHEAD_ON_CPU = 8000, 5e8
+_OVERHEAD_ON_CPU = 5000, 2e8
 _OVERHEAD_ON_GPU = 100_000, 1e10
+_MOST_FEATURES_WITHOUT_TENSOR_CORES = 8  # above this the plain engine is faster for each pair
+_FUSED_LEAF_UNIT = 256
 _LAUNCHES = 8
 _FEWEST_GROUPS = 16
 _WIDEST_STEP = 2048
@@ -59,19 +62,31 @@ def break_even(job: Job, layout: Layout) -> float | None:
 
 def worth_finishing(job: Job) -> float:
     """The same share, once the points are sorted."""
-    return 0.5
+    on_gpu = devices.device_for(job).platform != "cpu"
+    return 0.2 if on_gpu and job.features > _MOST_FEATURES_WITHOUT_TENSOR_CORES else 0.5
 
 
 def plan(job: Job, layout: Layout) -> Plan:
     device = str(devices.device_for(job))
     tile = layout.leaf, layout.leaf
-    return Plan(engine="xla", device=device, formulation="cdist", tile=tile, memory=0)
+    name = "xla" if _fused_options(job, layout) is None else "fused"
+    return Plan(engine=name, device=device, formulation="cdist", tile=tile, memory=0)
+
+
+def _fused_options(job: Job, layout: Layout) -> Options | None:
+    options = dataclasses.replace(job.options, formulation="cdist", tile=None, progress=False)
+    direct, formula = (
+        dataclasses.replace(job, options=options),
+        DeviceFormula.of(job.kernel, job.dtype),
+    )
+    obstacle = fused.obstacle(direct, devices.device_for(job), formula)
+    return options if obstacle is None and layout.leaf % _FUSED_LEAF_UNIT == 0 else None
 
 
 class SortedJob:
     def __init__(self, job: Job, formula: Formula, layout: Layout) -> None:
         self.job, self.layout, size = job, layout, layout.leaf
-        self.device = devices.device_for(job)
+        self.device, self.fused = devices.device_for(job), _fused_options(job, layout)
         weights = feature_weights(formula, job.features).astype(job.dtype)
 
         def sort(points: Array) -> Leaves:
@@ -126,6 +141,8 @@ class SortedJob:
     def _reduce(self, problem: Problem, kept: Array, progress: bool) -> Partial:
         """The partial of the sorted rows, as (leaves, size, ...)."""
         job, size, leaves = self.job, self.layout.leaf, len(kept)
+        if self.fused is not None:  # one launch, so there is no progress to show
+            return sparse_tiles.reduce_chosen_fused(job.reduction, self.fused, problem, kept)
         memory = job.options.max_memory and self.layout.spare_memory
         options = dataclasses.replace(job.options, max_memory=memory, tile=None)
         shape = len(problem.x), len(problem.y)

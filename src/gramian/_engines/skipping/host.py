@@ -26,7 +26,8 @@ from gramian._unordered import empty_partial, merge_unordered
 
 __all__ = ["SortedJob", "break_even", "engine", "plan", "scope", "worth_finishing"]
 
-_SORTING_PAIRS = 3000  # sorting a point and selecting for it take as long as this many pairs
+_PAIRS_WORTH_A_SAMPLE = 1.5e7  # so that a sample that finds nothing costs a few percent at most
+_SORTING_PAIRS = 1500  # sorting a point and selecting for it take as long as this many pairs
 _LONGEST_PIECE = 1 << 16
 _PIECES_PER_THREAD = 32
 _BOUNDS_AT_ONCE = 1 << 15
@@ -48,8 +49,12 @@ def break_even(job: Job, layout: Layout) -> float:
     rows, columns = job.shape
     points = rows if job.symmetric else rows + columns
     pairs = rows * columns / (2 if _mirrors(job) else 1)
-    fixed = points * _SORTING_PAIRS + rows * layout.nearest * layout.leaf
-    return worth_finishing(job) - fixed / pairs
+    # Sorting and sampling take one thread, while the plain engine would take them all.
+    threads = job.options.threads or available_threads()
+    if pairs < _PAIRS_WORTH_A_SAMPLE * threads * (4 + job.features):
+        return 0.0
+    overhead = points * _SORTING_PAIRS * threads + rows * layout.nearest * layout.leaf
+    return worth_finishing(job) - overhead / pairs
 
 
 def worth_finishing(job: Job) -> float:
