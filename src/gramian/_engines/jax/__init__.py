@@ -3,10 +3,9 @@
 from typing import Any
 
 import jax
-import numpy as np
 
-from gramian._arrays import keeping_float64, library_of
-from gramian._engines.jax import devices, local
+from gramian._arrays import keeping_float64
+from gramian._engines.jax import devices, local, sharded, stream
 from gramian._engines.jax.devices import check_device
 from gramian._job import Job
 from gramian._plan import Plan
@@ -15,17 +14,24 @@ __all__ = ["check_device", "plan", "run"]
 
 
 def plan(job: Job) -> Plan:
+    device = devices.device_for(job)
     with keeping_float64("jax", job.dtype):
-        return local.plan(job, devices.device_for(job))
+        if (spread := sharded.spread_of(job)) is not None:
+            return sharded.plan(job, spread, device)
+        if stream.applies(job, device):
+            return stream.plan(job, device)
+        return local.plan(job, device, local.padded_shape(job))
 
 
 def run(job: Job) -> Any:
     device = devices.device_for(job)
     with keeping_float64("jax", job.dtype):
-        if local.is_traced(job) or any(library_of(array) == "jax" for array in job.arrays):
-            return local.trimmed(local.run(job, device), job)
-        with jax.core.eval_context():
-            result = local.trimmed(jax.device_get(local.run(job, device)), job)
-    if job.out is not None:
-        job.out[...] = result
-    return jax.tree.map(lambda a: np.array(a, np.intp if a.dtype.kind == "i" else None), result)
+        if (spread := sharded.spread_of(job)) is not None:
+            return sharded.run(job, spread, device)
+        if stream.on_host(job) and not local.is_traced(job):
+            return stream.run(job, device)
+        devices.require_room(job, device)
+        if stream.applies(job, device):
+            return jax.device_put(stream.run(job, device), device)
+        result = local.run(job, device, local.padded_shape(job), 0 if job.symmetric else None)
+        return local.trimmed(result, job)

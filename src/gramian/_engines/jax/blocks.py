@@ -67,7 +67,35 @@ def map_rows(function: Callable[[Any], Any], blocks: Any, rows: int) -> Any:
 
 def full(shape: tuple[int, ...], value: float, like: Array, dtype: Any = None) -> Array:
     """A constant that a loop may carry inside a caller's `shard_map`: it varies as `like` does."""
-    return lax.full_like(like, value, dtype, shape)
+    return varying(jnp.full(shape, value, dtype or like.dtype), varying_axes(like))
+
+
+def unwritten(shape: tuple[int, ...], like: Array) -> Array:
+    """Filling a dense result with zeros first would cost as much as computing it."""
+    return varying(lax.empty(shape, like.dtype), varying_axes(like))
+
+
+def varying_axes(tree: Any) -> frozenset[str]:
+    """The axes of a caller's `shard_map` along which any leaf differs between devices."""
+    leaves = jax.tree.leaves(tree)
+    return frozenset().union(*(jax.typeof(leaf).manual_axis_type.varying for leaf in leaves))
+
+
+def varying(array: Array, axes: frozenset[str]) -> Array:
+    missing = tuple(sorted(axes - varying_axes(array)))
+    return lax.pcast(array, missing, to="varying") if missing else array
+
+
+def fenced(function: Callable[..., Array], like: Array, *operands: Any) -> Array:
+    """`function(*operands)`, shaped as `like`, with its operands and result stored first.
+
+    XLA's CPU compiler ignores barriers, fuses a loop's slicing into the tile, and then cannot
+    vectorise it. It fuses nothing across a branch.
+    """
+    taken = lax.optimization_barrier(jnp.array(True))
+    return lax.cond(
+        taken, jax.checkpoint(function), lambda *_: full(like.shape, 0, like), *operands
+    )
 
 
 def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:

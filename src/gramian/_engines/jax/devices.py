@@ -6,9 +6,11 @@ import jax
 
 from gramian._arrays import is_tracer, library_of
 from gramian._job import Job
-from gramian._memory import available_host_memory
+from gramian._memory import DENSE_REMEDY, require_memory
+from gramian._reductions import Dense
 
-_DEFAULT_TILE_MEMORY = 4 << 30
+_LARGEST_TILE_BUDGET = 4 << 30
+_HOST_WORKING_MEMORY = 2 << 30
 
 
 def check_device(device: Any) -> None:
@@ -43,16 +45,27 @@ def device_for(job: Job) -> Any:
     return jax.local_devices()[0] if default is None else named(default)
 
 
-def free_memory(device: Any) -> int:
-    statistics = device.memory_stats()
-    if not statistics:
-        return available_host_memory()
-    return statistics["bytes_limit"] - statistics["bytes_in_use"]
+def require_room(job: Job, device: Any) -> None:
+    """Refuse a dense result that the device cannot hold."""
+    if isinstance(job.reduction, Dense):
+        memory = device.memory_stats()
+        free = memory["bytes_limit"] - memory["bytes_in_use"] if memory else None
+        require_memory(job.shape, job.dtype, DENSE_REMEDY, free)
 
 
 def tile_budget(job: Job, device: Any) -> int:
-    """From the device's size and not its free memory, so that results do not depend on that."""
-    if job.options.max_memory is not None:
-        return job.options.max_memory // 2
-    statistics = device.memory_stats()
-    return min(_DEFAULT_TILE_MEMORY, statistics["bytes_limit"] // 8) if statistics else 1 << 28
+    """Bytes for tiles: half of the working memory."""
+    return min(_LARGEST_TILE_BUDGET, _working_memory(job, device) // 2)
+
+
+def block_budget(job: Job, device: Any) -> int:
+    """Bytes for the points of streamed blocks, and as many again for their dense results."""
+    return _working_memory(job, device) // 4
+
+
+def _working_memory(job: Job, device: Any) -> int:
+    # From the device's size and not its free memory, so that the same call gives the same bits.
+    memory = device.memory_stats()
+    return job.options.max_memory or (
+        memory["bytes_limit"] // 2 if memory else _HOST_WORKING_MEMORY
+    )

@@ -1,5 +1,6 @@
 """Tiles of a statistic, summed feature by feature with no n × m × d array."""
 
+import functools
 import operator
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gramian._arrays import Array, even_step, fold_pairwise, matmul
-from gramian._engines.jax.blocks import cut, fold, full, recomputed
+from gramian._engines.jax.blocks import cut, fenced, fold, full, recomputed
 from gramian._statistics import Dot, Statistic
 
 UNROLLED_FEATURES = 16
@@ -47,7 +48,10 @@ def between(statistic: Statistic, x: Array, y: Array) -> Array:
     width = x.shape[1]
     # Without the barrier XLA fuses the transposes in, and reads each feature with a stride.
     features = (*lax.optimization_barrier((x.T, y.T)), jnp.broadcast_to(statistic.scale, (width,)))
-    return _over_features(unrolled, features, even_step(width, UNROLLED_FEATURES))
+    if width <= UNROLLED_FEATURES:
+        return unrolled(features)
+    part = functools.partial(fenced, unrolled, full((len(x), len(y)), 0, x))
+    return _over_features(part, features, even_step(width, UNROLLED_FEATURES))
 
 
 def inner_products(x: Array, y: Array) -> Array:

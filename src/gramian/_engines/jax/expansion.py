@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +12,13 @@ from jax.custom_derivatives import SymbolicZero
 
 from gramian._accuracy import Allowance, centre_of, expansion_error
 from gramian._arrays import Array
-from gramian._engines.jax import direct
+from gramian._engines.jax import direct, tensor_cores
 from gramian._engines.jax.calculus import tangent_of
-from gramian._engines.jax.repair import repaired, smooth_distances
+from gramian._engines.jax.repair import most_in_a_row, repaired, smooth_distances
 from gramian._statistics import SquaredDistance
 
 _CENTRE_SAMPLE = 64
+_FEW_IN_A_ROW = 8
 
 
 class Expanded(NamedTuple):
@@ -35,22 +36,28 @@ class Expansion:
     halves: bool
     ceiling: float
     smooth: bool  # the profile's slope is bounded, so coincident points do its gradient no harm
+    longest_run: int = tensor_cores.LONG_RUN
 
-    def expand(self, points: Array, centre: Array, scale: Array) -> Expanded:
+    def expand(self, points: Array, centre: Array, scale: Array, left: bool) -> Expanded:
         centred = lax.stop_gradient((points - centre) * scale)
-        return Expanded(centred, jnp.sum(centred * centred, axis=1))
+        factors = tensor_cores.pack(centred, self.longest_run, left) if self.halves else centred
+        return Expanded(factors, jnp.sum(centred * centred, axis=1))
 
     def products(self, x: Expanded, y: Expanded) -> Array:
-        return direct.inner_products(x.factors, y.factors)
+        """The output of the matrix product as it is stored; `distances` reads it."""
+        multiply = tensor_cores.unscaled_products if self.halves else direct.inner_products
+        return multiply(x.factors, y.factors)
+
+    def distances(self, x: Expanded, y: Expanded, products: Array) -> Array:
+        if self.halves:
+            products = products * x.factors.scale[:, None] * y.factors.scale[None, :]
+        return sum_of_norms(x, y) - 2 * products
 
     def error(self, points: Array) -> float:
-        """Bounds the error of `estimate` over the sum of the two norms."""
+        """Bounds the error of `distances` over the sum of the two norms."""
+        if self.halves:
+            return tensor_cores.error(points.shape[1], self.longest_run)
         return expansion_error(points.shape[1], points.dtype)
-
-    def estimate(self, x: Expanded, y: Expanded) -> tuple[Array, Array]:
-        """Unguarded squared distances, and the sums of norms that their error scales with."""
-        norms = _sum_of_norms(x, y)
-        return norms - 2 * self.products(x, y), norms
 
 
 class Pairs(NamedTuple):
@@ -73,7 +80,7 @@ def centre(points: Array, count: Array) -> Array:
     return centre_of(lax.stop_gradient(points)[rows], jnp)
 
 
-def _sum_of_norms(x: Expanded, y: Expanded) -> Array:
+def sum_of_norms(x: Expanded, y: Expanded) -> Array:
     return x.norms[:, None] + y.norms[None, :]
 
 
@@ -82,34 +89,57 @@ def squared_distances(expansion: Expansion, pairs: Pairs) -> Array:
     x, y = pairs.expanded_x, pairs.expanded_y
     products = expansion.products(x, y)
     if expansion.allowance is None:
-        tile = _sum_of_norms(x, y) - 2 * products
+        tile = expansion.distances(x, y, products)
     else:
-        tile = _guarded(expansion, expansion.allowance, pairs, products)
+        tile = _guarded(expansion, pairs, products)
     return jnp.where(pairs.zero, 0, jnp.clip(tile, 0, expansion.ceiling))
 
 
-def _guarded(expansion: Expansion, allowance: Allowance, pairs: Pairs, products: Array) -> Array:
+def _guarded(expansion: Expansion, pairs: Pairs, products: Array) -> Array:
     x, y = pairs.expanded_x, pairs.expanded_y
-    error = expansion.error(pairs.x)
-    safe_norms, close_ratio = allowance.safe_norms(error), allowance.close_ratio(error)
-
-    def risky(products: Array) -> Array:
-        norms = _sum_of_norms(x, y)
-        # Negated, so that whatever overflowed counts as risky.
-        return ~((norms - 2 * products > close_ratio * norms) | (norms <= safe_norms) | pairs.zero)
 
     def repair(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         pending, _, products = state
-        tile = _sum_of_norms(x, y) - 2 * products
-        tile = repaired(tile, risky(products), SquaredDistance(pairs.scale), pairs.x, pairs.y)
-        return ~pending, pending, tile
+        return ~pending, pending, _repaired(expansion, pairs, expansion.distances(x, y, products))
 
-    wide = ~(jnp.max(x.norms) + jnp.max(y.norms) <= safe_norms)
-    pending = lax.cond(wide, lambda: jnp.any(risky(products)), lambda: wide)
+    def any_risky() -> Array:
+        return jnp.any(_risky(expansion, pairs, expansion.distances(x, y, products)))
+
+    wide = ~(jnp.max(x.norms) + jnp.max(y.norms) <= _limits(expansion, pairs)[0])
+    pending = lax.cond(wide, any_risky, lambda: wide)
     # A loop of at most one step: unlike a cond it leaves a sound tile in place, and under vmap
     # it runs only if some member of the batch needs it.
     _, done, tile = lax.while_loop(lambda state: state[0], repair, (pending, pending, products))
-    return jnp.where(done, tile, _sum_of_norms(x, y) - 2 * tile)
+    return jnp.where(done, tile, expansion.distances(x, y, tile))
+
+
+def _limits(expansion: Expansion, pairs: Pairs) -> tuple[float, float]:
+    assert expansion.allowance is not None
+    error = expansion.error(pairs.x)
+    return expansion.allowance.safe_norms(error), expansion.allowance.close_ratio(error)
+
+
+def _risky(expansion: Expansion, pairs: Pairs, tile: Array) -> Array:
+    safe_norms, close_ratio = _limits(expansion, pairs)
+    norms = sum_of_norms(pairs.expanded_x, pairs.expanded_y)
+    # Negated, so that whatever overflowed counts as risky.
+    return ~((tile > close_ratio * norms) | (norms <= safe_norms) | pairs.zero)
+
+
+def _repaired(expansion: Expansion, pairs: Pairs, tile: Array) -> Array:
+    risky = _risky(expansion, pairs, tile)
+
+    def in_short_runs() -> tuple[Array, Array]:
+        finer = replace(expansion, longest_run=tensor_cores.SHORT_RUN)
+        x = finer.expand(pairs.x, pairs.centre, pairs.scale, left=True)
+        y = finer.expand(pairs.y, pairs.centre, pairs.scale, left=False)
+        tile = finer.distances(x, y, finer.products(x, y))
+        return tile, _risky(finer, pairs, tile)
+
+    if expansion.halves and pairs.x.shape[1] > tensor_cores.SHORT_RUN:
+        kept = tile, risky
+        tile, risky = lax.cond(most_in_a_row(risky) > _FEW_IN_A_ROW, in_short_runs, lambda: kept)
+    return repaired(tile, risky, SquaredDistance(pairs.scale), pairs.x, pairs.y)
 
 
 def _rule(expansion: Expansion, primals: Any, tangents: Any) -> tuple[Array, Array]:
@@ -122,7 +152,7 @@ def _rule(expansion: Expansion, primals: Any, tangents: Any) -> tuple[Array, Arr
 
     def moved(values: tuple[Array, ...]) -> Array:
         x, y, scale = (*values, pairs.scale)[:3]
-        norms = _sum_of_norms(pairs.expanded_x, pairs.expanded_y)
+        norms = sum_of_norms(pairs.expanded_x, pairs.expanded_y)
         # Rounding in the expanded derivative is √norms against a true size of √r²; in the
         # derivative by one feature's scale it is norms against r².
         reach = (256 if isotropic else 32) * (lax.stop_gradient(tile) + expansion.smooth)

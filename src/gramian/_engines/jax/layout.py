@@ -21,7 +21,7 @@ _COPIES_OF_POINTS = 4
 _SMALLEST_BUCKET = 32
 _FINE_BUCKETS_FROM = 512
 _LARGEST_TILE = {False: (512, 1024), True: (8192, 16384)}
-_MOST_FEATURES_DIRECT = {False: 16, True: 8}
+_MOST_FEATURES_DIRECT = 8
 
 
 @dataclass(frozen=True)
@@ -42,25 +42,30 @@ def bucket(size: int) -> int:
     return _round_up(size, 1 << ((size - 1).bit_length() - 4))
 
 
+def bucket_below(limit: int) -> int:
+    """The largest bucket that is not above `limit`, or a power of two where there is none."""
+    unit = 1 << (limit.bit_length() - (1 if limit <= _FINE_BUCKETS_FROM else 4))
+    return limit - limit % unit
+
+
 def lay_out(job: Job, formula: Formula, shape: tuple[int, int], gpu: bool, budget: int) -> Layout:
     """For `job` padded to `shape`, with `budget` bytes for tiles."""
-    formulation = _formulation(job, formula, gpu)
+    formulation = _formulation(job, formula)
     tile = job.options.tile or _tile(job, formula, shape, gpu, budget)
     if gpu and job.options.tile is None and _is_one_elementwise_pass(job, formula, formulation):
         tile = shape
-    symmetric = job.symmetric and isinstance(job.reduction, Dense)
     rows, columns = min(tile[0], shape[0]), min(tile[1], shape[1])
-    if symmetric:
+    if job.symmetric and isinstance(job.reduction, Dense):
         rows = columns = min(rows, columns)
     guarded = job.options.formulation == "auto"
-    return Layout(job.reduction, formulation, guarded, (rows, columns), gpu, symmetric)
+    return Layout(job.reduction, formulation, guarded, (rows, columns), gpu, job.symmetric)
 
 
-def working_memory(job: Job, formula: Formula, layout: Layout) -> int:
+def working_memory(job: Job, formula: Formula, layout: Layout, shape: tuple[int, int]) -> int:
     tiles = math.prod(layout.tile) * _bytes_an_entry(job.dtype, formula)
     if layout.gpu and _is_one_elementwise_pass(job, formula, layout.formulation):
         tiles = 0
-    return tiles + sum(job.shape) * bytes_a_point(job, formula)
+    return tiles + sum(shape) * bytes_a_point(job, formula)
 
 
 def bytes_a_point(job: Job, formula: Formula) -> int:
@@ -73,14 +78,14 @@ def bytes_a_point(job: Job, formula: Formula) -> int:
     return _COPIES_OF_POINTS * (width + 1) * job.dtype.itemsize
 
 
-def _formulation(job: Job, formula: Formula, gpu: bool) -> Literal["expansion", "cdist"]:
+def _formulation(job: Job, formula: Formula) -> Literal["expansion", "cdist"]:
     if job.options.formulation != "auto":
         return job.options.formulation
     widths = [s.width(job.features) for s in formula.statistics if isinstance(s, SquaredDistance)]
     if not widths:
         return "expansion" if all(isinstance(s, Dot) for s in formula.statistics) else "cdist"
     inexact_ties = isinstance(job.reduction, TopK) and not formula.ranks_by_distance
-    return "cdist" if inexact_ties or max(widths) <= _MOST_FEATURES_DIRECT[gpu] else "expansion"
+    return "cdist" if inexact_ties or max(widths) <= _MOST_FEATURES_DIRECT else "expansion"
 
 
 def _is_one_elementwise_pass(job: Job, formula: Formula, formulation: str) -> bool:

@@ -41,32 +41,32 @@ def layout_for(job: Job, formula: DeviceFormula, shape: tuple[int, int], device:
     return lay_out(job, formula, shape, gpu, devices.tile_budget(job, device))
 
 
-def plan(job: Job, device: Any) -> Plan:
+def plan(job: Job, device: Any, shape: tuple[int, int]) -> Plan:
     formula = DeviceFormula.of(job.kernel, job.dtype)
-    layout = layout_for(job, formula, padded_shape(job), device)
+    layout = layout_for(job, formula, shape, device)
     return Plan(
         engine="xla",
         device=str(device),
         formulation=layout.formulation,
         tile=layout.tile,
-        memory=working_memory(job, formula, layout),
+        memory=working_memory(job, formula, layout, shape),
     )
 
 
-def run(job: Job, device: Any) -> Any:
-    """The result on the device, with the padding still on it."""
-    formula, shape = DeviceFormula.of(job.kernel, job.dtype), padded_shape(job)
+def run(job: Job, device: Any, shape: tuple[int, int], diagonal: int | None) -> Any:
+    """The result, still padded to `shape`. Entries (i, i + `diagonal`) pair a point with itself."""
+    formula = DeviceFormula.of(job.kernel, job.dtype)
     layout = layout_for(job, formula, shape, device)
-    target = None if job.options.device is None else device
+    # Where no device was asked for or implied, the result stays free to follow other arrays.
+    committed = any(devices.concrete(array) and array.committed for array in job.arrays)
+    target = device if committed or job.options.device is not None else None
     x = _points(job.x, job.x_cache, shape[0], job.dtype, target)
     y = x if job.symmetric else _points(job.y, job.y_cache, shape[1], job.dtype, target)
     operand = None if job.operand is None else placed(job.operand, shape[1], job.dtype, target, 0)
-    extent = extent_of(job.shape, 0 if job.symmetric else None, job.skipped_diagonal)
-    if target is not None:
-        formula = jax.tree.map(
-            lambda v: v if library_of(v) == "host" else _moved(v, target), formula
-        )
-    problem = Problem(formula, x, y, operand, extent)
+    formula = jax.tree.map(
+        lambda leaf: _moved(leaf, target) if devices.concrete(leaf) else leaf, formula
+    )
+    problem = Problem(formula, x, y, operand, extent_of(job.shape, diagonal, job.skipped_diagonal))
     problem = problem._replace(reference=_reference(layout, problem, job.y_cache))
     return program.compute(layout, problem, job.finish)
 
@@ -78,15 +78,16 @@ def extent_of(shape: tuple[int, int], diagonal: int | None, skipped: int | None)
 def placed(array: Array, size: int, dtype: np.dtype, device: Any, fill: int | None = None) -> Array:
     """On `device`, or wherever JAX puts it for None, in `dtype` and padded to `size` rows."""
     if library_of(array) == "host":
-        return _moved(pad_rows(host_block(array, slice(None), dtype), size, fill, np), device)
-    if device is not None:
-        array = _moved(array, device)
+        block = pad_rows(host_block(array, slice(None), dtype), size, fill, np)
+        return jax.device_put(block, device)
+    array = _moved(array, device)
     ready = len(array) == size and array.dtype == dtype and not jax.typeof(array).weak_type
     return array if ready else _padded(array, size, dtype, fill)
 
 
 def _moved(array: Array, device: Any) -> Array:
-    return jax.device_put(array, device)
+    there = device is None or (devices.concrete(array) and array.devices() == {device})
+    return array if there else jax.device_put(array, device)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))

@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gramian._arrays import Array, even_step, matmul
-from gramian._engines.jax.blocks import cut, fold, full, map_rows, recomputed
-from gramian._engines.jax.direct import PRODUCT_DEPTH
+from gramian._arrays import Array, even_step, fold_pairwise, matmul, spans
+from gramian._engines.jax.blocks import cut, fold, full, map_rows, recomputed, unwritten
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem, Side, Tiler
 from gramian._reductions import LogSumExp, Partial, Product, RowReduction
 
 _LARGEST_LOG = 60.0
+_LANES = 8
+_COLUMNS_A_PRODUCT = (1024, 512, 256, 128)
 
 
 def dense(layout: Layout, problem: Problem) -> Array:
@@ -47,7 +48,7 @@ def dense(layout: Layout, problem: Problem) -> Array:
     corners = np.stack(np.meshgrid(tops, lefts, indexing="ij"), axis=-1).reshape(-1, 2)
     if layout.symmetric:
         corners = corners[corners[:, 0] <= corners[:, 1]]
-    return lax.scan(store, full(shape, 0, problem.x), corners)[0]
+    return lax.scan(store, unwritten(shape, problem.x), corners)[0]
 
 
 def mirrored(square: Array) -> Array:
@@ -71,10 +72,24 @@ def reduce_tile(tiler: Tiler, rows: Side, columns: Side, operand: Array | None) 
     """The partial result of a product or log-sum-exp over one tile."""
     reduction = tiler.layout.reduction
     assert isinstance(reduction, Product | LogSumExp)
-    tile = jnp.where(tiler.uncounted(rows, columns), reduction.masked, tiler.view(rows, columns))
-    if isinstance(reduction, Product):
-        return (_multiply(tiler.layout, tile, operand),)
-    return reduction.reduce(_apart(tiler.layout, tile), operand, 0, jnp)
+
+    def tile(columns: Side) -> Array:
+        return jnp.where(
+            tiler.uncounted(rows, columns), reduction.masked, tiler.view(rows, columns)
+        )
+
+    layout, width = tiler.layout, len(columns.index)
+    if isinstance(reduction, LogSumExp):
+        return reduction.reduce(_apart(layout, tile(columns)), operand, 0, jnp)
+    assert operand is not None
+    if not (_is_kept_apart(layout) and operand.shape[1] == 1 and width % _LANES == 0):
+        return (_multiply(layout, tile(columns), operand),)
+    # The tile must pass through memory before it is summed, so it is first folded in registers.
+    lanes = (
+        tile(jax.tree.map(operator.itemgetter(lane), columns)) * operand[lane].T
+        for lane in spans(width, width // _LANES)
+    )
+    return (jnp.sum(_apart(layout, fold_pairwise(operator.add, lanes)), axis=1, keepdims=True),)
 
 
 def empty_partial(reduction: RowReduction, rows: int, operand: Any, like: Array) -> Partial:
@@ -147,7 +162,11 @@ def _column_blocks(tiler: Tiler, operand: Array | None) -> tuple[Side, Array | N
 
 def _apart(layout: Layout, tile: Array) -> Array:
     """XLA's GPU autotuner takes minutes over direct differences fused with a sum."""
-    return lax.optimization_barrier(tile) if layout.gpu and layout.formulation == "cdist" else tile
+    return lax.optimization_barrier(tile) if _is_kept_apart(layout) else tile
+
+
+def _is_kept_apart(layout: Layout) -> bool:
+    return layout.gpu and layout.formulation == "cdist"
 
 
 def _multiply(layout: Layout, tile: Array, vectors: Any) -> Array:
@@ -156,8 +175,9 @@ def _multiply(layout: Layout, tile: Array, vectors: Any) -> Array:
     tile = _apart(layout, tile)
     if vectors.shape[1] == 1:
         return jnp.sum(tile * vectors.T, axis=1, keepdims=True)
-    depth = even_step(len(vectors), 2 * PRODUCT_DEPTH)
-    depth = next((d for d in (1024, 512, 256, 128) if len(vectors) % d == 0), depth)
+    # A GPU adds a product's terms one by one, so a long row goes in chunks.
+    fitting = (depth for depth in _COLUMNS_A_PRODUCT if len(vectors) % depth == 0)
+    depth = next(fitting, even_step(len(vectors), _COLUMNS_A_PRODUCT[0]))
     chunks = cut(vectors, depth, 0)
     tile = jnp.pad(tile, ((0, 0), (0, len(chunks) * depth - len(vectors))))
     parts = jnp.einsum(

@@ -10,6 +10,7 @@ from jax import lax
 from gramian._arrays import Array
 from gramian._engines.jax import direct
 from gramian._engines.jax.blocks import fold, full, map_rows, recomputed
+from gramian._engines.jax.expansion import sum_of_norms
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
 from gramian._reductions import Partial, TopK
@@ -37,8 +38,8 @@ def _search(tiler: Tiler, rows: Side, count: int) -> Array:
 
     def highest_possible(columns: Side) -> Array:
         sides: Any = rows.expanded[0], columns.expanded[0]
-        distances, norms = method.estimate(*sides)
-        bounds = method.error(rows.points[0]) * norms - distances
+        distances = method.distances(sides[0], sides[1], method.products(*sides))
+        bounds = method.error(rows.points[0]) * sum_of_norms(*sides) - distances
         return jnp.where(jnp.isnan(bounds), math.inf, jnp.maximum(bounds, -tiler.ceiling))
 
     bounds, candidates = _best(tiler, rows, count + _SPARE_CANDIDATES, highest_possible)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from gramian._arrays import keeping_float64
 from gramian._engines.jax import loops, nearest
+from gramian._engines.jax.blocks import varying, varying_axes
 from gramian._engines.jax.calculus import tangent_of
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem
@@ -16,7 +17,8 @@ from gramian._reductions import Dense, Paired, Partial, Product, RowReduction, T
 
 @functools.partial(jax.jit, static_argnames=("layout", "finish"))
 def compute(layout: Layout, problem: Problem, finish: bool) -> Any:
-    reduction = layout.reduction
+    reduction, axes = layout.reduction, varying_axes(problem)
+    problem = jax.tree.map(lambda leaf: varying(leaf, axes), problem)  # as loops will carry them
     if isinstance(reduction, Paired):
         return loops.paired(layout, problem)
     result = (nearest.largest if isinstance(reduction, TopK) else evaluate)(layout, problem)

@@ -1,4 +1,4 @@
-"""Redoing the risky entries of a tile by direct differences, at a cost that follows their number."""
+"""Redoing a tile's risky entries by direct differences, at a cost that follows their number."""
 
 import jax.numpy as jnp
 from jax import lax
@@ -36,6 +36,10 @@ def repaired(tile: Array, risky: Array, statistic: Statistic, x: Array, y: Array
     return lax.cond(crowded, lambda: direct.between(statistic, x, y), redo_each)
 
 
+def most_in_a_row(mask: Array) -> Array:
+    return jnp.max(jnp.sum(mask, axis=1, dtype=jnp.int32))
+
+
 def _packed(mask: Array) -> Array:
     """Bit b of word w stands for column b × words + w."""
     padded = jnp.pad(mask, ((0, 0), (0, -mask.shape[1] % _BITS)))
@@ -47,7 +51,7 @@ def smooth_distances(risky: Array | None, x: Array, y: Array, scale: Array, cent
     """Squared distances made of operations that JAX can differentiate and transpose."""
     if risky is None:
         return _expanded(risky, x, y, scale, centre)
-    most = jnp.max(jnp.sum(risky, axis=1))
+    most = most_in_a_row(risky)
     # A point that overflows makes all its pairs risky, and must not enter a product at all.
     crowded = most > min(_PAIRS_A_ROW_IN_DERIVATIVES, risky.shape[1] - 1)
     crowded |= jnp.any(jnp.all(risky, axis=0) & ~jnp.all(jnp.isfinite((y - centre) * scale), 1))

@@ -9,7 +9,7 @@ from jax import lax
 from gramian._accuracy import allowance
 from gramian._arrays import FLOAT32, Array
 from gramian._engines.jax import direct, expansion
-from gramian._engines.jax.blocks import cut
+from gramian._engines.jax.blocks import cut, fenced, full
 from gramian._engines.jax.expansion import Expanded, Expansion, Pairs
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import Layout
@@ -71,12 +71,22 @@ class Tiler:
         reference = problem.reference or refer(layout, self.formula, problem.y, self.extent.columns)
         self.centres = reference.centres
         rows, columns = _embedded(self.formula, problem.x), _embedded(self.formula, problem.y)
-        expanded_rows = _expand(self.expansions, self.formula, rows, self.centres)
+        expanded_rows = _expand(self.expansions, self.formula, rows, self.centres, left=True)
         self.x = Side(_index(problem.x, self.extent.rows), rows, expanded_rows)
         self.y = Side(_index(problem.y, self.extent.columns), columns, reference.expanded)
 
     def view(self, rows: Side, columns: Side, differentiated: bool = False) -> Array:
         """The reduction's view of a tile. Entries that `uncounted` marks hold anything."""
+        if self.layout.gpu or self.layout.formulation == "expansion":
+            return self._view(rows, columns, differentiated)
+
+        def view(rows: Side, transposed: Side) -> Array:
+            return self._view(rows, jax.tree.map(jnp.transpose, transposed), differentiated)
+
+        like = full((len(rows.index), len(columns.index)), 0, rows.points[0])
+        return fenced(view, like, rows, jax.tree.map(jnp.transpose, columns))
+
+    def _view(self, rows: Side, columns: Side, differentiated: bool) -> Array:
         tiles = [self.statistic(index, rows, columns) for index in range(len(self.expansions))]
         if differentiated:
             # A profile that is singular at zero would turn a zero cotangent into NaN.
@@ -119,7 +129,7 @@ def refer(layout: Layout, formula: DeviceFormula, y: Array, count: Array) -> Ref
         None if method is None else expansion.centre(embedded, count)
         for method, embedded in zip(expansions, points, strict=True)
     )
-    return Reference(centres, _expand(expansions, formula, points, centres))
+    return Reference(centres, _expand(expansions, formula, points, centres, left=False))
 
 
 def _expansions(layout: Layout, formula: DeviceFormula, dtype: Any) -> list[Expansion | None]:
@@ -143,11 +153,15 @@ def _embedded(formula: DeviceFormula, points: Array) -> tuple[Array, ...]:
 
 
 def _expand(
-    expansions: list[Expansion | None], formula: DeviceFormula, points: Any, centres: Any
+    expansions: list[Expansion | None],
+    formula: DeviceFormula,
+    points: Any,
+    centres: Any,
+    left: bool,
 ) -> tuple[Expanded | None, ...]:
     each = zip(expansions, formula.statistics, points, centres, strict=True)
     return tuple(
-        None if method is None else method.expand(embedded, centre, statistic.scale)
+        None if method is None else method.expand(embedded, centre, statistic.scale, left)
         for method, statistic, embedded, centre in each
     )
 

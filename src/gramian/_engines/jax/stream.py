@@ -1,0 +1,190 @@
+"""Passes arrays through the device in blocks, sending the next while the last is computed."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from gramian._arrays import Array, fold_pairwise, length, library_of, spans
+from gramian._engines.jax import devices, local
+from gramian._engines.jax.formula import DeviceFormula
+from gramian._engines.jax.layout import bucket, bucket_below, bytes_a_point
+from gramian._job import Cache, Job
+from gramian._plan import Plan
+from gramian._progress import progress_bar
+from gramian._reductions import Dense, Paired, Partial, RowReduction, TopK
+
+_IN_FLIGHT = 2
+_LARGEST_DENSE_BLOCK = 1 << 28
+_ENTRIES_A_PROGRESS_STEP = {False: 1 << 28, True: 1 << 37}
+
+Block = tuple[slice, slice]
+
+
+def on_host(job: Job) -> bool:
+    return all(library_of(array) == "host" for array in job.arrays)
+
+
+def applies(job: Job, device: Any) -> bool:
+    """Host input always comes this way; JAX input only if its working copies would not fit."""
+    if local.is_traced(job):
+        return False
+    if on_host(job):
+        return True
+    resident = all(library_of(side) == "jax" for side in (job.x, job.y))
+    return not (resident and job.options.max_memory is None) and sum(job.shape) > _room(job, device)
+
+
+def _room(job: Job, device: Any) -> int:
+    """How many points the blocks of X and Y may hold together."""
+    formula = DeviceFormula.of(job.kernel, job.dtype)
+    return max(2, devices.block_budget(job, device) // (_IN_FLIGHT * bytes_a_point(job, formula)))
+
+
+def _block_shape(job: Job, device: Any) -> tuple[int, int]:
+    """Sizes that are already buckets, so that every block runs the same program."""
+    room, (rows, columns) = _room(job, device), map(bucket, job.shape)
+    if rows + columns > room:
+        columns = min(columns, max(room // 2, room - rows))
+        rows = min(rows, room - columns)
+    if isinstance(job.reduction, Dense):
+        budget = min(_LARGEST_DENSE_BLOCK, devices.block_budget(job, device) // (_IN_FLIGHT + 1))
+        entries = budget // job.dtype.itemsize
+        columns = min(columns, max(math.isqrt(entries), entries // rows))
+        rows = min(rows, entries // columns)
+    elif job.options.progress:
+        step = _ENTRIES_A_PROGRESS_STEP[device.platform != "cpu"]
+        rows = min(rows, max(512, step // columns))
+    if isinstance(job.reduction, Paired) or _is_mirrored(job):
+        rows = columns = min(rows, columns)
+    return _evened(job.shape[0], rows), _evened(job.shape[1], columns)
+
+
+def _evened(size: int, limit: int) -> int:
+    limit = bucket_below(limit)
+    return min(limit, bucket(math.ceil(size / math.ceil(size / limit))))
+
+
+def _is_mirrored(job: Job) -> bool:
+    return job.symmetric and isinstance(job.reduction, Dense)
+
+
+def plan(job: Job, device: Any) -> Plan:
+    shape = _block_shape(job, device)
+    each = local.plan(job, device, shape)
+    if shape[0] >= job.shape[0] and shape[1] >= job.shape[1]:
+        return each
+    note = f"streamed through the device in blocks of {shape[0]} × {shape[1]}"
+    return dataclasses.replace(each, notes=(*each.notes, note))
+
+
+def run(job: Job, device: Any) -> Any:
+    """The result as NumPy arrays."""
+    shape = _block_shape(job, device)
+    strips = spans(job.shape[0], shape[0])
+    # Under a caller's jit these arrays are constants, and the result must be one too.
+    with jax.core.eval_context(), progress_bar(job.options.progress, 1, "blocks") as advance:
+        total = sum(length(r) * length(c) for r in strips for c in _columns(job, r, shape[1]))
+
+        def arrivals() -> Iterator[tuple[Block, Any]]:
+            for (rows, columns), part, result in _one_ahead(_started(job, device, shape, strips)):
+                yield (rows, columns), local.trimmed(jax.device_get(result), part)
+                advance(length(rows) * length(columns) / total)
+
+        if isinstance(job.reduction, Dense):
+            return _stored(job, arrivals())
+        return _reduced(job, arrivals())
+
+
+def _columns(job: Job, rows: slice, width: int) -> list[slice]:
+    if isinstance(job.reduction, Paired):
+        return [rows]
+    return spans(job.shape[1], width, rows.start if _is_mirrored(job) else 0)
+
+
+def _started(
+    job: Job, device: Any, shape: tuple[int, int], strips: list[slice]
+) -> Iterator[tuple[Block, Job, Any]]:
+    """Sends each block and starts its program, without waiting for either."""
+    whole_y: Cache = {} if job.y_cache is None else job.y_cache
+    for rows in strips:
+        x = _rows(job.x, rows)
+        x_cache: Cache = job.x_cache if x is job.x and job.x_cache is not None else {}
+        for columns in _columns(job, rows, shape[1]):
+            y, shift = _rows(job.y, columns), rows.start - columns.start
+            reused = y is job.y and (len(strips) > 1 or job.y_cache is not None)
+            skipped = job.skipped_diagonal
+            part = dataclasses.replace(
+                job,
+                x=x,
+                y=y,
+                operand=None if job.operand is None else _rows(job.operand, columns),
+                symmetric=job.symmetric and rows == columns and shape[0] == shape[1],
+                skipped_diagonal=None if skipped is None else skipped + shift,
+                x_cache=x_cache,
+                y_cache=whole_y if reused else None,
+                finish=job.finish and y is job.y,
+                out=None,
+            )
+            diagonal = shift if job.symmetric else None
+            yield (rows, columns), part, local.run(part, device, shape, diagonal)
+
+
+def _rows(array: Array, span: slice) -> Array:
+    return array if length(span) == array.shape[0] else array[span]
+
+
+def _one_ahead(items: Iterable[Any]) -> Iterator[Any]:
+    for item, _ in itertools.pairwise(itertools.chain(items, [None])):
+        yield item
+
+
+def _stored(job: Job, arrivals: Iterator[tuple[Block, np.ndarray]]) -> np.ndarray:
+    out = np.empty(job.shape, job.dtype) if job.out is None else job.out
+    last = math.nan
+    for (rows, columns), block in arrivals:
+        if (rows.stop, columns.stop) == job.shape:
+            target, last = out[rows, columns], block[-1, -1]
+            target[:-1], target[-1, :-1] = block[:-1], block[-1, :-1]
+            continue
+        out[rows, columns] = block
+        if job.symmetric and rows != columns:
+            out[columns, rows] = block.T
+    out[-1, -1] = last
+    return out
+
+
+def _reduced(job: Job, arrivals: Iterator[tuple[Block, Any]]) -> Any:
+    results = None
+    for rows, row in itertools.groupby(arrivals, key=lambda arrival: arrival[0][0]):
+        strip = _merged(job, row)
+        if results is None:
+            results = jax.tree.map(functools.partial(_room_for, job.shape[0]), strip)
+        for result, part in zip(jax.tree.leaves(results), jax.tree.leaves(strip), strict=True):
+            result[rows] = part
+    return results
+
+
+def _room_for(rows: int, part: np.ndarray) -> np.ndarray:
+    return np.empty((rows, *part.shape[1:]), np.intp if part.dtype.kind == "i" else part.dtype)
+
+
+def _merged(job: Job, row: Iterator[tuple[Block, Any]]) -> Any:
+    reduction = job.reduction
+    first = (_, columns), result = next(row)
+    if not isinstance(reduction, RowReduction) or length(columns) == job.shape[1]:
+        return result
+
+    def partial(arrival: tuple[Block, Partial]) -> Partial:
+        (_, columns), part = arrival
+        return (part[0], part[1] + np.intp(columns.start)) if isinstance(reduction, TopK) else part
+
+    with np.errstate(all="ignore"):
+        parts = map(partial, itertools.chain([first], row))
+        merged = fold_pairwise(functools.partial(reduction.merge, xp=np), parts)
+        return job.conclude(merged, jax.device_get(DeviceFormula.of(job.kernel, job.dtype)), np)
