@@ -80,7 +80,9 @@ def length(span: slice) -> int:
 def host_block(array: Array, span: slice, dtype: np.dtype) -> np.ndarray:
     """Rows of a host array, dense, contiguous and in `dtype`. It may be a view: never write."""
     block = array[span]
-    return np.ascontiguousarray(block.toarray() if is_sparse(block) else block, dtype=dtype)
+    block = np.ascontiguousarray(block.toarray() if is_sparse(block) else block, dtype=dtype)
+    # Arrays that came over a network may be unaligned, and would round differently in a product.
+    return block if block.flags.aligned else block.copy()
 
 
 def fold_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
