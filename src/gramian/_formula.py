@@ -17,6 +17,7 @@ class Term(Protocol):
 
     decreasing: ClassVar[bool]
     _is_distance: ClassVar[bool]  # the statistic itself is the result, as in sqdist
+    _signed: ClassVar[bool]  # known to take negative values
     _has_derivative: ClassVar[bool]
     _per_feature: ClassVar[tuple[str, ...]]  # parameters that may have one value per feature
 

@@ -165,7 +165,7 @@ class KernelMatrix:
 
     def logsumexp(self, axis: int = 1, weights: Any = None, skip_diagonal: bool = False) -> Array:
         """log Σⱼ wⱼ k(xᵢ, yⱼ), finite also where every k underflows."""
-        if not self._kernel._positive:
+        if any(term._signed for term in self._kernel._terms()):
             raise ValueError(
                 f"logsumexp needs a positive kernel, and {self._kernel!r} can be negative; use sum"
             )
@@ -179,7 +179,13 @@ class KernelMatrix:
             require_finite(weights, "weights")
             require_nonnegative(weights, "weights", "use K @ weights for signed ones")
         with matrix._job(LogSumExp(), skip_diagonal, operand=weights) as job:
-            return route.run(job)
+            result = route.run(job)
+        if isinstance(result, np.ndarray) and np.isnan(result).any():
+            raise ValueError(
+                f"logsumexp needs a positive kernel, and {self._kernel!r} is negative or NaN "
+                f"in row {np.isnan(result).argmax()}; use sum"
+            )
+        return result
 
     def topk(self, k: int, skip_diagonal: bool = False) -> tuple[Array, Array]:
         """Each row's k largest values and their columns: descending, lowest column on ties."""
@@ -229,6 +235,15 @@ class KernelMatrix:
                 y_cache=y._cache,
                 out=out,
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain data and public classes only, so that private modules are free to move.
+        changed = {k: v for k, v in vars(self._options).items() if v != getattr(Options, k)}
+        return {"kernel": self._kernel, "x": self._x, "y": self._other, "options": changed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._kernel, self._x, self._other = state["kernel"], state["x"], state["y"]
+        self._options = Options(**state["options"])
 
     def _flatten(self) -> tuple[dict[str, Any], Any]:
         return {"_kernel": self._kernel, "_x": self._x, "_other": self._other}, self._options

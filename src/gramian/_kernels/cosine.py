@@ -6,6 +6,8 @@ from gramian._statistics import Dot, Sphere, Statistic
 class Cosine(Elementary):
     """x·y / ‖x‖‖y‖, and 0 for a zero vector."""
 
+    _signed = True
+
     def profile(self, cosine: Array, xp: Namespace, /) -> Array:
         return cosine
 

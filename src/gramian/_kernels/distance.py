@@ -18,6 +18,13 @@ class SquaredEuclidean(Elementary):
         return SquaredDistance()
 
 
+class Euclidean(SquaredEuclidean):
+    """‖x − y‖."""
+
+    def profile(self, r2: Array, xp: Namespace, /) -> Array:
+        return xp.sqrt(r2)
+
+
 def sqdist(X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:
     """Squared Euclidean distances between the rows of X and Y, with the options of `k(X, Y)`."""
     return SquaredEuclidean()(X, Y, **options)

@@ -14,7 +14,7 @@ _FACTS_ABOUT_PROFILE = (
     "profile_derivative",
     "decreasing",
     "_log_slope",
-    "_positive",
+    "_signed",
 )
 
 
@@ -22,6 +22,7 @@ class Elementary(Kernel):
     decreasing: ClassVar[bool] = False
 
     _is_distance: ClassVar[bool] = False
+    _signed: ClassVar[bool] = False
     _has_derivative: ClassVar[bool] = False
     _per_feature: ClassVar[tuple[str, ...]] = ()
 

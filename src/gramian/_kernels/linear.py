@@ -6,6 +6,8 @@ from gramian._monomials import Power
 class Linear(Factorable):
     """x·y."""
 
+    _signed = True
+
     def profile(self, dot: Array, xp: Namespace, /) -> Array:
         return dot
 

@@ -63,6 +63,8 @@ class Polynomial(Factorable):
     gamma: Any = 1.0
     coef0: Any = 1.0
 
+    _signed = True
+
     def profile(self, dot: Array, xp: Namespace, /) -> Array:
         # Repeated squaring: faster than a general power, which fused GPU kernels also lack.
         power = base = dot * self.gamma + self.coef0

@@ -11,6 +11,8 @@ class Sigmoid(DotProduct):
     gamma: Any
     coef0: Any = 1.0
 
+    _signed = True
+
     def profile(self, dot: Array, xp: Namespace, /) -> Array:
         return xp.tanh(dot * self.gamma + self.coef0)
 

@@ -1,0 +1,296 @@
+"""The kernel functions of `sklearn.metrics.pairwise`: changing the import is the whole migration.
+
+Each also takes gramian's `formulation`, `backend` and `device`. None needs scikit-learn.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import gramian as _gm
+from gramian import _pairwise_inputs as _inputs
+from gramian._arrays import Array, Namespace, is_sparse
+from gramian._inputs import require_finite
+from gramian._kernels.distance import Euclidean
+from gramian._options import Formulation
+
+__all__ = [
+    "additive_chi2_kernel",
+    "chi2_kernel",
+    "cosine_similarity",
+    "euclidean_distances",
+    "laplacian_kernel",
+    "linear_kernel",
+    "pairwise_kernels",
+    "polynomial_kernel",
+    "rbf_kernel",
+    "sigmoid_kernel",
+]
+
+
+class _AnyPolynomial(_gm.DotProduct):
+    """Also takes a fractional degree and a gamma of 0, which `Polynomial` refuses."""
+
+    degree: float
+    gamma: float
+    coef0: float
+
+    def profile(self, dot: Array, xp: Namespace, /) -> Array:
+        return (dot * self.gamma + self.coef0) ** self.degree
+
+
+def _constant(value: float) -> _gm.Kernel:
+    return _AnyPolynomial(degree=1, gamma=0, coef0=value)
+
+
+def _gamma(gamma: Any, x: Array, strict: bool = False) -> float:
+    return 1 / x.shape[1] if gamma is None else _inputs.checked_number(gamma, "gamma", 0, strict)
+
+
+def rbf_kernel(
+    X: Any,
+    Y: Any = None,
+    gamma: float | None = None,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """exp(−γ‖x − y‖²); γ defaults to 1/features."""
+    x, y = _inputs.checked_pair(X, Y)
+    gamma = _gamma(gamma, x)
+    kernel = _gm.RBF(gamma=gamma) if gamma else _constant(1)
+    return kernel(x, y, formulation=formulation, backend=backend, device=device)
+
+
+def laplacian_kernel(
+    X: Any,
+    Y: Any = None,
+    gamma: float | None = None,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """exp(−γ‖x − y‖₁); γ defaults to 1/features. Host results are always float64."""
+    x, y = _inputs.checked_pair(X, Y, widen=True)
+    kernel = _gm.Laplacian(gamma=_gamma(gamma, x, strict=True))
+    return kernel(x, y, formulation=formulation, backend=backend, device=device)
+
+
+def polynomial_kernel(
+    X: Any,
+    Y: Any = None,
+    degree: float = 3,
+    gamma: float | None = None,
+    coef0: float = 1,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """(γ x·y + coef0)^degree; γ defaults to 1/features."""
+    x, y = _inputs.checked_pair(X, Y)
+    degree, gamma = _inputs.checked_number(degree, "degree", 1), _gamma(gamma, x)
+    family: Any = _gm.Polynomial if gamma and degree == int(degree) else _AnyPolynomial
+    kernel = family(degree=degree, gamma=gamma, coef0=_inputs.checked_number(coef0, "coef0"))
+    return kernel(x, y, formulation=formulation, backend=backend, device=device)
+
+
+def sigmoid_kernel(
+    X: Any,
+    Y: Any = None,
+    gamma: float | None = None,
+    coef0: float = 1,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """tanh(γ x·y + coef0); γ defaults to 1/features."""
+    x, y = _inputs.checked_pair(X, Y)
+    gamma, coef0 = _gamma(gamma, x), _inputs.checked_number(coef0, "coef0")
+    kernel = _gm.Sigmoid(gamma=gamma, coef0=coef0) if gamma else _constant(np.tanh(coef0))
+    return kernel(x, y, formulation=formulation, backend=backend, device=device)
+
+
+def linear_kernel(
+    X: Any,
+    Y: Any = None,
+    dense_output: bool = True,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """x·y. With `dense_output=False`, two sparse sides give a sparse result."""
+    return _dot_products(
+        _gm.Linear(), X, Y, dense_output, formulation=formulation, backend=backend, device=device
+    )
+
+
+def cosine_similarity(
+    X: Any,
+    Y: Any = None,
+    dense_output: bool = True,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """x·y / ‖x‖‖y‖. With `dense_output=False`, two sparse sides give a sparse result."""
+    return _dot_products(
+        _gm.Cosine(), X, Y, dense_output, formulation=formulation, backend=backend, device=device
+    )
+
+
+def additive_chi2_kernel(
+    X: Any,
+    Y: Any = None,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """−Σᵢ (xᵢ − yᵢ)²/(xᵢ + yᵢ), for dense data that is not negative."""
+    x, y = _inputs.checked_pair(X, Y, sparse=False)
+    return _gm.AdditiveChi2()(x, y, formulation=formulation, backend=backend, device=device)
+
+
+def chi2_kernel(
+    X: Any,
+    Y: Any = None,
+    gamma: float = 1.0,
+    *,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """exp(−γ Σᵢ (xᵢ − yᵢ)²/(xᵢ + yᵢ)), for dense data that is not negative."""
+    x, y = _inputs.checked_pair(X, Y, sparse=False)
+    kernel = _gm.Chi2(gamma=_inputs.checked_number(gamma, "gamma", 0, strict=True))
+    return kernel(x, y, formulation=formulation, backend=backend, device=device)
+
+
+def euclidean_distances(
+    X: Any,
+    Y: Any = None,
+    *,
+    Y_norm_squared: Any = None,
+    squared: bool = False,
+    X_norm_squared: Any = None,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+) -> Array:
+    """‖x − y‖, or its square. Supplied norms count only where they differ from the true ones."""
+    x, y = _inputs.checked_pair(X, Y)
+    options: Any = {"formulation": formulation, "backend": backend, "device": device}
+    squared = _inputs.checked_flag(squared, "squared")
+    x_gap = _inputs.norm_corrections(X_norm_squared, x, "X_norm_squared")
+    y_gap = _inputs.norm_corrections(Y_norm_squared, x if y is None else y, "Y_norm_squared")
+    y_gap = x_gap if y is None else y_gap
+    if x_gap is None and y_gap is None:
+        return _gm.sqdist(x, y, **options) if squared else Euclidean()(x, y, **options)
+    distances = _gm.sqdist(x, y, **options)
+    distances += 0 if x_gap is None else x_gap[:, None]
+    distances += 0 if y_gap is None else y_gap
+    distances.clip(0, None, out=distances)
+    if y is None:
+        np.fill_diagonal(distances, 0)
+    return distances if squared else np.sqrt(distances, out=distances)
+
+
+_METRICS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
+    "additive_chi2": (additive_chi2_kernel, ()),
+    "chi2": (chi2_kernel, ("gamma",)),
+    "cosine": (cosine_similarity, ()),
+    "laplacian": (laplacian_kernel, ("gamma",)),
+    "linear": (linear_kernel, ()),
+    "poly": (polynomial_kernel, ("gamma", "degree", "coef0")),
+    "polynomial": (polynomial_kernel, ("gamma", "degree", "coef0")),
+    "rbf": (rbf_kernel, ("gamma",)),
+    "sigmoid": (sigmoid_kernel, ("gamma", "coef0")),
+}
+
+
+def pairwise_kernels(
+    X: Any,
+    Y: Any = None,
+    metric: Any = "linear",
+    *,
+    filter_params: bool = False,
+    n_jobs: int | None = None,
+    formulation: Formulation = "auto",
+    backend: Any = None,
+    device: Any = None,
+    **kwds: Any,
+) -> Array:
+    """The kernel named by `metric`, a kernel object, a function of two rows, or "precomputed".
+
+    `n_jobs` is accepted and has no effect: gramian uses the threads that BLAS is allowed.
+    """
+    options: Any = {"formulation": formulation, "backend": backend, "device": device}
+    if isinstance(metric, _gm.Kernel):
+        return metric(*_inputs.checked_pair(X, Y), **options, **kwds)
+    if callable(metric):
+        processes = sys.modules.get("sklearn.gaussian_process.kernels")
+        if processes is not None and isinstance(metric, processes.Kernel):
+            return metric(X, X if Y is None else Y, **kwds)
+        return _pair_by_pair(metric, X, Y, kwds)
+    if metric == "precomputed":
+        return _precomputed(X, Y)
+    if metric not in _METRICS:
+        names = ", ".join(map(repr, [*_METRICS, "precomputed"]))
+        raise _inputs.Refusal(f"metric must be a callable or one of {names}, got {metric!r}")
+    function, parameters = _METRICS[metric]
+    if _inputs.checked_flag(filter_params, "filter_params"):
+        kwds = {name: value for name, value in kwds.items() if name in parameters}
+    return function(X, Y, **kwds, **options)
+
+
+def _dot_products(kernel: Any, X: Any, Y: Any, dense_output: bool, **options: Any) -> Array:
+    x, y = _inputs.checked_pair(X, Y)
+    sides = x, x if y is None else y
+    if _inputs.checked_flag(dense_output, "dense_output") or not all(map(is_sparse, sides)):
+        return kernel(x, y, **options)
+    from scipy.sparse import csr_matrix, spmatrix
+
+    from gramian._engines.numpy.sparse import embed_sparse
+
+    kernel.lazy(x, y, **options)  # for its checks
+    left, right = (embed_sparse(kernel._statistic(), side) for side in sides)
+    product = (left @ right.T).astype(x.dtype)
+    return csr_matrix(product) if isinstance(X, spmatrix) or kernel == _gm.Cosine() else product
+
+
+def _precomputed(X: Any, Y: Any) -> Array:
+    x, y = _inputs.checked_pair(X, Y)
+    require_finite(x, "X")
+    indexed = (x if y is None else y).shape[0]
+    if x.shape[1] != indexed:
+        raise ValueError(
+            f"a precomputed kernel needs one column for each of the {indexed} indexed rows, "
+            f"got shape {tuple(x.shape)}"
+        )
+    return x
+
+
+def _pair_by_pair(metric: Callable[..., float], X: Any, Y: Any, kwds: dict[str, Any]) -> Array:
+    """Rows may be anything the function understands, such as strings."""
+    symmetric = Y is None or Y is X
+    x, y = (s.tocsr() if is_sparse(s) else np.asarray(s) for s in (X, X if symmetric else Y))
+    require_finite(x, "X")
+    require_finite(y, "Y")
+    if not (x.shape[0] and y.shape[0]):
+        raise ValueError(f"X and Y need at least one sample, got shapes {x.shape} and {y.shape}")
+    out = np.empty((x.shape[0], y.shape[0]), np.float32 if x.dtype == y.dtype == "f4" else float)
+    for i, j in np.ndindex(out.shape):
+        if symmetric and j < i:
+            out[i, j] = out[j, i]
+        else:
+            a, b = (side[[k]] if is_sparse(side) else side[k] for side, k in ((x, i), (y, j)))
+            out[i, j] = metric(a, b, **kwds)
+    return out

@@ -1,0 +1,121 @@
+"""The conformance suite that every kernel passes, built in or not."""
+
+import importlib.util
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gramian._accuracy import TOLERANCE
+from gramian._arrays import FLOAT32, FLOAT64
+from gramian._formula import Formula, Term
+from gramian._kernels.base import Kernel
+from gramian._kernels.families import Elementary
+from gramian._options import overridden
+
+__all__ = ["check_kernel"]
+
+_SLACK = 100  # times the promised tolerance: a kernel of any form must fit within it
+
+
+def check_kernel(
+    kernel: Kernel, *, positive_definite: bool = True, backends: tuple[str, ...] | None = None
+) -> None:
+    """Raise AssertionError, naming the fault, unless `kernel` keeps the contract of a kernel.
+
+    It checks pickling, the optional hooks against the profile, positive semidefiniteness (unless
+    turned off), and every operation in both dtypes on each backend: by default, those installed.
+    """
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"check_kernel needs an instance of a gramian.Kernel, got {kernel!r}")
+    if backends is None:
+        backends = ("numpy", "jax") if importlib.util.find_spec("jax") else ("numpy",)
+    _check_copies(kernel)
+    for term in kernel._terms():
+        _check_hooks(term)
+    x, y = _sample(kernel)
+    if positive_definite:
+        eigenvalues = np.linalg.eigvalsh(_reference(kernel, x, x))
+        _require(
+            eigenvalues[0] >= -1e-9 * abs(eigenvalues).max(),
+            kernel,
+            f"is not positive semidefinite (eigenvalue {eigenvalues[0]:.3g}); "
+            "pass positive_definite=False if that is intended",
+        )
+    for backend in backends:
+        for dtype in (FLOAT32, FLOAT64):
+            _check_operations(kernel, x.astype(dtype), y.astype(dtype), backend)
+
+
+def _require(holds: Any, subject: object, fault: str) -> None:
+    if not holds:
+        raise AssertionError(f"{subject!r} {fault}")
+
+
+def _check_copies(kernel: Kernel) -> None:
+    _require(kernel.replace() == kernel, kernel, "is changed by replace()")
+    # A class defined inside a function cannot be pickled, through no fault of the kernel.
+    if not any("<locals>" in type(term).__qualname__ for term in kernel._terms()):
+        _require(pickle.loads(pickle.dumps(kernel)) == kernel, kernel, "is changed by pickling")
+
+
+def _check_hooks(term: Term) -> None:
+    is_distance = term._statistic().is_distance
+    grid = np.geomspace(0.01, 20, 60) if is_distance else np.linspace(-2, 2, 60)
+    values = term.profile(grid.copy(), np)
+    _require(np.shape(values) == grid.shape, term, "has a profile that is not elementwise")
+    narrow = term.profile(grid.astype(FLOAT32), np).dtype
+    _require(narrow == FLOAT32, term, f"turns float32 into {narrow}; use math for constants")
+    with np.errstate(all="ignore"):
+        at_zero = term.profile(np.zeros(1), np)
+    _require(np.isfinite(at_zero).all(), term, f"has a profile of {at_zero[0]} at 0")
+    floor = 1e-9 * np.abs(values).max()
+    if type(term).log_profile is not Elementary.log_profile:
+        agrees = np.allclose(np.exp(term.log_profile(grid, np)), values, 1e-9, floor)
+        _require(agrees, term, "has a log_profile that is not the log of its profile")
+    if term._has_derivative:
+        step = 1e-6
+        slopes = (term.profile(grid + step, np) - term.profile(grid - step, np)) / (2 * step)
+        agrees = np.allclose(term.profile_derivative(grid, np), slopes, 1e-5, 10 * floor)
+        _require(agrees, term, "has a profile_derivative that is not the slope of its profile")
+    if term.decreasing:
+        _require((np.diff(values) <= floor).all(), term, "says it is decreasing, but it rises")
+
+
+def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
+    """Points of the width the kernel expects, exact in float32, with a duplicate and a zero."""
+    parameters = (vars(t).get(name) for t in kernel._terms() for name in t._per_feature)
+    features = next((p.shape[0] for p in parameters if getattr(p, "ndim", 0)), 3)
+    points = np.random.default_rng(0).random((40, features), np.float32).astype(FLOAT64)
+    points[23], points[1] = points[0], 0
+    return points[:23], points[23:]
+
+
+def _reference(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The profile on directly computed statistics, with no engine involved."""
+    formula = Formula(kernel._map(lambda leaf: np.asarray(leaf, FLOAT64)))
+    tiles = [s.paired(s.embed(x, np)[:, None], s.embed(y, np), np) for s in formula.statistics]
+    return formula.values(tiles, np)
+
+
+def _check_operations(kernel: Kernel, x: np.ndarray, y: np.ndarray, backend: Any) -> None:
+    exact, square = (_reference(kernel, x.astype(FLOAT64), s.astype(FLOAT64)) for s in (y, x))
+    vectors = np.cos(np.arange(2 * len(y), dtype=x.dtype)).reshape(-1, 2)
+    tolerance = _SLACK * TOLERANCE[x.dtype] * max(np.abs(exact).max(), np.abs(square).max())
+    with overridden(tile=(16, 16)):  # divides neither side
+        matrix, symmetric = kernel.lazy(x, y, backend=backend), kernel.lazy(x, backend=backend)
+    operations: dict[str, tuple[Callable[[], Any], np.ndarray]] = {
+        "k(X, Y)": (matrix.to_dense, exact),
+        "k(X)": (symmetric.to_dense, square),
+        "k.diag(X)": (symmetric.diagonal, np.diagonal(square)),
+        "K @ V": (lambda: matrix @ vectors / len(y), exact @ vectors / len(y)),
+        "K.topk": (lambda: matrix.topk(3)[0], -np.sort(-exact)[:, :3]),
+    }
+    if kernel._positive:
+        operations["K.logsumexp"] = (lambda: np.exp(matrix.logsumexp()) / len(y), exact.mean(1))
+    for name, (compute, expected) in operations.items():
+        result, where = compute(), f"{name} with {backend} in {x.dtype}"
+        _require(result.dtype == x.dtype, kernel, f"gives {result.dtype} for {where}")
+        error = np.abs(result - expected).max()
+        _require(error <= tolerance, kernel, f"is off by {error:.3g} for {where}")
