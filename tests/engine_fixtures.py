@@ -1,0 +1,63 @@
+"""One fixture that runs a test on every engine, from NumPy input to a NumPy result."""
+
+import importlib
+import importlib.util
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from gramian._options import overridden
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+
+    def array(self, values):
+        """The values in the engine's own library; read-only where that is NumPy."""
+        if self.name in ("torch", "array_api_strict"):
+            return importlib.import_module(self.name).asarray(np.array(values))
+        array = np.array(values)
+        array.flags.writeable = False
+        return array
+
+    @property
+    def options(self):
+        return {"backend": "jax"} if self.name.startswith("xla") else {}
+
+    def forcing(self, **fields):
+        if self.name == "xla-gpu":  # the forms a GPU gets, on whatever device there is
+            fields["engine"] = self.name
+        if self.name == "numpy-tiled":  # small inputs would otherwise skip the tiled route
+            fields.setdefault("tile", (16, 24))
+        return overridden(**fields)
+
+    def dense(self, kernel, x, y=None, **options):
+        with self.forcing():
+            y = None if y is None else self.array(y)
+            return host(kernel(self.array(x), y, **self.options, **options))
+
+    def lazy(self, kernel, x, y=None, tile=None, **options):
+        with self.forcing(**({"tile": tile} if tile else {})):
+            y = None if y is None else self.array(y)
+            return kernel.lazy(self.array(x), y, **self.options, **options)
+
+
+def host(array):
+    return array if isinstance(array, np.ndarray | np.generic) else np.from_dlpack(array)
+
+
+def require_torch():
+    """PyTorch is a large download, so it is required only where the environment says so."""
+    if importlib.util.find_spec("torch") is None and not os.environ.get("GRAMIAN_REQUIRE_TORCH"):
+        pytest.skip("PyTorch is not installed")
+    return importlib.import_module("torch")
+
+
+@pytest.fixture(params=["numpy", "numpy-tiled", "xla", "xla-gpu", "array_api_strict", "torch"])
+def engine(request):
+    if request.param == "torch":
+        require_torch()
+    return Engine(request.param)

@@ -1,0 +1,74 @@
+import dataclasses
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gramian as gm
+from gramian._formula import Formula
+from tests import oracle
+
+
+def test_rbf_reads_back_both_conventions():
+    assert gm.RBF(gamma=0.125).lengthscale == 2
+    assert gm.RBF(lengthscale=2).gamma == 0.125
+    assert gm.RBF(lengthscale=2).replace(gamma=0.5) == gm.RBF(gamma=0.5)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: gm.RBF(0.5), gm.RBF, lambda: gm.RBF(gamma=1, lengthscale=1)]
+)
+def test_an_unclear_width_names_both_conventions(make):
+    with pytest.raises(TypeError, match=r"lengthscale=.*gamma="):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gm.RBF(gamma=0), "gamma must be positive and finite, got 0.0"),
+        (lambda: gm.RBF(lengthscale=[1, np.nan]), "lengthscale must be positive"),
+        (lambda: gm.RBF(lengthscale=[[1.0]]), r"one per feature, got shape \(1, 1\)"),
+        (lambda: gm.RBF(gamma="scale"), "real number.*'scale'"),
+        (lambda: gm.Matern(nu=1), "0.5, 1.5, 2.5 or inf, got 1"),
+        (lambda: gm.RationalQuadratic(alpha=[1, 2]), "alpha must be one number"),
+        (lambda: gm.Periodic(period=-1), "period must be positive"),
+        (lambda: gm.Polynomial(degree=2.5), "whole number of at least 1, got 2.5"),
+        (lambda: gm.Sigmoid(gamma=1, coef0=np.inf), "coef0 must be finite"),
+        (lambda: gm.Matern(1.5), "keywords only"),
+        (lambda: -1 * gm.Linear(), "factor must be positive"),
+        (lambda: gm.Linear() + 1, "only to another kernel"),
+        (lambda: gm.Linear().replace(gamma=1), "gamma"),
+        (lambda: (gm.Linear() + gm.Cosine()).replace(gamma=1), "kernels it is made of"),
+    ],
+)
+def test_a_bad_parameter_is_named(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+def test_kernels_are_immutable():
+    widths = np.ones(2)
+    kernel = gm.RBF(lengthscale=widths)
+    widths[0] = 5
+    assert kernel.lengthscale.tolist() == [1, 1]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        kernel.gamma = 2
+    with pytest.raises(ValueError, match="read-only"):
+        pickle.loads(pickle.dumps(kernel)).lengthscale[0] = 5
+
+
+def test_widths_share_one_pass_over_the_distances():
+    kernel = sum(np.float64(i) * gm.RBF(lengthscale=i) for i in range(1, 6))
+    x = np.random.default_rng(0).standard_normal((9, 2))
+    assert len(Formula(kernel).statistics) == 1
+    oracle.assert_entries(kernel(x), sum(i * oracle.rbf(x, x, i) for i in range(1, 6)), peak=15)
+
+
+def test_pickles_of_the_first_release_open():
+    stored = pickle.loads((Path(__file__).parent / "release-0.1.pickle").read_bytes())
+    assert len(stored["kernels"]) == 13
+    for kernel, matrix in stored["kernels"]:
+        np.testing.assert_allclose(kernel(stored["points"]), matrix, rtol=1e-12, atol=1e-14)
+    np.testing.assert_allclose(stored["lazy"].to_dense(), stored["kernels"][0][1], rtol=1e-12)

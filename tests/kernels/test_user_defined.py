@@ -1,0 +1,82 @@
+"""Kernels that users define, and that `check_kernel` finds their faults."""
+
+import numpy as np
+import pytest
+
+import gramian as gm
+from gramian.testing import check_kernel
+from tests import oracle
+
+X = np.random.default_rng(0).random((20, 2))
+
+
+class Wendland(gm.Radial):
+    power: int = 4
+    height: float = 1.0
+
+    def profile(self, r2, xp):
+        r = xp.sqrt(r2)
+        inside = xp.where(r < 1, 1 - r, xp.zeros_like(r))
+        return self.height * inside**self.power * (self.power * r + 1)
+
+
+class Exponential(gm.DotProduct):
+    rate: float
+
+    def profile(self, dot, xp):
+        return xp.exp(self.rate * dot)
+
+    def log_profile(self, dot, xp):
+        return self.rate * dot
+
+
+def test_user_kernels_run_on_every_engine(engine):
+    r = np.sqrt(oracle.sqdist(X, X, 0.5))
+    exact = 2 * np.maximum(1 - r, 0) ** 4 * (4 * r + 1) + np.exp(oracle.dot(X, X) / 2)
+    kernel = Wendland(lengthscale=0.5, height=2) + Exponential(rate=0.5)
+    oracle.assert_entries(engine.dense(kernel, X), exact, peak=5)
+
+
+def test_a_user_kernel_conforms_on_every_backend():
+    check_kernel(Exponential(rate=0.5))
+
+
+def test_a_new_profile_inherits_no_hooks():
+    class Cauchy(gm.RBF):
+        def profile(self, r2, xp):
+            return 1 / (1 + r2)
+
+    result = Cauchy(lengthscale=1).lazy(X).logsumexp()
+    oracle.assert_logsumexp(result, -np.log1p(oracle.sqdist(X, X)))
+
+
+def test_logsumexp_names_a_row_where_the_profile_is_negative():
+    class Wave(gm.Radial):
+        def profile(self, r2, xp):
+            return xp.cos(r2)
+
+    with pytest.raises(ValueError, match="negative or NaN in row 1"):
+        Wave().lazy([[0.5], [1.5]], [[0.0]]).logsumexp()
+
+
+def gaussian(self, r2, xp):
+    return xp.exp(-r2)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"profile": lambda self, r2, xp: xp.exp(-r2 * np.sqrt(5))}, "turns float32 into float64"),
+        ({"profile": lambda self, r2, xp: xp.sin(r2) / r2}, "nan at 0"),
+        ({"profile": lambda self, r2, xp: xp.exp(-r2 * r2 * r2)}, "not positive semidefinite"),
+        ({"profile": lambda self, r2, xp: xp.exp(-xp.sum(r2))}, "not elementwise"),
+        ({"profile": gaussian, "log_profile": lambda self, r2, xp: r2}, "log_profile"),
+        ({"profile": gaussian, "profile_derivative": gaussian}, "profile_derivative"),
+        ({"profile": lambda self, r2, xp: xp.cos(r2), "decreasing": True}, "it rises"),
+        ({"profile": lambda self, r2, xp: xp.exp(-r2 / r2.size)}, "is off by"),
+    ],
+)
+def test_check_kernel_names_the_fault(members, message):
+    faulty = type("Faulty", (gm.Radial,), {**members, "__qualname__": "<locals>.Faulty"})
+    with pytest.raises(AssertionError, match=message):
+        check_kernel(faulty(), backends=("numpy",))
