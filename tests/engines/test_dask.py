@@ -185,6 +185,18 @@ def test_each_task_takes_one_core(monkeypatch):
     assert threads == [1, 1, 1]
 
 
+def test_blocks_that_arrive_unaligned_give_the_same_bits():
+    def unaligned(block):
+        buffer = bytearray(1) + block.tobytes()
+        return np.frombuffer(buffer, block.dtype, offset=1).reshape(block.shape)
+
+    x = da.from_array(datasets.points("normal", 240, 0, 3, np.float64)[0], 50)
+    moved = x.map_blocks(unaligned, meta=np.empty((0, 0)))
+    np.testing.assert_array_equal(
+        computed(KERNEL.lazy(moved) @ moved), computed(KERNEL.lazy(x) @ x)
+    )
+
+
 def test_unknown_chunk_sizes_are_refused():
     x = da.from_array(sides()[0], 20)
     with pytest.raises(ValueError, match=r"unknown chunk sizes.*compute_chunk_sizes"):
