@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ _LARGEST_TILE = {False: (512, 1024), True: (8192, 16384)}
 _MOST_FEATURES_DIRECT = 8
 
 
+class Fused(NamedTuple):
+    """What the fused engine runs with. The tiles then serve only derivatives."""
+
+    options: Options
+    device: Any
+
+
 @dataclass(frozen=True)
 class Layout:
     reduction: Reduction
@@ -32,7 +39,7 @@ class Layout:
     tile: tuple[int, int]
     gpu: bool
     symmetric: bool
-    fused: Options | None = None  # what to run the fused engine with, if it runs
+    fused: Fused | None = None
 
 
 def bucket(size: int) -> int:

@@ -1,5 +1,6 @@
 """A job on one device: pads it to a size that is already compiled, runs it and trims the result."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -9,15 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gramian._arrays import Array, host_block, is_tracer, library_of
-from gramian._engines.jax import devices, program
+from gramian._arrays import FLOAT32, Array, host_block, is_tracer, library_of
+from gramian._engines.jax import devices, fused, program
 from gramian._engines.jax.blocks import pad_rows
 from gramian._engines.jax.formula import DeviceFormula
-from gramian._engines.jax.layout import GPU_FORMS, Layout, bucket, lay_out, working_memory
+from gramian._engines.jax.layout import GPU_FORMS, Fused, Layout, bucket, lay_out, working_memory
 from gramian._engines.jax.tiles import Extent, Problem, Reference, refer
 from gramian._job import Cache, Job
 from gramian._plan import Plan
 from gramian._reductions import Dense, TopK
+from gramian._statistics import SquaredDistance
 
 _LARGEST_PADDED_RESULT = 1 << 28
 
@@ -38,18 +40,48 @@ def padded_shape(job: Job) -> tuple[int, int]:
 
 def layout_for(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Layout:
     gpu = device.platform != "cpu" or job.options.engine == GPU_FORMS
-    return lay_out(job, formula, shape, gpu, devices.tile_budget(job, device))
+    layout = lay_out(job, formula, shape, gpu, devices.tile_budget(job, device))
+    if _obstacle(_outline(job, shape), formula, device) is not None:
+        return layout
+    return dataclasses.replace(layout, fused=Fused(job.options, device))
+
+
+def _outline(job: Job, shape: tuple[int, int]) -> Job:
+    """The padded job, with shapes standing for its arrays."""
+    x, y = (jax.ShapeDtypeStruct((size, job.features), job.dtype) for size in shape)
+    operand = job.operand
+    if operand is not None:
+        operand = jax.ShapeDtypeStruct((shape[1], *operand.shape[1:]), job.dtype)
+    return dataclasses.replace(job, x=x, y=y, operand=operand)
+
+
+def _obstacle(outline: Job, formula: DeviceFormula, device: Any) -> str | None:
+    if outline.options.engine == GPU_FORMS:
+        return "the XLA engine was asked for"
+    return fused.obstacle(outline, device, formula)
 
 
 def plan(job: Job, device: Any, shape: tuple[int, int]) -> Plan:
-    formula = DeviceFormula.of(job.kernel, job.dtype)
+    formula, outline = DeviceFormula.of(job.kernel, job.dtype), _outline(job, shape)
+    obstacle = _obstacle(outline, formula, device)
+    if obstacle is None:
+        return fused.plan(outline, device, formula)
     layout = layout_for(job, formula, shape, device)
+    notes = [f"not fused: {obstacle}"]
+    if layout.formulation == "expansion" and any(
+        isinstance(s, SquaredDistance) for s in formula.statistics
+    ):
+        if layout.gpu and job.dtype == FLOAT32:
+            notes.append("float16 halves on tensor cores")
+        if layout.guarded:
+            notes.append("close pairs are redone by direct differences")
     return Plan(
         engine="xla",
         device=str(device),
         formulation=layout.formulation,
         tile=layout.tile,
         memory=working_memory(job, formula, layout, shape),
+        notes=tuple(notes),
     )
 
 
