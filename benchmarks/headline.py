@@ -32,7 +32,7 @@ def chosen_contests(platform):
     contests = [
         contest
         for contest in platform.contests()
-        if setting(contest.problem) == "rbf dense on normal data"
+        if setting(contest.problem) == "RBF matrix on normal data"
         and (contest.problem.dtype, contest.engine) == ("float32", usual_engine(platform.device))
         and contest.auto
     ]

@@ -96,7 +96,7 @@ def _jax(precision: str, problem: Problem) -> tuple[Runtime, Solver]:
     def objective(x: Any, y: Any, lengthscale: Any, u: Any, v: Any) -> Any:
         return (u * product(x, y, 0.5 / lengthscale**2, v)).sum()
 
-    solvers = {
+    solvers: dict[str, Solver] = {
         "dense": jax.jit(lambda x, y, u, v: dense(x, y, problem.gamma)),
         "product": jax.jit(lambda x, y, u, v: product(x, y, problem.gamma, v)),
         "gradient": gradient_solver(objective, problem.lengthscale),

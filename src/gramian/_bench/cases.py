@@ -10,6 +10,12 @@ OPERATIONS = ("dense", "product", "gradient")
 MATERN_NU = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 KERNELS = ("rbf", *MATERN_NU, "laplacian")
 POLYNOMIAL_DEGREE = {f"poly{degree}": degree for degree in (2, 3, 4)}
+KERNEL_TITLES = {
+    "rbf": "RBF",
+    "laplacian": "Laplacian",
+    **{name: f"Matérn-{2 * nu:g}/2" for name, nu in MATERN_NU.items()},
+    **{name: f"degree-{degree} polynomial" for name, degree in POLYNOMIAL_DEGREE.items()},
+}
 # A study times "auto" against the method that has the study's name.
 STUDIES = ("points", "sparse", "features")
 
@@ -46,7 +52,8 @@ class Problem:
     def task(self) -> str:
         """Everything but the shape, the dtype and the device, in words."""
         columns = f" with {self.r} columns" if self.r > 1 else ""
-        return f"{self.kernel} {self.operation}{columns} on {self.data} data"
+        operation = "matrix" if self.operation == "dense" else self.operation
+        return f"{KERNEL_TITLES[self.kernel]} {operation}{columns} on {self.data} data"
 
     def __str__(self) -> str:
         return f"{self.task}, {self.n}×{self.m}, d = {self.d}, {self.dtype}"

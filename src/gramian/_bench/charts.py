@@ -43,8 +43,8 @@ STYLE = {
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
 }
-# An exact result has no place on a logarithmic axis.
-SMALLEST_SHARE_OF_LIMIT = 1e-4
+# Errors, as multiples of what is allowed, are drawn within this range.
+SMALLEST_ERROR, LARGEST_ERROR = 1e-4, 1e4
 
 Measured = list[tuple[Case, Outcome]]
 
@@ -108,8 +108,9 @@ def _time_chart(title: str, platform: Platform, items: Measured, along: str) -> 
             markersize=2.5 if case.is_baseline else 4,
             zorder=2 if case.is_baseline else 3,
         )
-        if wrong := [(x, time) for x, time, right in points if not right]:
-            axes.scatter(*zip(*wrong, strict=True), marker="x", color=WRONG, s=45, zorder=4)
+        for x, time, right in points:
+            if not right:
+                axes.plot(x, time, marker="x", color=WRONG, markersize=7, zorder=4)
     _logarithmic(axes, "y", format_time)
     _ticks_at(axes, {getattr(case.problem, along) for case, _ in items})
     return _chart(title, platform, axes)
@@ -137,8 +138,8 @@ def time_against_n(platform: Platform) -> Iterator[Chart]:
         slices = _slices(items, lambda p: (p.d, 0 if p.n == p.m else p.m))
         for chosen in slices[:1] + slices[1:][-1:]:
             problem = chosen[0][0].problem
-            m = "n" if problem.n == problem.m else problem.m
-            yield _time_chart(f"{title}, d = {problem.d}, m = {m}", platform, chosen, "n")
+            m = "" if problem.n == problem.m else f", m = {problem.m}"
+            yield _time_chart(f"{title}, d = {problem.d}{m}", platform, chosen, "n")
 
 
 def time_against_d(platform: Platform) -> Iterator[Chart]:
@@ -149,15 +150,20 @@ def time_against_d(platform: Platform) -> Iterator[Chart]:
             yield _time_chart(f"{title}, {problem.n}×{problem.m}", platform, chosen, "d")
 
 
+def _drawn_error(outcome: Outcome) -> float:
+    if outcome.error is None:
+        return LARGEST_ERROR
+    return min(max(outcome.error / outcome.limit, SMALLEST_ERROR), LARGEST_ERROR)
+
+
 def error_against_speed(platform: Platform) -> Iterator[Chart]:
-    finite = [(case, outcome) for case, outcome in platform.measured() if outcome.error is not None]
-    for dtype, items in grouped(finite, lambda item: item[0].problem.dtype).items():
+    for dtype, items in grouped(platform.measured(), lambda item: item[0].problem.dtype).items():
         axes = _axes("pairs a second", "error ÷ what is allowed")
         for method, same in grouped(items, lambda item: item[0].method).items():
             own = method in FORMULATIONS
             axes.scatter(
                 [case.problem.pairs / outcome.time for case, outcome in same],
-                [max((o.error or 0) / o.limit, SMALLEST_SHARE_OF_LIMIT) for _, o in same],
+                [_drawn_error(outcome) for _, outcome in same],
                 s=20 if own else 12,
                 edgecolors=COLOURS[method],
                 facecolors=COLOURS[method] if own else "none",
@@ -165,7 +171,7 @@ def error_against_speed(platform: Platform) -> Iterator[Chart]:
                 zorder=3 if own else 2,
             )
         axes.axhline(1, color=WRONG, linewidth=1)
-        axes.text(0.01, 1.2, "wrong above", color=WRONG, transform=axes.get_yaxis_transform())
+        axes.text(0.01, 1.4, "wrong above", color=WRONG, transform=axes.get_yaxis_transform())
         _logarithmic(axes, "x", format_count)
         _logarithmic(axes, "y", lambda value: f"{value:g}")
         yield _chart(f"every case in {dtype}", platform, axes)

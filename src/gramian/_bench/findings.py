@@ -12,10 +12,13 @@ from gramian._bench.cases import Problem, usual_engine
 from gramian._bench.memory import feature_count
 from gramian._bench.units import format_error, format_ratio
 
+BUSY_LOAD = 0.15
+
 
 def findings(platform: Platform) -> list[str]:
     contests = platform.contests()
     return [
+        *_disturbance(platform),
         *_crossovers(contests),
         *_accuracy(platform),
         *_auto_gap(contests),
@@ -24,6 +27,15 @@ def findings(platform: Platform) -> list[str]:
         *_studies(platform),
         *_missing(platform),
     ]
+
+
+def _disturbance(platform: Platform) -> Iterator[str]:
+    loads = [outcome.load for outcome in platform.outcomes.values() if outcome.measured]
+    if loads and (load := statistics.median(loads)) > BUSY_LOAD:
+        yield (
+            f"The machine was busy: other processes took {load:.0%} of its cores during the median "
+            "case, so these times are rough."
+        )
 
 
 def _count(number: int, noun: str) -> str:
@@ -49,7 +61,7 @@ def _crossovers(contests: list[Contest]) -> Iterator[str]:
             parts.append(f"{name} {where}")
         on = "" if engine == usual_engine(largest.device) else f" on the {engine} engine"
         yield (
-            f"For {setting(largest)} in {dtype} at {largest.n}×{largest.m}{on}, "
+            f"For the {setting(largest)} in {dtype} at {largest.n}×{largest.m}{on}, "
             f"{', and '.join(parts)}."
         )
 

@@ -1,8 +1,11 @@
 """Measures one case in this process."""
 
+import contextlib
 import functools
 import math
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from gramian._bench import memory, oracle, timing
 from gramian._bench.calls import prepared
@@ -11,6 +14,7 @@ from gramian._bench.data import DataFile, inputs_for
 from gramian._bench.results import Outcome
 
 REASON_LENGTH = 300
+TURNS = 4
 
 
 def measure(case: Case, file: DataFile | None, budget: float) -> Outcome:
@@ -33,9 +37,7 @@ def measure(case: Case, file: DataFile | None, budget: float) -> Outcome:
         plan = call.describe_plan()
     return Outcome(
         "ok" if error <= sample.limit else "wrong",
-        time=rounded(warm.median),
-        spread=round(warm.spread, 3),
-        repeats=warm.repeats,
+        **_timing_fields(warm),
         first_time=rounded(first_time),
         upload_time=upload_time,
         download_time=download_time,
@@ -45,6 +47,27 @@ def measure(case: Case, file: DataFile | None, budget: float) -> Outcome:
         limit=rounded(sample.limit),
         plan=plan,
     )
+
+
+def time_in_turns(
+    cases: Sequence[Case], file: DataFile | None, budget: float
+) -> list[dict[str, Any]]:
+    """New timing fields for cases of one problem that are too close to compare across time."""
+    with contextlib.ExitStack() as stack:
+        inputs = inputs_for(cases[0].problem, file)
+        runs = [stack.enter_context(prepared(case, inputs)).run for case in cases]
+        for run in runs:
+            run()
+        return [_timing_fields(t) for t in timing.interleave(runs, TURNS, budget / TURNS)]
+
+
+def _timing_fields(warm: timing.Timing) -> dict[str, Any]:
+    return {
+        "time": rounded(warm.median),
+        "spread": round(warm.spread, 3),
+        "repeats": warm.repeats,
+        "load": round(warm.load, 2),
+    }
 
 
 @functools.lru_cache(maxsize=1)

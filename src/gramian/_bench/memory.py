@@ -1,6 +1,8 @@
 """The memory a case will need, and the memory a call took."""
 
+import ctypes
 import math
+import platform
 import threading
 import tracemalloc
 from collections.abc import Callable
@@ -62,7 +64,7 @@ def peak_bytes(run: Callable[[], Any], runtime: Runtime) -> tuple[int, int | Non
     """The most host and device memory one call adds, its result included.
 
     tracemalloc sees every NumPy array, but not what XLA or PyTorch allocate. Polling the resident
-    size sees those, but not memory that the allocator reuses. The larger of the two is taken.
+    size sees those, but can miss a short peak. The larger of the two is taken.
     """
     process = psutil.Process()
     resident: list[int] = []
@@ -79,6 +81,7 @@ def peak_bytes(run: Callable[[], Any], runtime: Runtime) -> tuple[int, int | Non
             look()
 
     poller = threading.Thread(target=poll)
+    _release_freed_memory()
     look()
     poller.start()
     tracemalloc.start()
@@ -86,6 +89,7 @@ def peak_bytes(run: Callable[[], Any], runtime: Runtime) -> tuple[int, int | Non
         result = run()
         look()
         traced = tracemalloc.get_traced_memory()[1]
+        size = result.nbytes
         del result
     finally:
         finished.set()
@@ -93,7 +97,13 @@ def peak_bytes(run: Callable[[], Any], runtime: Runtime) -> tuple[int, int | Non
         tracemalloc.stop()
     host = max(traced, max(resident) - resident[0])
     if not device:
-        return host, None
+        return max(host, size), None
     # JAX cannot reset its peak, so the peak belongs to this call only if the call raised it.
     in_use, peaks = zip(*device, strict=True)
     return host, (max(peaks) if max(peaks) > peaks[0] else max(in_use)) - in_use[0]
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps freed blocks resident, and a call that reused them would seem to take nothing."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -11,12 +11,16 @@ STATUSES = (*MEASURED, "skipped", "failed", "crashed", "timeout")
 
 @dataclass(frozen=True)
 class Outcome:
-    """Times are in seconds and memory in bytes. Unless `measured`, `reason` says why not."""
+    """Times are in seconds and memory in bytes. Unless `measured`, `reason` says why not.
+
+    `load` is the share of the machine's cores that other processes took during the timing.
+    """
 
     status: str
     time: float = 0.0
     spread: float = 0.0
     repeats: int = 0
+    load: float = 0.0
     first_time: float = 0.0
     upload_time: float | None = None
     download_time: float | None = None

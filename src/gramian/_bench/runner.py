@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -16,13 +17,14 @@ from rich.table import Column
 
 from gramian._bench import data, store
 from gramian._bench.baselines import BASELINES
-from gramian._bench.cases import Case
+from gramian._bench.cases import FORMULATIONS, Case
 from gramian._bench.ceilings import measure_ceiling
 from gramian._bench.errors import BenchError
 from gramian._bench.machine import Machine, describe, require_gpu
-from gramian._bench.measure import measure
+from gramian._bench.measure import measure, time_in_turns
 from gramian._bench.results import Outcome, Run
 from gramian._bench.sweep import Sweep
+from gramian._bench.timing import SLOW_CALL
 from gramian._bench.worker import STARTUP_LIMIT, JobError, Worker
 
 # Seconds of timed repeats for each case.
@@ -122,6 +124,10 @@ def measure_cases(
             file = sweep.files.get(case.problem.data)
             try:
                 run.outcomes[case] = worker.run(timeout, measure, case, file, budget)
+                if close := close_contenders(run, case):
+                    timings = worker.run(timeout, time_in_turns, close, file, budget)
+                    for contender, fields in zip(close, timings, strict=True):
+                        run.outcomes[contender] = replace(run.outcomes[contender], **fields)
             except JobError as error:
                 run.outcomes[case] = Outcome(error.status, reason=error.reason)
             if folder:
@@ -131,6 +137,19 @@ def measure_cases(
             if not log.is_terminal and 10 * done // len(cases) > 10 * (done - 1) // len(cases):
                 left = progress.tasks[0].time_remaining or 0
                 log.print(f"{done} of {len(cases)} cases, about {left:.0f} s left")
+
+
+def close_contenders(run: Run, case: Case) -> list[Case]:
+    """Once "auto" is measured: it, and the right formulations that may be the fastest.
+
+    A machine's speed drifts by more than these differ, so they are timed again, in turns.
+    """
+    if case.method != "auto" or not 0 < run.outcomes[case].time < SLOW_CALL:
+        return []
+    others = (replace(case, method=name) for name in FORMULATIONS if name != "auto")
+    times = {c: o.time for c in others if (o := run.outcomes.get(c)) and o.right}
+    close = [c for c, time in times.items() if time < min(2 * min(times.values()), SLOW_CALL)]
+    return [case, *close] if close else []
 
 
 def _progress(log: Console) -> Progress:

@@ -27,7 +27,7 @@ OUTCOME_COLUMNS = [field.name for field in dataclasses.fields(Outcome)]
 COLUMNS = [*PROBLEM_COLUMNS, "method", "engine", *OUTCOME_COLUMNS]
 CHOICES = {
     "study": ("sweep", *cases.STUDIES),
-    "kernel": (*cases.KERNELS, *cases.POLYNOMIAL_DEGREE),
+    "kernel": tuple(cases.KERNEL_TITLES),
     "operation": cases.OPERATIONS,
     "dtype": cases.DTYPES,
     "device": cases.DEVICES,

@@ -1,0 +1,71 @@
+import dataclasses
+
+from gramian._bench.analysis import platforms
+from gramian._bench.findings import comparisons, findings
+from tests.bench.samples import add, problem
+
+
+def said(run):
+    return " ".join(findings(platforms([run])[0]))
+
+
+def shaped(d, **fields):
+    return problem(d=d, lengthscale=(d / 2) ** 0.5, **fields)
+
+
+def test_the_crossover_is_read_at_the_largest_size(run):
+    for d, cdist in ((2, 1), (4, 1.5), (8, 3)):
+        add(run, shaped(d), expansion=2, cdist=9)
+        add(run, shaped(d, n=99), expansion=2, cdist=cdist)
+    assert "99×30, cdist is faster from d = 2 to 4, and expansion is faster at d = 8." in said(run)
+
+
+def test_a_wrong_result_wins_nothing(run):
+    add(run, problem(), ["expansion", "numpy"], expansion=1, cdist=4, auto=4, numpy=1, scipy=12)
+    text = said(run)
+    assert "only cdist is right" in text
+    assert "expansion was wrong in 1 of 1 case, at worst by 2e-3 where 1e-5 is allowed" in text
+    assert "At worst it took 1.00× the time of cdist" in text
+    assert "auto was 3.00× as fast" in text
+    assert "numpy in 1 of 1" in text
+
+
+def test_the_worst_gap_and_the_losses_of_auto_are_stated(run):
+    add(run, shaped(2), expansion=1, cdist=2, auto=1.05, sklearn=2.1)
+    add(run, shaped(4), ["auto"], expansion=3, cdist=2, auto=3, sklearn=1.5)
+    text = said(run)
+    assert "kept the promise in 1 of 2 cases. At worst it took 1.50× the time of cdist" in text
+    assert "0.50× to 2.00× as fast" in text
+    assert "It lost 1 of 2 cases, by most to scikit-learn" in text
+    assert "auto was wrong in 1 of 2 cases" in text
+
+
+def test_studies(run):
+    add(run, problem(study="points"), auto=6, points=2)
+    add(run, shaped(2, study="features", kernel="poly2"), auto=2, features=1)
+    add(run, shaped(16, study="features", kernel="poly2"), auto=2, features=8)
+    text = said(run)
+    assert "Points made calls 3.00× as fast" in text
+    assert "in 1 of 2 cases, the widest of them with 6 features; at worst it took 4.00×" in text
+
+
+def test_a_busy_machine_and_absent_baselines_are_mentioned(run):
+    add(run, problem(), auto=1)
+    assert "busy" not in said(run)
+    run.absent = ["torch"]
+    run.outcomes = {c: dataclasses.replace(o, load=0.5) for c, o in run.outcomes.items()}
+    assert "other processes took 50%" in said(run)
+    assert "absent (not installed): torch." in said(run)
+
+
+def test_devices_are_compared_with_their_transfers(run):
+    run.machine = dataclasses.replace(run.machine, gpu="Test GPU")
+    for n, cpu in ((10, 1), (100, 4), (1000, 20)):
+        add(run, problem(n=n), auto=cpu)
+        add(run, problem(n=n, device="gpu"), auto=0.5)
+    for case, outcome in run.outcomes.items():
+        if case.problem.device == "gpu":
+            run.outcomes[case] = dataclasses.replace(outcome, upload_time=0.5, download_time=1)
+    (sentence,) = comparisons(platforms([run]))
+    assert "Test GPU was 0.50× to 10× as fast as Test CPU" in sentence
+    assert "every one from 100×30 up" in sentence

@@ -1,0 +1,108 @@
+import mmap
+import time
+
+import numpy as np
+import pytest
+
+from gramian._bench import baselines, memory, timing
+from gramian._bench.baselines import BASELINES
+from gramian._bench.cases import KERNELS, Case
+from gramian._bench.ceilings import device_rates
+from gramian._bench.measure import measure, reason_for
+from gramian._bench.runtimes import Runtime
+from tests.bench.samples import problem
+
+
+def measured(method, engine="", **fields):
+    return measure(Case(problem(**fields), method, engine), None, budget=0)
+
+
+@pytest.mark.parametrize("operation", ["dense", "product"])
+@pytest.mark.parametrize("name", ["numpy", "scipy", "sklearn", "jax-highest", "torch"])
+def test_baselines_compute_the_kernel_in_ragged_strips(name, operation, monkeypatch):
+    pytest.importorskip(BASELINES[name].module)
+    monkeypatch.setitem(baselines.STRIP_ENTRIES, "cpu", 17 * 30)
+    assert measured(name, operation=operation, dtype="float64", r=2).status == "ok"
+
+
+@pytest.mark.parametrize(("method", "engine"), [("jax-default", ""), ("auto", "xla")])
+def test_gradients(method, engine):
+    assert measured(method, engine, operation="gradient").status == "ok"
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_gramian_is_given_the_oracles_kernel(kernel):
+    outcome = measured("cdist", "numpy", kernel=kernel, operation="product")
+    assert (outcome.status, outcome.plan) == ("ok", "numpy cdist")
+    assert outcome.repeats >= 3
+    assert outcome.upload_time is None
+
+
+@pytest.mark.parametrize(
+    ("method", "fields"),
+    [("points", {}), ("sparse", {"data": "sparse", "d": 200}), ("features", {"kernel": "poly3"})],
+)
+def test_studies(method, fields):
+    assert measured(method, "numpy", study=method, **fields).status == "ok"
+
+
+def test_a_fast_wrong_result_is_marked():
+    wrong, right = measured("numpy", data="offset"), measured("auto", "numpy", data="offset")
+    assert (wrong.status, right.status) == ("wrong", "ok")
+    assert wrong.error > wrong.limit == 1e-5 > right.error
+
+
+def test_a_case_too_large_is_skipped_before_any_array_is_made():
+    outcome = measured("auto", "numpy", n=10**7, m=10**7)
+    assert outcome.status == "skipped"
+    assert "400.0 TB of host memory" in outcome.reason
+
+
+def test_peak_memory_counts_temporaries():
+    host, device = memory.peak_bytes(lambda: np.ones(10**6).sum(), Runtime())
+    assert 8e6 <= host < 16e6
+    assert device is None
+
+
+def test_peak_memory_counts_what_numpy_did_not_allocate():
+    def run():
+        with mmap.mmap(-1, 20_000_000) as block:
+            np.frombuffer(block, np.uint8).fill(1)
+            time.sleep(0.2)
+        return np.zeros(1)
+
+    assert memory.peak_bytes(run, Runtime())[0] > 15e6
+
+
+@pytest.mark.parametrize(("peak_before", "expected"), [(100, 800), (5000, 200)])
+def test_an_older_peak_of_the_device_is_not_this_calls(peak_before, expected):
+    class Device(Runtime):
+        state = (100, peak_before)
+
+        def device_bytes(self):
+            return self.state
+
+    def run():
+        Device.state = (300, max(900, peak_before))
+        return np.zeros(1)
+
+    assert memory.peak_bytes(run, Device())[1] == expected
+
+
+def test_timing_is_the_median_and_the_interquartile_range():
+    assert timing.Timing.of([1, 3, 4, 5, 100], load=0) == timing.Timing(4, 0.5, 5, 0)
+
+
+def test_interleaved_calls_take_turns():
+    order = []
+    timing.interleave([lambda: order.append("a"), lambda: order.append("b")], rounds=3, turn=0)
+    assert "".join(order) == "ababab"
+
+
+def test_the_ceilings_of_a_jax_device_are_rates():
+    assert all(1e3 < rate < 1e15 for rate in device_rates("cpu", "float64", side=64))
+
+
+def test_reasons_hold_no_path():
+    error = OSError("no '/home/ann/lib.so' or C:\\Users\\ann\\lib.dll,\nso 1/2 failed")
+    assert reason_for(error) == "OSError: no '<path>' or <path> so 1/2 failed"

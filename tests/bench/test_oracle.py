@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+import pytest
+from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.metrics.pairwise import laplacian_kernel, polynomial_kernel
+
+from gramian._bench import oracle
+from gramian._bench.cases import KERNELS
+from gramian._bench.data import inputs_for
+from tests.bench.samples import problem
+
+REFERENCE = {
+    "rbf": RBF(2),
+    "matern12": Matern(2, nu=0.5),
+    "matern32": Matern(2, nu=1.5),
+    "matern52": Matern(2, nu=2.5),
+    "laplacian": lambda x, y: laplacian_kernel(x, y, gamma=1 / (2 * math.sqrt(3))),
+    "poly3": lambda x, y: polynomial_kernel(x, y, degree=3, gamma=1 / 8),
+}
+
+
+def sampled(**fields):
+    chosen = problem(lengthscale=2, dtype="float64", **fields)
+    return inputs_for(chosen), oracle.sample(chosen, inputs_for(chosen))
+
+
+@pytest.mark.parametrize("kernel", REFERENCE)
+def test_entries_agree_with_scikit_learn(kernel):
+    inputs, sample = sampled(kernel=kernel)
+    assert sample.limit == 1e-13
+    assert sample.error(REFERENCE[kernel](inputs.x, inputs.y)[sample.index]) < 1e-14
+
+
+@pytest.mark.parametrize("r", [1, 4])
+def test_a_product_that_drops_its_last_column_is_wrong(r):
+    (x, y, _, v), sample = sampled(operation="product", r=r)
+    matrix = REFERENCE["rbf"](x, y)
+    assert sample.error((matrix @ v)[sample.index]) < 1e-14
+    assert sample.error((matrix[:, :-1] @ v[:-1])[sample.index]) > sample.limit
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_gradients_agree_with_finite_differences(kernel):
+    (x, y, u, v), sample = sampled(kernel=kernel, operation="gradient", r=2)
+    k, weights = REFERENCE[kernel], u @ v.T
+    slopes = [((k(x + h, y) - k(x - h, y)) * weights).sum(axis=1) / 2e-6 for h in 1e-6 * np.eye(3)]
+    assert sample.error(np.stack(slopes, axis=1)[sample.index]) < 1e-8
+
+
+def test_the_closest_pair_is_sampled_even_far_from_the_origin():
+    chosen = problem(n=3000, m=2000, data="offset", d=8)
+    inputs = inputs_for(chosen)
+    y = inputs.y.copy()
+    y[1234] = inputs.x[567]
+    sample = oracle.sample(chosen, inputs._replace(y=y))
+    assert (sample.index[0][0], sample.index[1][0], sample.exact[0]) == (567, 1234, 1)
+
+
+def test_nan_is_an_infinite_error():
+    _, sample = sampled()
+    values = sample.exact.copy()
+    values[-1] = np.nan
+    assert sample.error(values) == math.inf
+
+
+def test_rows_that_underflow_may_be_zero():
+    chosen = problem(operation="product", lengthscale=1e-3)
+    sample = oracle.sample(chosen, inputs_for(chosen))
+    assert sample.error(np.zeros(len(sample.exact), np.float32)) <= sample.limit
+    assert sample.error(np.full(len(sample.exact), 1e-20, np.float32)) > sample.limit

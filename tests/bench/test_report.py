@@ -1,0 +1,83 @@
+import base64
+import io
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+from rich.console import Console
+
+from gramian._bench import store
+from gramian._bench.report import render
+from gramian._bench.table import print_run
+from tests.bench.samples import VERSION_1, add, problem
+
+ODD_NAME = "<b id=odd>[red]$x_$.npy"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.text, self.attributes = "", []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, *names):
+        return [value for name, value in self.attributes if name in names]
+
+
+@pytest.fixture(scope="module")
+def page():
+    return Page(render(store.load(VERSION_1)))
+
+
+def printed(run, width=80):
+    console = Console(file=io.StringIO(), width=width)
+    print_run(run, console)
+    return console.file.getvalue()
+
+
+def test_the_report_opens_with_findings_and_shows_both_machines(page):
+    sections = ["findings", "n", "d", "map", "error", "memory", "auto"]
+    assert page.values("id") == [*sections, "points", "sparse", "features", "cases", "machines"]
+    assert "Example GPU was" in page.text
+    assert "expansion wrong" in page.text
+    assert "PyKeOps: absent" in page.text
+    assert "the process ended with signal 11" in page.text
+
+
+def test_the_report_needs_nothing_but_itself(page):
+    assert {link[1:] for link in page.values("href")} <= set(page.values("id"))
+    assert len(page.values("src")) >= 8
+    for source in page.values("src"):
+        svg = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"), validate=True)
+        assert ElementTree.fromstring(svg).tag.endswith("svg")
+
+
+def test_a_run_stopped_before_its_first_case_has_a_report(run):
+    assert "Nothing has been measured yet." in render([run])
+
+
+def test_a_files_name_stays_text(run):
+    add(run, problem(data=ODD_NAME), auto=1, cdist=2)
+    page = Page(render([run]))
+    assert "odd" not in page.values("id")
+    assert ODD_NAME in page.text
+    assert ODD_NAME in printed(run, width=200)
+
+
+def test_the_widest_row_fits_80_columns(run):
+    widest = problem(n=262144, m=262144, d=8192)
+    add(run, widest, ["expansion"], expansion=0.0123, cdist=0.0456, auto=0.0789, sklearn=0.1)
+    (row,) = (line for line in printed(run).splitlines() if line.startswith("262144 "))
+    assert " ".join(row.split()[1:]) == "8192 12.3 ms !2e-3 45.6 ms 1e-7 78.9 ms 1e-7 1.27× sklearn"
+
+
+def test_the_terminal_gives_the_reason_for_each_missing_case():
+    text = " ".join(printed(store.load(VERSION_1)[0]).split())
+    assert "skipped: needs about 12.0 GB" in text
+    assert "timeout: no result in 120 s" in text

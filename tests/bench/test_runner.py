@@ -1,0 +1,116 @@
+import contextlib
+import dataclasses
+import io
+
+import pytest
+from rich.console import Console
+
+from gramian._bench import runner, store
+from gramian._bench.cases import Case
+from gramian._bench.errors import BenchError
+from gramian._bench.results import Ceiling, Outcome
+from gramian._bench.sweep import Sweep
+from gramian._bench.worker import JobError
+from tests.bench.samples import MACHINE, add, problem
+
+SWEEP = Sweep(axes={"sizes": [(9, 9)], "dims": [2], "dtypes": ["float32"]}, baselines=["numpy"])
+
+
+class ScriptedWorker(contextlib.nullcontext):
+    """Answers at once, or raises what `troubles` holds for the method."""
+
+    def __init__(self, troubles):
+        super().__init__(self)
+        self.troubles, self.asked = troubles, []
+
+    def run(self, timeout, job, *arguments):
+        return getattr(self, job.__name__)(*arguments)
+
+    def describe(self):
+        return MACHINE
+
+    def measure_ceiling(self, device, dtype):
+        return Ceiling(device, dtype, 1.0, 1.0, 1.0)
+
+    def measure(self, case, file, budget):
+        self.asked.append(case.method)
+        if case.method in self.troubles:
+            raise self.troubles[case.method]
+        return Outcome("ok", time=0.5, error=0.0, limit=1e-5)
+
+    def time_in_turns(self, cases, file, budget):
+        return [{"time": 0.25}] * len(cases)
+
+
+@pytest.fixture
+def sweep(monkeypatch, tmp_path):
+    def run(chosen=SWEEP, devices=(), **troubles):
+        worker = ScriptedWorker(troubles)
+        monkeypatch.setattr(runner, "Worker", lambda: worker)
+        _, finished = runner.run_sweep(chosen, devices, tmp_path, 1, Console(file=io.StringIO()))
+        saved = {case.method: o for case, o in store.load(tmp_path)[0].outcomes.items()}
+        return worker.asked, finished, saved
+
+    return run
+
+
+def test_a_crash_is_recorded_and_the_sweep_goes_on(sweep):
+    _, finished, saved = sweep(cdist=JobError("crashed", "signal 11"))
+    assert finished
+    assert [outcome.status for outcome in saved.values()] == ["ok", "crashed", "ok", "ok"]
+    assert saved["cdist"].reason == "signal 11"
+
+
+def test_ctrl_c_keeps_what_was_measured_and_a_rerun_does_the_rest(sweep):
+    _, finished, saved = sweep(cdist=JobError("timeout", "slow"), auto=KeyboardInterrupt())
+    assert (finished, list(saved)) == (False, ["expansion", "cdist"])
+    asked, finished, saved = sweep()
+    assert (finished, asked) == (True, ["auto", "numpy", "cdist"])
+    assert all(outcome.right for outcome in saved.values())
+    assert sweep()[0] == []
+
+
+def test_times_taken_in_turns_replace_the_first_ones(sweep):
+    assert [outcome.time for outcome in sweep()[2].values()] == [0.25, 0.25, 0.25, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "expected"), [((), ["auto", "expansion"]), (["expansion"], ["auto", "cdist"])]
+)
+def test_auto_is_timed_against_what_may_be_fastest(run, wrong, expected):
+    add(run, problem(), wrong, expansion=0.1, cdist=0.3, auto=0.2)
+    close = runner.close_contenders(run, Case(problem(), "auto", "numpy"))
+    assert [case.method for case in close] == expected
+
+
+def test_what_the_machine_lacks_is_refused_before_measuring(sweep, tmp_path):
+    with pytest.raises(BenchError, match="cuda12"):
+        sweep(devices=["gpu"])
+    with pytest.raises(BenchError, match="'gradient' needs JAX"):
+        sweep(Sweep(axes={"operations": ["gradient"]}))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("changes", "datasets", "message"),
+    [
+        ({"cpu": "Other"}, {}, "cpu was Test CPU and is Other"),
+        ({"threads": 1}, {}, "threads was 2 and is 1"),
+        ({"source": "def"}, {}, "source was abc and is def"),
+        ({"versions": {"numpy": "2.2"}}, {}, "numpy was 2.1 and is 2.2"),
+        ({"versions": {"numpy": "2.1", "jax": "1"}}, {}, "jax was None and is 1"),
+        ({}, {"X.npy": "new"}, "X.npy was old and is new"),
+    ],
+)
+def test_a_folder_never_mixes_machines_versions_or_data(tmp_path, changes, datasets, message):
+    runner.open_run(tmp_path, MACHINE, {"X.npy": "old"})
+    with pytest.raises(BenchError, match=message):
+        runner.open_run(tmp_path, dataclasses.replace(MACHINE, **changes), datasets)
+
+
+def test_a_folder_takes_another_data_set(tmp_path):
+    runner.open_run(tmp_path, MACHINE, {"X.npy": "1"})
+    assert runner.open_run(tmp_path, MACHINE, {"Y.npy": "2"}).datasets == {
+        "X.npy": "1",
+        "Y.npy": "2",
+    }
