@@ -1,6 +1,7 @@
 """Every Python example in the manual runs, and every link between its pages leads somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -19,9 +20,9 @@ def text_of(page):
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
-    for example in EXAMPLE.findall(text_of(page)):
-        exec(compile(example, page.name, "exec"), namespace)
+    script = tmp_path / "example.py"
+    script.write_text("\n".join(EXAMPLE.findall(text_of(page))), encoding="utf-8")
+    runpy.run_path(str(script), run_name="example")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -234,7 +234,8 @@ def pairwise_kernels(
     """
     options: Any = {"formulation": formulation, "backend": backend, "device": device}
     if isinstance(metric, _gm.Kernel):
-        return metric(*_inputs.checked_pair(X, Y), **options, **kwds)
+        x, y = _inputs.checked_pair(X, Y)
+        return metric(x, y, **options, **kwds)
     if callable(metric):
         processes = sys.modules.get("sklearn.gaussian_process.kernels")
         if processes is not None and isinstance(metric, processes.Kernel):

@@ -85,7 +85,7 @@ def _check_hooks(term: Term) -> None:
 
 def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
     """Points of the width the kernel expects, exact in float32, with a duplicate and a zero."""
-    parameters = (vars(t).get(name) for t in kernel._terms() for name in t._per_feature)
+    parameters = (vars(t).get(name, 1.0) for t in kernel._terms() for name in t._per_feature)
     features = next((p.shape[0] for p in parameters if getattr(p, "ndim", 0)), 3)
     points = np.random.default_rng(0).random((40, features), np.float32).astype(FLOAT64)
     points[23], points[1] = points[0], 0

@@ -72,7 +72,7 @@ class Radial(Elementary):
 
     lengthscale: Any = 1.0
 
-    _per_feature = ("lengthscale",)
+    _per_feature: ClassVar[tuple[str, ...]] = ("lengthscale",)
 
     def _validate(self) -> None:
         require_number(self, "lengthscale", per_feature=True)

@@ -23,7 +23,7 @@ _SCRATCH_BYTES = 40  # per entry of a tile: float64 sums, masks, repairs and red
 
 @dataclass(frozen=True)
 class Layout:
-    """A task is a strip of rows against the prepared panel; a band is the strips reduced at once."""
+    """A task is a strip of rows against a panel of columns. A band is strips reduced at once."""
 
     threads: int
     tile: tuple[int, int]
