@@ -26,6 +26,9 @@ class ScriptedWorker(contextlib.nullcontext):
     def run(self, timeout, job, *arguments):
         return getattr(self, job.__name__)(*arguments)
 
+    def stop(self):
+        pass
+
     def describe(self):
         return MACHINE
 

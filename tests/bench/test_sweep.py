@@ -48,7 +48,7 @@ def test_the_full_preset_leaves_out_what_needs_an_absent_jax():
 
 
 def test_a_preset_grows_on_a_gpu_but_given_sizes_do_not():
-    assert {c.problem.n for c in Sweep(quick=True).cases(["gpu"], True)} == {500, 2000, 16000}
+    assert {c.problem.n for c in Sweep(quick=True).cases(["gpu"], True)} == {500, 1500, 12000}
     assert {c.problem.n for c in Sweep(axes=ONE).cases(["gpu"], True)} == {10}
 
 

@@ -20,7 +20,7 @@ def measure_ceiling(device: str, dtype: str) -> Ceiling:
 
 def _rate(work: float, run: Callable[[], Any]) -> float:
     """A ceiling is the best that was seen, not the median."""
-    return rounded(work / min(timed(run)[0] for _ in range(6)))
+    return rounded(work / min(timed(run)[0] for _ in range(5)))
 
 
 def _host_rates(dtype: str) -> tuple[float, float, float]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gramian._bench import memory, oracle, timing
+from gramian._bench.baselines import BASELINES
 from gramian._bench.calls import prepared
 from gramian._bench.cases import Case, Problem
 from gramian._bench.data import DataFile, inputs_for
@@ -47,6 +48,12 @@ def measure(case: Case, file: DataFile | None, budget: float) -> Outcome:
         limit=rounded(sample.limit),
         plan=plan,
     )
+
+
+def load_baselines(cases: Sequence[Case]) -> None:
+    """Imports what these cases will need."""
+    for case in {case.method: case for case in cases if case.is_baseline}.values():
+        BASELINES[case.method].build(case.problem)
 
 
 def time_in_turns(

@@ -1,5 +1,6 @@
 """Runs a sweep, saving after every case, and resumes one that was stopped."""
 
+import contextlib
 import datetime
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +22,7 @@ from gramian._bench.cases import FORMULATIONS, Case
 from gramian._bench.ceilings import measure_ceiling
 from gramian._bench.errors import BenchError
 from gramian._bench.machine import Machine, describe, require_gpu
-from gramian._bench.measure import measure, time_in_turns
+from gramian._bench.measure import load_baselines, measure, time_in_turns
 from gramian._bench.results import Outcome, Run
 from gramian._bench.sweep import Sweep
 from gramian._bench.timing import SLOW_CALL
@@ -36,15 +37,29 @@ def run_sweep(
 ) -> tuple[Run, bool]:
     """The run, and whether it got to its end without Ctrl-C."""
     datasets = {name: data.digest(data.load(file)) for name, file in sweep.files.items()}
-    with Worker() as worker:
+    with Worker() as worker, Worker() as compiler:
+        # PyKeOps takes a good part of the quick minute to compile, and keeps the result on disk.
+        # So a second process has it compile while the first is busy importing.
+        on_cpu = sweep.cases(["cpu"], has_jax=False) if sweep.quick else []
+        compiled = next((case for case in on_cpu if case.method == "keops"), None)
+        if compiled:
+            compiler.submit(measure, compiled, sweep.files.get(compiled.problem.data), 0)
         try:
             machine = worker.run(STARTUP_LIMIT, describe)
         except JobError as error:
             raise BenchError(f"Cannot look at this machine: {error.reason}") from error
         cases = _cases(sweep, devices, machine)
         run = open_run(folder, machine, datasets)
+        cases = pending(run, cases)
+        log.print(f"Measuring {len(cases)} cases.")
         try:
-            measure_cases(run, pending(run, cases), sweep, worker, folder, timeout, log)
+            if compiled and cases:
+                # Whatever fails here fails again in its own case, and is recorded there.
+                with contextlib.suppress(JobError):
+                    worker.run(timeout, load_baselines, [c for c in cases if c.method != "keops"])
+                    compiler.result(timeout)
+            compiler.stop()
+            measure_cases(run, cases, sweep, worker, folder, timeout, log)
         except KeyboardInterrupt:
             return run, False
     return run, True

@@ -37,10 +37,10 @@ class Grid:
 
 SINGLE = ("float32",)
 QUICK = (
-    Grid(square(500, 2000), (3, 64)),
-    Grid(square(2000), (3,), SINGLE, data=("offset", "clustered")),
+    Grid(square(500, 1500), (3, 64)),
+    Grid(square(1500), (3,), SINGLE, data=("offset", "clustered")),
     # One formula only, since PyKeOps compiles each for several seconds.
-    Grid(square(2000), (3,), SINGLE, operations=("product",)),
+    Grid(square(1500), (3,), SINGLE, operations=("product",)),
 )
 FULL = (
     Grid(square(256, 1024, 4096), (2, 4, 8, 32, 128)),

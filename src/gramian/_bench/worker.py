@@ -31,12 +31,25 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     def __init__(self) -> None:
         self._process: Any = None
+        self._starting = False
 
     def run(self, timeout: float, job: Callable[..., T], *arguments: Any) -> T:
-        try:
-            if self._process is None:
-                self._start()
+        self.submit(job, *arguments)
+        return self.result(timeout)
+
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> None:
+        """Starts a job without waiting for it."""
+        if self._process is None:
+            self._start()
+        # If the process has died, `result` says how.
+        with contextlib.suppress(ConnectionError):
             self._connection.send((job, arguments))
+
+    def result(self, timeout: float) -> Any:
+        try:
+            if self._starting:
+                self._receive(STARTUP_LIMIT)
+                self._starting = False
             answer = self._receive(timeout)
         except (EOFError, ConnectionError):
             self._process.join(5)
@@ -54,9 +67,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         self._connection, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs,), daemon=True)
         process.start()
-        self._process = process
+        self._process, self._starting = process, True
         theirs.close()
-        self._receive(STARTUP_LIMIT)
 
     def _receive(self, timeout: float) -> Any:
         if not self._connection.poll(timeout):
