@@ -14,6 +14,7 @@ import statistics
 import sys
 import tempfile
 import tracemalloc
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +43,13 @@ class Row(NamedTuple):
     measured: str
     detail: str
     met: bool
+
+
+class Model(NamedTuple):
+    route: str
+    measured: str
+    formula: str
+    seconds: Callable[[float], float]
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -92,7 +100,7 @@ class Scaling:
     def __init__(self, options):
         self.options = options
         self.cores = available_threads()
-        self.rates = {}
+        self.models = []
         for features in (2, 3):  # loads what the first timed call would otherwise pay for
             gm.RBF(lengthscale=0.01).lazy(normal(2000, features, dtype=np.float64)).sum()
 
@@ -175,13 +183,20 @@ class Scaling:
 
         kernel, n = gm.RBF(gamma=1 / 3), self._size(200_000)
         x, v = normal(n, 3), normal(n)
-        local = timed_product(kernel, x, v, threads=2)
+        local = min(timed_product(kernel, x, v, threads=2) for _ in range(2))
         workers = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+        workers["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+        def on_cluster():
+            return (kernel.lazy(da.from_array(x)) @ v).compute()
+
         with LocalCluster(host="127.0.0.1", **workers) as cluster, Client(cluster):
-            (kernel.lazy(da.from_array(x[:8000], (1000, 3))) @ v[:8000]).compute()
-            seconds, result = timing.timed(lambda: (kernel.lazy(da.from_array(x)) @ v).compute())
+            (first, _), (second, result) = timing.timed(on_cluster), timing.timed(on_cluster)
+        seconds = min(first, second)
         check_product(result, kernel, x, x, v)
-        self.rates["dask"] = n * n / seconds / 2
+        self.models.append(
+            _every_pair(f"{PROJECTED_CORES:,} Dask workers", n * n / seconds / 2, PROJECTED_CORES)
+        )
         yield Row(
             f"`K @ v` on two Dask workers, n = {n:,}, d = 3",
             "≥ 80% of the local engine",
@@ -193,7 +208,7 @@ class Scaling:
     def growth(self):
         n = self._size(15_000)
         pair = yield from self._tenfold("normal points, d = 3", n, lambda n: normal(n, 3), 1.2)
-        self.rates["local"] = 1 / pair / self.cores
+        self.models.append(_every_pair(f"{self.cores} cores", 1 / pair / self.cores, self.cores))
 
         def map_of(n):
             side = math.sqrt(n / POINTS_PER_SQUARE_LENGTHSCALE)
@@ -201,7 +216,16 @@ class Scaling:
 
         n = self._size(100_000)
         pair = yield from self._tenfold("a growing map, d = 2", n, map_of, 1.0)
-        self.rates["skipping"] = 1 / (pair * 10 * n)
+        n, seconds = 10 * n, pair * (10 * n) ** 2
+        # Leaves grow as √n, and each point meets a fixed number of them.
+        self.models.append(
+            Model(
+                f"skipping, {POINTS_PER_SQUARE_LENGTHSCALE} points per ℓ², {self.cores} cores",
+                f"{format_time(seconds)} at n = {n:,}",
+                "grows as n √n",
+                lambda points: seconds * (points / n) ** 1.5,
+            )
+        )
 
     def _tenfold(self, name, n, make, lengthscale):
         """Yields the rows, and returns the time for each pair at the larger size."""
@@ -224,30 +248,17 @@ class Scaling:
 
     def projection(self):
         """A table from whichever rates the sections that ran have measured."""
-        models = {
-            "local": (f"every pair, {self.cores} cores", 2, self.cores, "pairs/s a core"),
-            "dask": (
-                f"every pair, {PROJECTED_CORES:,} Dask workers",
-                2,
-                PROJECTED_CORES,
-                "pairs/s a worker",
-            ),
-            "skipping": (
-                f"skipping, {POINTS_PER_SQUARE_LENGTHSCALE} points per ℓ², {self.cores} cores",
-                1,
-                1,
-                "points/s",
-            ),
-        }
-        if self.rates:
+        if self.models:
             print("\nProjection, not measurement, for `k.lazy(X) @ v` in float32:\n")
-            print("| route | measured rate | model | 10⁸ points | 10⁹ points |")
-            print("|---|---|---|---|---|")
-        for name, rate in self.rates.items():
-            route, power, units, unit = models[name]
-            model = f"n² / ({units:,} × rate)" if power == 2 else "n / rate"
-            times = (_duration(n**power / (units * rate)) for n in (1e8, 1e9))
-            print("|", " | ".join([route, f"{format_count(rate)} {unit}", model, *times]), "|")
+            print("| route | measured | model | 10⁸ points | 10⁹ points |\n|---|---|---|---|---|")
+        for *words, seconds in self.models:
+            print("|", " | ".join([*words, *(_duration(seconds(n)) for n in (1e8, 1e9))]), "|")
+
+
+def _every_pair(name, rate, cores):
+    measured = f"{format_count(rate)} pairs/s a core"
+    model = f"n² / ({cores:,} × rate)"
+    return Model(f"every pair, {name}", measured, model, lambda n: n * n / (cores * rate))
 
 
 def _streamed(case, peak, seconds):

@@ -77,8 +77,8 @@ class Graph:
             arguments = *self._sides(i, j), self._operand[j], first_column
             return self._add(("block", i, j), tasks.reduced, self._work, *arguments)
         if i < j:
-            arguments = *self._sides(i, j), self._operand[i], self._operand[j]
-            self._add(("mirrored", i, j), tasks.both_products, self._work, *arguments)
+            arrays = *self._sides(i, j), self._operand[i], self._operand[j]
+            self._add(("mirrored", i, j), tasks.both_products, self._work, *arrays)
         both = TaskRef(self._key("mirrored", min(i, j), max(i, j)))
         return self._add(("half", i, j), operator.getitem, both, int(i > j))
 

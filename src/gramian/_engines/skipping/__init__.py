@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays import is_sparse, is_tracer, library_of
-from gramian._engines.skipping.layout import layout_for
+from gramian._engines.skipping.layout import layout_for, runs_on_jax
 from gramian._engines.skipping.probe import kept_share
 from gramian._formula import Formula
 from gramian._job import Job
@@ -111,5 +111,4 @@ def _unforced(job: Job) -> Job:
 
 
 def _backend(job: Job) -> Any:
-    on_jax = job.options.asks_for_jax or any(library_of(array) == "jax" for array in job.arrays)
-    return importlib.import_module(f"{__name__}.{'device' if on_jax else 'host'}")
+    return importlib.import_module(f"{__name__}.{'device' if runs_on_jax(job) else 'host'}")

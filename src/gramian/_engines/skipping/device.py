@@ -249,8 +249,8 @@ def _restored(
     partial: Partial, order: Array, count: int, reduction: RowReduction | None, formula: Formula
 ) -> Any:
     """Rows in the caller's order, and finished if a reduction is given."""
-    places = jnp.zeros(count, jnp.int32).at[order.reshape(-1)[:count]]
-    places = places.set(jnp.arange(count, dtype=jnp.int32), unique_indices=True)
+    rows = jnp.arange(count, dtype=jnp.int32)
+    places = jnp.zeros_like(rows).at[order.reshape(-1)[:count]].set(rows, unique_indices=True)
     partial = tuple(part[places] for part in _flat(partial))
     return partial if reduction is None else reduction.finish(partial, formula, jnp)
 

@@ -129,9 +129,12 @@ class SortedJob:
         return kept | kept.T if self.mirrors else kept
 
     def result(self, kept: np.ndarray) -> Any:
+        """Overwrites `kept`, which is too large to copy."""
         job = self.job
-        kept = np.triu(kept) if self.mirrors else kept
-        with progress_bar(job.options.progress, np.count_nonzero(kept), "tiles") as advance:
+        if self.mirrors:
+            for leaf, mask in enumerate(kept):
+                mask[:leaf] = False
+        with progress_bar(job.options.progress, int(kept.sum()), "tiles") as advance:
             partial = self._reduce(self._pieces(kept), self.operand, self.mirrors, advance)
         if isinstance(self.reduction, Product):
             partial = (partial[0].astype(job.dtype, copy=False),)
@@ -191,7 +194,7 @@ class SortedJob:
         def gather(by_leaf: np.ndarray) -> np.ndarray:
             return by_leaf[others].reshape(-1, *by_leaf.shape[2:])[:columns]
 
-        own = np.flatnonzero(others == leaf) if job.skipped_diagonal is not None else ()
+        own = np.flatnonzero((others == leaf) & (job.skipped_diagonal is not None))
         local = Job(
             job.kernel,
             self.rows.points[leaf, :rows],

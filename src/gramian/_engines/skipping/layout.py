@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gramian._arrays import library_of
 from gramian._job import Cache, Job
 from gramian._reductions import Product, TopK
 
@@ -40,11 +41,15 @@ class Layout(NamedTuple):
         return leaves
 
 
+def runs_on_jax(job: Job) -> bool:
+    return job.options.asks_for_jax or any(library_of(array) == "jax" for array in job.arrays)
+
+
 def layout_for(job: Job) -> Layout | None:
     """None if the sorted copies do not fit in the job's memory."""
     rows, columns = job.shape
     # Leaves grow as √n, so that there are only as many pairs of them as a few times n.
-    leaf = max(_SMALLEST_LEAF, 1 << (math.isqrt(max(job.shape)) // 4).bit_length())
+    leaf = max(_SMALLEST_LEAF, 1 << (math.isqrt(max(job.shape)) // 2).bit_length())
     if job.options.tile is not None:
         leaf = job.options.tile[0]
     row_leaves, column_leaves = math.ceil(rows / leaf), math.ceil(columns / leaf)
@@ -61,7 +66,10 @@ def layout_for(job: Job) -> Layout | None:
         + (columns + leaf) * (per_point + 3 * job.dtype.itemsize * vectors)
         + 3 * row_leaves * column_leaves
     )
-    least = max(1 << 20, _BYTES_PER_TILE_ENTRY * leaf * leaf)
+    # JAX holds the tile of two whole leaves, where NumPy works through it in strips.
+    least = max(
+        1 << 20, _BYTES_PER_TILE_ENTRY * leaf * (leaf if runs_on_jax(job) else _SMALLEST_LEAF)
+    )
     spare = min((job.options.max_memory or _DEFAULT_MEMORY) - index, max(least, _MOST_SPARE_MEMORY))
     if spare < least:
         return None
