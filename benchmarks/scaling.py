@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from targets import Row
 
 import gramian as gm
 from gramian._accuracy import TOLERANCE
@@ -35,14 +36,6 @@ SECTIONS = ("cities", "overhead", "stream", "dask", "growth")
 MEMORY = 256_000_000
 PROJECTED_CORES = 1000
 POINTS_PER_SQUARE_LENGTHSCALE = 10
-
-
-class Row(NamedTuple):
-    case: str
-    target: str
-    measured: str
-    detail: str
-    met: bool
 
 
 class Model(NamedTuple):
