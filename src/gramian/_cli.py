@@ -32,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.print(f"gramian: {error}", soft_wrap=True)
         return BAD_INPUT
     except KeyboardInterrupt:
+        log.print("Interrupted.")
         return INTERRUPTED
 
 

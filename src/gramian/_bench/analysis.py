@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gramian._bench.cases import FORMULATIONS, Case, Problem
+from gramian._bench.data import SYNTHETIC
 from gramian._bench.results import Outcome, Run
 
 T = TypeVar("T")
@@ -105,6 +106,6 @@ def platforms(runs: Sequence[Run]) -> list[Platform]:
 
 
 def setting(problem: Problem) -> str:
-    """The task in words, with the lengthscale unless it is the one that follows from d."""
-    usual = abs(problem.gamma * problem.d - 1) < 1e-4
-    return problem.task if usual else f"{problem.task}, lengthscale {problem.lengthscale:.4g}"
+    """The task in words, with the lengthscale unless it is the default for synthetic data."""
+    usual = problem.data in SYNTHETIC and abs(problem.gamma * problem.d - 1) < 1e-4
+    return problem.task if usual else f"{problem.task} (lengthscale {problem.lengthscale:.4g})"

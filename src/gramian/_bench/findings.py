@@ -48,22 +48,26 @@ def _range(ratios: Sequence[float]) -> str:
 
 
 def _crossovers(contests: list[Contest]) -> Iterator[str]:
-    """Which formulation is faster as d grows, for the first task, at its largest size."""
+    """Which formulation wins as d grows, at the largest size.
+
+    Tasks after the first get a sentence only if the expansion does not win throughout.
+    """
     both = [c for c in contests if c.measured("expansion") and c.measured("cdist")]
-    same = [c for c in both if setting(c.problem) == setting(both[0].problem)]
-    for (engine, dtype), group in grouped(same, lambda c: (c.engine, c.problem.dtype)).items():
+    groups = grouped(both, lambda c: (setting(c.problem), c.engine, c.problem.dtype))
+    for (task, engine, dtype), group in groups.items():
         largest = max(group, key=lambda c: c.problem.pairs).problem
         line = sorted((c for c in group if c.problem.size == largest.size), key=_dimension)
+        if task != setting(both[0].problem) and all(
+            contest.winner and contest.winner[0] == "expansion" for contest in line
+        ):
+            continue
         parts = []
         for name, stretch in itertools.groupby(line, _verdict):
             dims = [contest.problem.d for contest in stretch]
             where = f"at d = {dims[0]}" if len(dims) == 1 else f"from d = {dims[0]} to {dims[-1]}"
             parts.append(f"{name} {where}")
         on = "" if engine == usual_engine(largest.device) else f" on the {engine} engine"
-        yield (
-            f"For the {setting(largest)} in {dtype} at {largest.n}×{largest.m}{on}, "
-            f"{', and '.join(parts)}."
-        )
+        yield (f"For the {task} in {dtype} at {largest.n}×{largest.m}{on}, {', and '.join(parts)}.")
 
 
 def _dimension(contest: Contest) -> int:

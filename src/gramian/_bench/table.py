@@ -43,7 +43,8 @@ def _print_item(sentence: str, console: Console) -> None:
 
 def _title(contest: Contest) -> str:
     problem = contest.problem
-    return f"{setting(problem)}, {problem.dtype}, {contest.engine} engine"
+    study = "" if problem.study == "sweep" else f"{problem.study} study: "
+    return f"{study}{setting(problem)}, {problem.dtype}, {contest.engine} engine"
 
 
 def _table(contests: list[Contest], study: str) -> Table:
