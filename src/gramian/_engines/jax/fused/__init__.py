@@ -34,7 +34,7 @@ def gradient_pass(
     product: bool = False,
     stretch: bool = True,
 ) -> RowGradients:
-    """One side's share of the gradient of Σ left ∘ (K @ V), for a job with no `gradient_obstacle`."""
+    """One side's share of the gradient of Σ left ∘ (K @ V), given no `gradient_obstacle`."""
     from gramian._engines.jax.fused.gradients import DirectGradients, ExpandedGradients
     from gramian._engines.jax.fused.sweep import sweep
 

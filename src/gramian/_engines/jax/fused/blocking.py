@@ -14,13 +14,13 @@ from gramian._reductions import Dense, Product
 from gramian._statistics import Dot, SquaredDistance, Statistic
 
 MOST_EXPANDED_FEATURES = 128  # of all statistics together: their halves fill shared memory
+MOST_FEATURES_IN_REGISTERS = 16
 MOST_NARROW_VECTORS = 4  # more columns of V than this go through the tensor cores
-FEATURES_PER_TURN = 4  # of the loop over features
+FEATURES_PER_TURN = 2  # of the loop over features
 TILE_COLUMNS = 64
 SLICE_COLUMNS = 8
 
 _MOST_FEATURES_DIRECT = 6  # beyond this the tensor cores take fewer instructions
-_MOST_FEATURES_IN_REGISTERS = 16
 _MOST_VECTORS_AT_ONCE = 80
 _LONG_STAGE = 256
 _REGISTERS_FOR_ROWS = 96
@@ -92,7 +92,7 @@ def can_expand(statistic: Statistic, job: Job) -> bool:
 
 
 def choose_methods(job: Job, formula: Formula) -> tuple[Method, ...]:
-    methods, registers, shared = [], _MOST_FEATURES_IN_REGISTERS, MOST_EXPANDED_FEATURES
+    methods, registers, shared = [], MOST_FEATURES_IN_REGISTERS, MOST_EXPANDED_FEATURES
     for statistic, width in zip(formula.statistics, widths_of(job, formula), strict=True):
         worthwhile = width > _MOST_FEATURES_DIRECT or job.options.formulation == "expansion"
         if can_expand(statistic, job) and worthwhile and expanded_width(width) <= shared:

@@ -9,6 +9,7 @@ from gramian._arrays import FLOAT32
 from gramian._engines.jax.fused import support
 from gramian._engines.jax.fused.blocking import (
     MOST_EXPANDED_FEATURES,
+    MOST_FEATURES_IN_REGISTERS,
     TILE_COLUMNS,
     Blocking,
     Method,
@@ -126,11 +127,10 @@ def gradient_obstacle(
         return "only gradients of kernels of the Euclidean distance fuse"
     program = Program(derivatives, len(formula.statistics))
     methods, sums = _gradient_methods(job, formula), _sums(job, formula, len(program), stretch)
-    if methods == (Method.EXPANDED,):
-        too_many = sums > _MOST_EXPANDED_GRADIENT_SUMS
-    else:
-        too_many = sums > _MOST_GRADIENT_SUMS or sum(widths_of(job, formula)) > 16
-    if too_many:
+    expands = methods == (Method.EXPANDED,)
+    if not expands and sum(widths_of(job, formula)) > MOST_FEATURES_IN_REGISTERS:
+        return f"direct gradients fuse with at most {MOST_FEATURES_IN_REGISTERS} features"
+    if sums > (_MOST_EXPANDED_GRADIENT_SUMS if expands else _MOST_GRADIENT_SUMS):
         return f"the gradient needs {sums} sums for each row, more than fit in registers"
     return program.obstacle
 

@@ -140,7 +140,7 @@ def _evaluate(roots: Sequence[_Node], given: dict[_Node, Array]) -> list[Array]:
 class Program:
     """`function` maps a list of `count` tiles to a list of tiles. It may close over tracers.
 
-    With `defer_factors`, result i is short of `factors()[i]`, for the caller to apply after summing.
+    With `defer_factors`, result i is short of `factors()[i]`, which the caller applies later.
     """
 
     def __init__(

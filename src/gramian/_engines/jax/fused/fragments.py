@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
@@ -26,6 +27,14 @@ def load_columns(ref: Ref, shape: Shape) -> Array:
     return lax.broadcast_in_dim(plgpu.load(ref, layout=_PER_COLUMN, optimized=False), shape, [1])
 
 
+def store(ref: Ref, values: Array) -> None:
+    """Writes to any address. Since JAX 0.12 assignment insists on perfectly coalesced ones."""
+    if jax.__version_info__ < (0, 12):
+        ref[...] = values
+    else:
+        plgpu.store(ref, values, optimized=False)  # type: ignore[attr-defined]
+
+
 def along_rows(values: Array, shape: Shape) -> Array:
     return lax.broadcast_in_dim(values, shape, [0])
 
@@ -46,8 +55,12 @@ def swizzled(width: int) -> tuple[Any, ...]:
 
 
 def split_tile(tile: Array, dtype: Any) -> tuple[Array, Array]:
-    high = tile.astype(dtype)
-    return high, (tile - high.astype(FLOAT32)).astype(dtype)
+    """High and low halves in a 16-bit dtype."""
+    # Rounded on the bits: converting to bfloat16 and back would occupy the unit that computes exp.
+    step = 1 << (jnp.finfo(FLOAT32).nmant - jnp.finfo(dtype).nmant)
+    bits = lax.bitcast_convert_type(tile, jnp.int32)
+    high = lax.bitcast_convert_type((bits + step // 2) & -step, FLOAT32)
+    return high.astype(dtype), (tile - high).astype(dtype)
 
 
 def sum_of_products(pairs: Sequence[tuple[Any, Ref]]) -> Array:

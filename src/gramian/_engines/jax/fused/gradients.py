@@ -42,7 +42,10 @@ class DirectGradients(RowSums):
         super().__init__(job, formula, blocking)
 
     def view(self, statistics: list[Array]) -> Sequence[Array]:
-        return [*self._derivatives(statistics), *(super().view(statistics) if self._product else ())]
+        return [
+            *self._derivatives(statistics),
+            *(super().view(statistics) if self._product else ()),
+        ]
 
     def supply(self, operands: Operands) -> None:
         operands.columns["V"] = self.job.arrays[2].T
@@ -81,7 +84,9 @@ class DirectGradients(RowSums):
 
     def _terms(self, tile: Tile, weighted: list[Array], products: list[Array]) -> list[Array]:
         terms = []
-        for measure, statistic, slope in zip(self.measures, tile.statistics, weighted, strict=False):
+        for measure, statistic, slope in zip(
+            self.measures, tile.statistics, weighted, strict=False
+        ):
             terms += self._pull_terms(tile, measure, slope)
             if self._stretch and measure.is_weighted:
                 for k in range(measure.width):
@@ -165,7 +170,7 @@ class ExpandedGradients(DirectGradients):
 
     def store(self, block: Block, state: Any) -> None:
         super().store(block, state[0])
-        block.outputs[1][block.part, block.span] = state[1]
+        fragments.store(block.outputs[1].at[block.part, block.span], state[1])
 
     def _pull(self, measure: Measure, sums: Array, outputs: Sequence[Array]) -> Array:
         own = jnp.where(sums == 0, 0, measure.centred(0) * sums)  # a huge row meets only zeros

@@ -67,7 +67,9 @@ class Measure:
             self.unit = halves.power_of_two(jnp.minimum(scale, _LARGEST_COORDINATE / peak))
             self.factor = jnp.minimum(jnp.square(scale / self.unit), _LARGEST_NORM)
             self._sides = [side * self.unit for side in self._sides]
-        self.weights = jnp.broadcast_to(scale if self.is_weighted else 1, self.width).astype(FLOAT32)
+        self.weights = jnp.broadcast_to(scale if self.is_weighted else 1, self.width).astype(
+            FLOAT32
+        )
         self._cap = formula.ceiling(FLOAT32) / self.factor
 
     def supply(self, operands: Operands) -> None:

@@ -48,9 +48,14 @@ class StoredTiles(Reducer):
         block, (values,) = tile.block, tile.results(masked=None)
         assert block.buffer is not None
         plgpu.wait_smem_to_gmem(0, wait_read_only=True)
-        block.buffer[...] = values
+        fragments.store(block.buffer, values)
         plgpu.commit_smem()
-        target = block.outputs[0].at[block.span, pl.ds(tile.first_column, tile.width)]
+        first, (rows, columns) = tile.first_column, block.outputs[0].shape
+        if rows % 8 or columns % 32:
+            # This changes no value. It hides that tiles start at multiples of 32, or Mosaic would
+            # lay the buffer out in 8 × 32 pieces, which must divide the result.
+            first = jnp.minimum(first, self.blocking.padded[1] + 4)
+        target = block.outputs[0].at[block.span, pl.ds(first, tile.width)]
         plgpu.copy_smem_to_gmem(block.buffer, target)
         return state
 
@@ -83,7 +88,7 @@ class RowSums(Reducer):
 
     def store(self, block: Block, state: Any) -> None:
         for index, each in enumerate(state):
-            block.outputs[0][block.part, index, block.span] = each.total
+            fragments.store(block.outputs[0].at[block.part, index, block.span], each.total)
 
     def totals(self, outputs: Sequence[Array]) -> Array:
         return sum_parts(outputs[0])[:, : self.job.shape[0]].T
@@ -134,7 +139,7 @@ class WideProduct(Reducer):
 
     def store(self, block: Block, state: Any) -> None:
         vectors = pl.ds(block.vector_block * self.blocking.vectors, self.blocking.vectors)
-        block.outputs[0][block.part, block.span, vectors] = state.total
+        fragments.store(block.outputs[0].at[block.part, block.span, vectors], state.total)
 
     def collect(self, outputs: Sequence[Array]) -> Partial:
         scales = self._scales()
@@ -171,7 +176,7 @@ class LogSums(Reducer):
 
     def store(self, block: Block, state: Any) -> None:
         for output, values in zip(block.outputs, (state[0], state[1].total), strict=True):
-            output[block.part, block.span] = values
+            fragments.store(output.at[block.part, block.span], values)
 
     def collect(self, outputs: Sequence[Array]) -> Partial:
         shifts, totals = (output[:, : self.job.shape[0]] for output in outputs)

@@ -80,7 +80,9 @@ def sweep(reducer: Reducer, visits: Visits | None = None) -> Any:
         **operands.vector_halves,
         "scalars": jnp.stack(scalars),
     }
-    sides = zip(("rows", "columns"), (operands.rows, operands.columns), blocking.padded, strict=True)
+    sides = zip(
+        ("rows", "columns"), (operands.rows, operands.columns), blocking.padded, strict=True
+    )
     for name, groups, size in sides:
         if groups:
             tables[name] = jnp.concat([padded(each, len(each), size) for each in groups.values()])
@@ -162,7 +164,9 @@ class _Kernel:
         vector_block, part = _divmod(rest, blocking.parts)
         span = pl.ds(index * blocking.rows, blocking.rows)
         for name in operands.row_halves:
-            plgpu.copy_gmem_to_smem(tables[f"rows {name}"].at[span], shared[name], shared["barrier"])
+            plgpu.copy_gmem_to_smem(
+                tables[f"rows {name}"].at[span], shared[name], shared["barrier"]
+            )
         block = Block(
             blocking,
             reducer.measures,
