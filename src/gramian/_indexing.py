@@ -7,6 +7,7 @@ import numpy as np
 from gramian._arrays import device_of, is_tracer, library_of, namespace_of
 from gramian._engines.route import to_host
 from gramian._points import Points
+from gramian._workspace import replicated
 
 
 def select_rows(points: Points, key: Any, axis: str) -> tuple[Points, bool, Any]:
@@ -16,12 +17,13 @@ def select_rows(points: Points, key: Any, axis: str) -> tuple[Points, bool, Any]
         key = slice(None)
     if is_tracer(key):
         xp = namespace_of(key)
-        return Points._wrap(xp.asarray(array)[xp.atleast_1d(key)]), key.ndim == 0, None
+        return Points._wrap(xp.asarray(replicated(array))[xp.atleast_1d(key)]), key.ndim == 0, None
     if isinstance(key, slice):
         start, stop, step = key.indices(size)
         if step > 0:
             whole = (start, stop, step) == (0, size, 1)
-            part = points if whole else Points._wrap(array[start : max(start, stop) : step, :])
+            span = slice(start, max(start, stop), step)
+            part = points if whole else Points._wrap(replicated(array)[span, :])
             return part, False, [[start, stop, step]]
         key = np.arange(start, stop, step)
     indices = _checked_indices(np.asarray(to_host(key)), size, axis)
@@ -30,7 +32,7 @@ def select_rows(points: Points, key: Any, axis: str) -> tuple[Points, bool, Any]
         xp = namespace_of(array)
         chosen = xp.take(array, xp.asarray(flat, device=device_of(array)), axis=0)
     else:
-        chosen = array[flat]
+        chosen = replicated(array)[flat]
     return Points._wrap(chosen), indices.ndim == 0, flat
 
 

@@ -97,3 +97,16 @@ def is_sharded(array: Array) -> bool:
     if is_tracer(array):
         return sys.modules["jax"].typeof(array).sharding.mesh.size > 1
     return len(array.sharding.device_set) > 1
+
+
+def replicated(array: Array) -> Array:
+    """Whole on each device of its mesh: JAX refuses to index or contract explicit shards."""
+    if not is_sharded(array):
+        return array
+    jax = sys.modules["jax"]
+    typed = jax.typeof(array).sharding
+    if not any(typed.spec):
+        return array
+    if is_tracer(array):
+        return jax.reshard(array, jax.NamedSharding(typed.mesh, jax.P()))
+    return jax.device_put(array, jax.NamedSharding(array.sharding.mesh, jax.P()))

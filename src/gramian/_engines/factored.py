@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from gramian._arrays import Array, fold_pairwise, is_sparse, join, length, matmul, spans
+from gramian._arrays import Array, fold_pairwise, is_sparse, is_tracer, join, length, matmul, spans
 from gramian._engines.route import leader
 from gramian._job import Job
 from gramian._monomials import Monomials, Power
@@ -63,6 +63,9 @@ def applies(job: Job) -> bool:
         return False
     if _weighted_powers(job) is None or any(map(is_sharded, job.arrays)):
         return False
+    traced = [value for value in (*job.arrays, *job.kernel._leaves()) if is_tracer(value)]
+    if any(value.dtype.itemsize < job.dtype.itemsize for value in traced):
+        return False  # JAX's x64 mode may be off, and only the engine's gradients then stay wide
     return _Run(job).is_worthwhile()
 
 

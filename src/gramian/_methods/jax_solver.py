@@ -19,6 +19,7 @@ from gramian._methods.preconditioning import (
     jitter,
     nugget,
 )
+from gramian._workspace import replicated
 
 
 def solve(
@@ -46,7 +47,7 @@ def solve_traced(
         return jnp.where(outcome[2] <= strategy.rtol, outcome[0], jnp.nan), outcome
 
     solution, outcome = jax.lax.custom_linear_solve(
-        lambda vectors: matrix @ vectors + ridge[:, None] * vectors,
+        lambda vectors: replicated(matrix @ vectors) + ridge[:, None] * vectors,
         rhs,
         inverse,
         symmetric=True,
@@ -67,7 +68,7 @@ def _iterate(
     direct = strategy.rank is None
 
     def multiply(vectors: Array) -> Array:
-        product = matmul(held[0], vectors, jnp) if direct else matrix @ vectors
+        product = matmul(held[0], vectors, jnp) if direct else replicated(matrix @ vectors)
         return product + ridge[:, None] * vectors
 
     return conjugate_gradients(
@@ -95,7 +96,7 @@ def _precondition(held: tuple[Array, ...], vectors: Array, direct: bool) -> Arra
 def _prepare(matrix: KernelMatrix, ridge: Array, rank: int | None) -> tuple[Array, ...]:
     with jax.default_matmul_precision("highest"):
         if rank is None:
-            dense = matrix.to_dense()
+            dense = replicated(matrix.to_dense())
             shift = jnp.maximum(ridge, jitter(dense.diagonal(), jnp))
             return dense, jnp.linalg.cholesky(dense + jnp.diag(shift), symmetrize_input=False)
         factor, residual = _block_pivoted(matrix, rank, TRACE_PER_RIDGE * ridge.min())
@@ -107,10 +108,10 @@ def _prepare(matrix: KernelMatrix, ridge: Array, rank: int | None) -> tuple[Arra
 
 def _block_pivoted(matrix: KernelMatrix, rank: int, enough: Array) -> tuple[Array, Array]:
     """Randomly pivoted Cholesky in blocks of one size: a redundant pivot leaves a row of zeros."""
-    diagonal, size = matrix.diagonal(), matrix.shape[0]
+    diagonal, size = replicated(matrix.diagonal()), matrix.shape[0]
     block = min(block_size(rank), 64)
     rounds = rank // block
-    factor = jnp.zeros((rounds * block, size), diagonal.dtype)
+    factor = jnp.broadcast_to(jnp.zeros_like(diagonal), (rounds * block, size))  # on its mesh
     if rounds == 0:
         return factor, diagonal
 
@@ -118,7 +119,7 @@ def _block_pivoted(matrix: KernelMatrix, rank: int, enough: Array) -> tuple[Arra
         done, factor, residual = state
         key = jax.random.fold_in(jax.random.key(0), done)
         pivots = jax.random.choice(key, size, (block,), p=residual / residual.sum())
-        rows = matrix[:, pivots].T - factor[:, pivots].T @ factor
+        rows = replicated(matrix[:, pivots]).T - factor[:, pivots].T @ factor
         values, vectors = jnp.linalg.eigh(rows[:, pivots])
         signal = values > 4 * jitter(diagonal[pivots], jnp)
         new = (vectors * jnp.where(signal, jax.lax.rsqrt(values), 0)).T @ rows

@@ -2,19 +2,22 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, Array, is_tracked, matmul, namespace_of
+from gramian._arrays import FLOAT64, Array, is_tracked, library_of, matmul, namespace_of
 from gramian._engines.route import to_host
 from gramian._inputs import as_array, leading_array, require_finite, require_nonnegative
 from gramian._kernels.rbf import RBF
+from gramian._matrix import KernelMatrix
 from gramian._options import LazyOptions
 from gramian._points import Points, as_points, require_same_features
-from gramian._workspace import Workspace
+from gramian._workspace import Workspace, replicated
 
 _RULES = ("scott", "silverman")
+_FAR = 1e-20
 _REMEDY = "Pass the points in batches."
 
 
@@ -41,7 +44,7 @@ def kde_logpdf(
     # Whitening rounds the points, so it is done in float64 unless a gradient needs it in place.
     tracked = any(map(is_tracked, [sides[1], *extras]))
     fitting = space if tracked else Workspace(None, FLOAT64)
-    read = (lambda value: value) if tracked else to_host
+    read = replicated if tracked else to_host
     with space.scope():
         shares = fitting.array(np.ones(size) if weights is None else read(weights))
         shares = _normalised(shares, fitting)
@@ -59,24 +62,35 @@ def kde_logpdf(
         whitened = Workspace(sides[0] if space.on_host else lead, space.dtype).map_rows(
             whiten, sides[0], features, _REMEDY
         )
-        matrix = RBF(lengthscale=1.0).lazy(whitened, references, **options)
-        if weights is None:
-            result = matrix.logsumexp() + space.array(log_height - math.log(size))
-        else:
-            result = matrix.logsumexp(weights=space.array(shares)) + space.array(log_height)
+
+        def matrix(rows: Array) -> KernelMatrix:
+            return RBF(lengthscale=1.0).lazy(rows, references, **options)
+
+        result = _log_mixture(matrix, whitened, space.array(shares)) + space.array(log_height)
         return result[0] if single else result
+
+
+def _log_mixture(matrix: Callable[[Array], KernelMatrix], rows: Array, shares: Array) -> Array:
+    if library_of(rows) != "host":
+        return matrix(rows).logsumexp(weights=shares)
+    # A plain product is cheaper, and as accurate for every row that is not far in the tails.
+    sums = matrix(rows) @ shares
+    logs, far = np.log(np.maximum(sums, _FAR)), sums < _FAR
+    logs[far] = matrix(rows[far]).logsumexp(weights=shares)
+    return logs
 
 
 def _gaussian(data: Array, shares: Array, bandwidth: Any, space: Workspace) -> tuple[Array, ...]:
     """The data's mean, a matrix that whitens one Gaussian of the mixture, and its log height."""
     xp, features = space.xp, data.shape[1]
     centre = xp.sum(data * shares[:, None], axis=0)
+    centre = centre + xp.sum((data - centre) * shares[:, None], axis=0)  # what rounding left
     centred, concentration = data - centre, xp.sum(shares * shares)
     if space.on_host and concentration >= 1:
         raise ValueError("weights must be positive in at least 2 rows, to give a covariance")
     covariance = matmul((centred * shares[:, None]).T, centred, xp) / (1 - concentration)
     if space.on_host:
-        _require_full_rank(covariance)
+        _require_full_rank(covariance, centre)
     if isinstance(bandwidth, str):
         effective = (1 if bandwidth == "scott" else (features + 2) / 4) / concentration
         bandwidth = effective ** (-1 / (features + 4))
@@ -85,12 +99,12 @@ def _gaussian(data: Array, shares: Array, bandwidth: Any, space: Workspace) -> t
     return centre, xp.linalg.inv(root).T, -log_volume
 
 
-def _require_full_rank(covariance: np.ndarray) -> None:
+def _require_full_rank(covariance: np.ndarray, centre: np.ndarray) -> None:
     if not np.isfinite(covariance).all():
         raise ValueError("the covariance of data is not finite; drop rows with NaN, or rescale")
     spread = np.sqrt(covariance.diagonal())
-    if (spread == 0).any():
-        cause = f"column {np.argmin(spread)} is constant"
+    if (constant := spread <= np.spacing(np.abs(centre))).any():
+        cause = f"column {np.argmax(constant)} is constant"
     elif np.linalg.eigvalsh(covariance / np.outer(spread, spread))[0] < 1e-14:
         cause = "some columns are linear combinations of others"
     else:

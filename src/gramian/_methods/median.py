@@ -12,7 +12,7 @@ from gramian._inputs import leading_array
 from gramian._kernels.distance import sqdist
 from gramian._kernels.parameters import whole_number
 from gramian._points import Points, as_points, require_same_features
-from gramian._workspace import Workspace, is_sharded
+from gramian._workspace import Workspace, is_sharded, replicated
 
 _MOST_PAIRS = 2048 * 2048
 
@@ -52,4 +52,4 @@ def _sample(points: Points, most: int, random: np.random.Generator) -> Points:
         points = select_rows(points, np.sort(random.choice(len(points), most, False)), "row")[0]
     array = points._array
     spread_out = library_of(array) == "dask" or (is_sharded(array) and not is_tracer(array))
-    return Points._wrap(to_host(array)) if spread_out else points
+    return Points._wrap(to_host(array) if spread_out else replicated(array))

@@ -4,7 +4,9 @@ Its three means nearly cancel when the kernel is wide or the samples are alike, 
 in float64 whatever the input's dtype.
 """
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -60,10 +62,22 @@ def mmd2(
         # The constant that cancels has no derivative, so gradients keep float32's speed.
         frozen = sys.modules["jax"].lax.stop_gradient
         narrow = estimate(space, kernel, x, y)
-        fixed = [frozen(sample) if is_tracer(sample) else sample for sample in (x, y)]
-        plain = kernel._map(lambda leaf: frozen(leaf) if is_tracer(leaf) else leaf)
-        return (narrow - frozen(narrow)) + estimate(wide, plain, *fixed)
+        precise = _batched_in_scope(functools.partial(estimate, wide))
+        return (narrow - frozen(narrow)) + precise(*frozen((kernel, space.cast(x), space.cast(y))))
     return estimate(wide, kernel, x, y)
+
+
+def _batched_in_scope(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Makes `vmap` call `function` again: batching its trace later would narrow its float64."""
+    import jax
+
+    def rule(size: int, batched: list[Any], *arguments: Any) -> tuple[Array, bool]:
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+        return _batched_in_scope(jax.vmap(function, axes))(*arguments), True
+
+    wrapped = jax.custom_batching.custom_vmap(lambda *arguments: function(*arguments))
+    wrapped.def_vmap(rule)
+    return wrapped
 
 
 def _mean_within(kernel: Kernel, points: Points, unbiased: bool, options: LazyOptions) -> Array:

@@ -20,7 +20,7 @@ from gramian._methods.preconditioning import Strategy, divide_memory
 from gramian._options import parse_memory
 from gramian._points import Points
 from gramian._progress import progress_bar
-from gramian._workspace import Workspace, is_sharded
+from gramian._workspace import Workspace, is_sharded, replicated
 
 _DEFAULT_RTOL = {FLOAT32: 1e-3, FLOAT64: 1e-6}
 
@@ -91,8 +91,8 @@ def solve(
     shown = (K._options.progress if progress is None else progress) and not traced
     with home.scope(), _watching(shown, strategy.rtol) as observe:
         matrix = for_reuse(_in_dtype(K, home), max_memory=strategy.engine_memory)
-        rhs = space.array(given).reshape(shape)
-        ridge = space.xp.broadcast_to(space.array(ridge), shape[:1])
+        rhs = space.array(replicated(given)).reshape(shape)
+        ridge = space.xp.broadcast_to(space.array(replicated(ridge)), shape[:1])
         solution, last, iterations, residual = _run(matrix, rhs, ridge, strategy, traced, observe)
         solution, last = (home.array(array.reshape(given.shape)) for array in (solution, last))
     if is_tracer(residual):

@@ -1,0 +1,89 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn import kernel_approximation, kernel_ridge
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import gramian as gm
+from gramian.sklearn import KernelRidge, Nystroem
+
+RANDOM = np.random.default_rng(0)
+X, NEW = np.split(RANDOM.standard_normal((330, 3)), [300])
+Y = np.sin(2 * X[:, :2]) + 0.1 * RANDOM.standard_normal((300, 2))
+RBF = gm.RBF(gamma=0.3)
+
+
+@parametrize_with_checks([KernelRidge(), Nystroem(n_components=10)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "theirs"),
+    [
+        (None, {}),
+        (RBF, {"kernel": "rbf", "gamma": 0.3}),
+        (gm.Polynomial(degree=3, gamma=0.3), {"kernel": "poly", "gamma": 0.3}),
+    ],
+)
+@pytest.mark.parametrize("max_memory", [None, "1MB"], ids=["direct", "iterative"])
+@pytest.mark.parametrize(
+    ("y", "alpha", "weights"),
+    [(Y[:, 0], 0.1, None), (Y, [0.1, 2.0], np.arange(300) % 3)],
+    ids=["plain", "weighted"],
+)
+def test_ridge_agrees_with_scikit_learn(kernel, theirs, max_memory, y, alpha, weights):
+    ours = KernelRidge(kernel=kernel, alpha=alpha, rtol=1e-10, max_memory=max_memory)
+    ours.fit(X, y, weights)
+    reference = kernel_ridge.KernelRidge(alpha=np.array(alpha, ndmin=1), **theirs).fit(
+        X, y, weights
+    )
+    np.testing.assert_allclose(ours.dual_coef_, reference.dual_coef_, atol=1e-7)
+    restored = pickle.loads(pickle.dumps(ours))
+    np.testing.assert_allclose(restored.predict(NEW), reference.predict(NEW), atol=1e-7)
+
+
+def test_nystroem_agrees_with_scikit_learn_on_the_same_components():
+    ours = Nystroem(kernel=RBF, n_components=40, random_state=0).fit(X)
+    theirs = kernel_approximation.Nystroem(gamma=0.3, n_components=40).fit(ours.components_)
+    a, b = ours.transform(NEW), theirs.transform(NEW)
+    np.testing.assert_allclose(a @ a.T, b @ b.T, atol=1e-9)
+    assert ours.get_feature_names_out()[-1] == "nystroem39"
+
+
+def test_grid_search_scores_match_scikit_learns():
+    def scores(ridge, name):
+        pipeline = make_pipeline(StandardScaler(), ridge)
+        search = GridSearchCV(pipeline, {f"kernelridge__{name}": [0.01, 1, 50]}, cv=2)
+        return search.fit(X, Y).cv_results_["mean_test_score"]
+
+    ours = scores(KernelRidge(kernel=gm.RBF(lengthscale=1)), "kernel__gamma")
+    np.testing.assert_allclose(ours, scores(kernel_ridge.KernelRidge(kernel="rbf"), "gamma"))
+
+
+def test_grid_search_reaches_nystroems_kernel():
+    pipeline = make_pipeline(Nystroem(RBF, n_components=60, random_state=0), Ridge(0.1))
+    search = GridSearchCV(pipeline, {"nystroem__kernel__gamma": [1e-4, 0.5, 500]}, cv=2).fit(X, Y)
+    assert search.best_estimator_[0].kernel == gm.RBF(gamma=0.5)
+    assert pipeline.get_params()["nystroem__kernel__gamma"] == 0.3
+
+
+def test_a_kernel_and_its_parameter_can_be_set_together():
+    ridge = KernelRidge().set_params(kernel__gamma=2, kernel=gm.Laplacian(gamma=1))
+    assert ridge.kernel == gm.Laplacian(gamma=2)
+
+
+def test_bad_parameters():
+    with pytest.raises(TypeError, match=r"gramian\.RBF"):
+        KernelRidge(kernel="rbf").fit(X, Y)
+    with pytest.raises(ValueError, match="needs a kernel"):
+        KernelRidge().set_params(kernel__gamma=1)
+    with pytest.raises(TypeError, match="gama"):
+        KernelRidge(kernel=RBF).set_params(kernel__gama=1)
+    with pytest.raises(ValueError, match="alpha"):
+        KernelRidge(alpha=-1).fit(X, Y)
