@@ -10,17 +10,29 @@ from gramian._engines.jax.fused.choice import gradient_blocking, gradient_obstac
 from gramian._engines.jax.fused.requests import Derivatives, RowGradients, Visits
 from gramian._formula import Formula
 from gramian._job import Job
+from gramian._reductions import Dense
 
 __all__ = ["Visits", "gradient_obstacle", "gradient_pass", "obstacle", "plan", "run", "support"]
 
 
-def run(job: Job, formula: Formula | None = None, visits: Visits | None = None) -> Any:
-    """The dense matrix or the unfinished partial, for float32 JAX arrays with no `obstacle`."""
+def run(
+    job: Job,
+    formula: Formula | None = None,
+    visits: Visits | None = None,
+    diagonal: Array | None = None,
+) -> Any:
+    """The dense matrix or the unfinished partial, for float32 JAX arrays with no `obstacle`.
+
+    In a block of k(X), entries (i, i + `diagonal`) pair a point with itself and come out exact.
+    """
     from gramian._engines.jax.fused.reducers import reducer_for
     from gramian._engines.jax.fused.sweep import sweep
 
     formula = formula or Formula(job.kernel)
     blocking = choose_blocking(job, formula)
+    if isinstance(job.reduction, Dense) and Method.EXPANDED in blocking.methods:
+        # Tiles on a skipped diagonal take direct differences, and stored tiles are never masked.
+        job = dataclasses.replace(job, skipped_diagonal=0 if job.symmetric else diagonal)
     if visits is not None:
         blocking = dataclasses.replace(blocking, leaf=visits.leaf)
     return sweep(reducer_for(job, formula, blocking), visits)

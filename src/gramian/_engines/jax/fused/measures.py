@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 import jax.numpy as jnp
+from jax import lax
 
 from gramian._accuracy import allowance, centre_of
 from gramian._arrays import FLOAT32, Array
@@ -56,7 +57,7 @@ class Measure:
             isinstance(self.statistic, SquaredDistance) and self.statistic.is_isotropic
         )
         self.is_checked = self.statistic.is_distance and job.options.formulation == "auto"
-        self._blocking = blocking
+        self._blocking, self._symmetric = blocking, job.symmetric
         self._allowance = allowance(formula, index, job.reduction, FLOAT32)
         self._sides = [self.statistic.embed(side, jnp).astype(FLOAT32) for side in (job.x, job.y)]
         scale = jnp.asarray(self.statistic.scale, FLOAT32)
@@ -102,15 +103,21 @@ class Measure:
             ("x", operands.rows, operands.row_halves, blocking.rows),
             ("y", operands.columns, operands.column_halves, blocking.columns),
         )
+        sides = [self._expansion_terms(0, ratio)]
+        # One set of bits for both sides of k(X), however XLA would have fused each.
+        sides.append(sides[0] if self._symmetric else self._expansion_terms(1, ratio))
         for side, (label, numbers, matrices, block) in enumerate(targets):
-            points, size = self.centred(side), blocking.padded[side]
-            high, low, scale = halves.split(points)
+            (high, low, scale, norms, reaches), size = sides[side], blocking.padded[side]
             for half, values in (("high", high), ("low", low)):
                 matrices[f"{name} {half}"] = padded(values, size, expanded_width(self.width))
-            norms = jnp.sum(points * points, axis=1)
-            # Two points are too close for the expansion within the sum of their reaches.
-            numbers[name] = jnp.stack([scale, norms, norms * ratio + _SMALLEST_DISTANCE])
+            doubling = -2 if self.statistic.is_distance and side == 0 else 1
+            numbers[name] = jnp.stack([scale * doubling, norms, reaches])
             tame = jnp.where(norms <= _LARGEST_NORM / self.factor, norms, math.inf)
             operands.tables[f"{name} {label} peaks"] = padded(tame, size).reshape(-1, block).max(1)
-        if self.statistic.is_distance:
-            operands.rows[name] = operands.rows[name].at[0].multiply(-2)
+
+    def _expansion_terms(self, side: int, ratio: float) -> tuple[Array, ...]:
+        points = self.centred(side)
+        norms = jnp.sum(points * points, axis=1)
+        # Two points are too close for the expansion within the sum of their reaches.
+        reaches = norms * ratio + _SMALLEST_DISTANCE
+        return lax.optimization_barrier((*halves.split(points), norms, reaches))

@@ -248,7 +248,7 @@ class _Kernel:
         for measure in block.measures:
             if measure.method is Method.EXPANDED:
                 expansions[measure.name], doubtful = tile.expand(measure, mirrored)
-                doubts += [doubtful, tile.crosses_diagonal(0)] if mirrored else [doubtful]
+                doubts.append(doubtful)
         lean = functools.partial(reducer.visit, replace(tile, expansions=expansions))
         if not doubts:
             return lean(state)
