@@ -32,20 +32,20 @@ def assert_sums(result, terms):
 
 
 @pytest.mark.parametrize(
-    ("d", "r", "per_feature"),
+    ("m", "d", "r", "per_feature"),
     [
-        (3, 1, False),
-        (2, 3, True),
-        pytest.param(20, 1, False, marks=jobs.needs_register_operands),
-        pytest.param(7, 5, False, marks=jobs.needs_register_operands),
+        (280, 3, 1, False),
+        (70, 2, 3, True),
+        pytest.param(64, 66, 1, False, marks=jobs.needs_register_operands),
+        pytest.param(70, 7, 5, False, marks=jobs.needs_register_operands),
     ],
 )
-def test_row_sums_match_the_oracle(d, r, per_feature):
+def test_row_sums_match_the_oracle(m, d, r, per_feature):
     lengthscale = np.linspace(0.5, 2, d, dtype=np.float32) if per_feature else np.float32(0.7)
     run = jax.jit(row_gradients)
     for kind, size in (("normal", 1e-9), ("offset", 1e9), ("clusters", 1)):
-        x, y = datasets.points(kind, 40, 280, d, np.float32)
-        u, v = jobs.normal(40, r), jobs.normal(280, r, seed=2) * np.float32(size)
+        x, y = datasets.points(kind, 40, m, d, np.float32)
+        u, v = jobs.normal(40, r), jobs.normal(m, r, seed=2) * np.float32(size)
         result = run(lengthscale, x, y, u, v)
         values = oracle.rbf(x, y, lengthscale)
         slopes = -values * oracle.dot(u, v)

@@ -42,6 +42,7 @@ def obstacles_of_a_hopper(monkeypatch):
     [
         (RBF, Product(), 10**6, 10**6, 3, 1),
         (RBF, Product(), 1, 10**8, 16, 4),
+        (RBF, Product(), 5000, 5000, 6, 2),
         (RBF, Product(), 5000, 5000, 3, 16),
         (RBF, Product(), 5000, 5000, 128, 500),
         (RBF * gm.Linear(), Product(), 5000, 5000, 32, 1),
@@ -56,7 +57,7 @@ def test_reductions(kernel, reduction, n, m, d, r):
     assert_lowers(run, kernel, (n, d), m and (m, d), r and (m, r))
 
 
-@pytest.mark.parametrize(("d", "r"), [(3, 1), (40, 2)])
+@pytest.mark.parametrize(("d", "r"), [(3, 1), (40, 2), (100, 1)])
 def test_gradients_in_x64_mode(d, r):
     def run(lengthscale, x, v):
         job = jobs.job(gm.RBF(lengthscale=lengthscale), x, operand=v, engine="fused")

@@ -1,5 +1,7 @@
 """The public interface, driven through the fused kernels."""
 
+import importlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +31,8 @@ def launches(monkeypatch):
 
 
 def test_a_new_lengthscale_traces_nothing(launches):
+    # The interpreter would import this while tracing, and the import changes JAX's cache keys.
+    importlib.import_module("jax.experimental.pallas.fuser")
     x, y = map(jnp.asarray, datasets.points("offset", 37, 50, 11, np.float32))
     v, traced = jobs.normal(50), []
     for lengthscale in (0.8, 2.5):

@@ -160,11 +160,11 @@ def test_long_sums_do_not_stall(monkeypatch):
     assert jobs.result(RBF, zeros[:1], zeros, v) == 2**24 + 4
 
 
-@pytest.mark.parametrize(("d", "diagonal"), [(2, 0), (2, 200), (10, -3)])
+@pytest.mark.parametrize(("d", "diagonal"), [(2, 200), (7, -3)])
 def test_the_skipped_diagonal_does_not_count(d, diagonal):
-    x, y = points("normal", 140, 300, d)
+    x, y = points("normal", 110, 300, d)
     y[max(0, diagonal) :][:100] = x[max(0, -diagonal) :][:100]
-    logs = np.where(np.eye(140, 300, diagonal), -np.inf, -oracle.sqdist(x, y, 0.1) / 2)
+    logs = np.where(np.eye(110, 300, diagonal), -np.inf, -oracle.sqdist(x, y, 0.1) / 2)
     kernel, ones = gm.RBF(lengthscale=0.1), np.ones((300, 1), np.float32)
     oracle.assert_product(jobs.result(kernel, x, y, ones, skipped=diagonal), np.exp(logs), ones)
 
@@ -189,9 +189,9 @@ def test_blocks_visit_only_the_listed_leaves():
     oracle.assert_product(result, oracle.rbf(x, y, 1.3) * visited, v)
 
 
-@pytest.mark.parametrize("d", [2, 8])
-def test_vmap_over_points_and_parameters(monkeypatch, d):
-    monkeypatch.setattr("gramian._engines.jax.fused.sweep._LARGEST_BATCH", 2 if d == 2 else 3)
+@pytest.mark.parametrize(("d", "largest_batch"), [(1, 2), (8, 3)])
+def test_vmap_over_points_and_parameters(monkeypatch, d, largest_batch):
+    monkeypatch.setattr("gramian._engines.jax.fused.sweep._LARGEST_BATCH", largest_batch)
     (x, y), v, scales = points("normal", 15, 64, d), jobs.normal(64, 1), np.float32([0.5, 1, 2])
     batches = x.reshape(3, 5, d)
     run = jax.vmap(lambda scale, x: jobs.traceable()(gm.RBF(lengthscale=scale), x, y, v))

@@ -18,11 +18,13 @@ MOST_FEATURES_IN_REGISTERS = 16
 MOST_NARROW_VECTORS = 4  # more columns of V than this go through the tensor cores
 FEATURES_PER_TURN = 2  # of the loop over features
 TILE_COLUMNS = 64
-SLICE_COLUMNS = 8
 
 _MOST_FEATURES_DIRECT = 6  # beyond this the tensor cores take fewer instructions
 _MOST_VECTORS_AT_ONCE = 80
 _LONG_STAGE = 256
+# Features and sums for each pair. Past this a second, unmasked or unrolled copy of the inner loop
+# saves a few percent of a run, and costs seconds of compiling.
+_MOST_LIGHT_WORK = 9
 _REGISTERS_FOR_ROWS = 96
 _ENOUGH_BLOCKS = 8192  # so many waves over the multiprocessors that the last one costs little
 _FEWEST_STAGES = 8  # to pay for starting a block
@@ -42,6 +44,8 @@ class Blocking:
     columns: int  # of a stage
     vectors: int = 1  # columns of V that one block multiplies
     vector_blocks: int = 1
+    slicing: tuple[int, int] | None = None  # a long stage's slices: their width, how many a turn
+    always_masks: bool = False
     leaf: int | None = None  # of `Visits`, if blocks follow such a list
 
     @property
@@ -67,11 +71,6 @@ class Blocking:
     def parts(self) -> int:
         """How many blocks share the columns of one row."""
         return math.ceil(self.stages / self.stages_per_part)
-
-    @property
-    def is_sliced(self) -> bool:
-        """Whether a stage is walked in thin slices, which only plain row sums allow."""
-        return self.columns > TILE_COLUMNS
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -124,7 +123,10 @@ def choose_blocking(job: Job, formula: Formula) -> Blocking:
     crowded |= methods[0] is Method.EXPANDED and width > 64
     roomy = len(methods) == 1 and vectors <= 16 and not crowded
     rows = 128 if roomy and job.shape[0] > 64 else 64
-    return Blocking(job.shape, methods, rows, TILE_COLUMNS, vectors, vector_blocks)
+    masks = Method.EXPANDED not in methods and width > _MOST_LIGHT_WORK
+    return Blocking(
+        job.shape, methods, rows, TILE_COLUMNS, vectors, vector_blocks, always_masks=masks
+    )
 
 
 def sliced_blocking(job: Job, methods: tuple[Method, ...], inputs: int, sums: int) -> Blocking:
@@ -134,7 +136,11 @@ def sliced_blocking(job: Job, methods: tuple[Method, ...], inputs: int, sums: in
         rows // 32 * registers_per_row > _REGISTERS_FOR_ROWS or rows >= 2 * job.shape[0]
     ):
         rows //= 2
-    return Blocking(job.shape, methods, rows, _LONG_STAGE, job.arrays[2].shape[1])
+    light, vectors = inputs + sums <= _MOST_LIGHT_WORK, job.arrays[2].shape[1]
+    slicing = (16, 1) if sums == 1 else (8, 2 if light else 1)
+    return Blocking(
+        job.shape, methods, rows, _LONG_STAGE, vectors, slicing=slicing, always_masks=not light
+    )
 
 
 def working_memory(job: Job, formula: Formula, blocking: Blocking) -> int:

@@ -71,8 +71,9 @@ class _Graph:
         def read(var: Any) -> _Node:
             if not isinstance(var, Literal):
                 return nodes[var]
-            value = np.asarray(var.val, var.aval.dtype)
-            return self._constant((value.dtype, value.shape, value.tobytes()), value, var.aval)
+            aval: Any = var.aval
+            value = np.asarray(var.val, aval.dtype)
+            return self._constant((value.dtype, value.shape, value.tobytes()), value, aval)
 
         for equation in jaxpr.eqns:
             results = self._apply(equation, [read(var) for var in equation.invars])

@@ -51,7 +51,7 @@ def indices(shape: Shape, axis: int) -> Array:
 def swizzled(width: int) -> tuple[Any, ...]:
     """The shared-memory layout in which tensor cores read rows of `width` 16-bit numbers."""
     run = next(run for run in (64, 32, 16) if width % run == 0)
-    return plgpu.TilingTransform((8, run)), plgpu.SwizzleTransform(2 * run)
+    return plgpu.TilingTransform((8, run)), plgpu.SwizzleTransform(2 * run)  # type: ignore[abstract]
 
 
 def split_tile(tile: Array, dtype: Any) -> tuple[Array, Array]:
@@ -100,3 +100,12 @@ class LongSum(NamedTuple):
 
     def times(self, factor: Array) -> "LongSum":
         return LongSum(self.total * factor, self.rest * factor)
+
+
+class PlainSum(NamedTuple):
+    """In place of a `LongSum` whose second half would not fit in the registers."""
+
+    total: Array
+
+    def plus(self, term: Array) -> "PlainSum":
+        return PlainSum(self.total + term)

@@ -11,6 +11,7 @@ from jax import lax
 from gramian._arrays import Array
 from gramian._engines.jax.fused import fragments
 from gramian._engines.jax.fused.blocking import Blocking, expanded_width
+from gramian._engines.jax.fused.fragments import LongSum, PlainSum
 from gramian._engines.jax.fused.measures import Measure, Operands
 from gramian._engines.jax.fused.reducers import RowSums, sum_parts
 from gramian._engines.jax.fused.requests import Derivatives, RowGradients
@@ -18,6 +19,7 @@ from gramian._engines.jax.fused.tiles import Block, Tile, loop
 from gramian._formula import Formula
 from gramian._job import Job
 
+_WIDEST_LONG_SUM = 64
 _HALF_PEAK = 2.0**14
 _SMALLEST_PEAK = 2.0**-112
 
@@ -134,30 +136,36 @@ class ExpandedGradients(DirectGradients):
         return [fragments.filled(tile.shape) if tile.careful else slope]
 
     def output_shapes(self) -> list[tuple[int, ...]]:
-        width = expanded_width(self.measures[0].width)
-        return [*super().output_shapes(), (self.blocking.parts, self.blocking.padded[0], width)]
+        pulls = self.blocking.parts, self.blocking.padded[0], self._pull_shape[1]
+        return [*super().output_shapes(), pulls]
+
+    @property
+    def _pull_shape(self) -> tuple[int, int]:
+        return self.blocking.rows, expanded_width(self.measures[0].width)
 
     def start(self) -> Any:
-        return super().start(), fragments.filled((self.blocking.rows, self.output_shapes()[1][2]))
+        shape = self._pull_shape
+        wide = shape[1] > _WIDEST_LONG_SUM
+        return super().start(), PlainSum(fragments.filled(shape)) if wide else LongSum.zero(shape)
 
     def visit(self, tile: Tile, state: Any) -> Any:
         (sums, pulls), (weighted, products) = state, self._weighted(tile)
         terms = self._terms(tile, weighted, products)
         sums = [total.plus(term.sum(axis=1)) for total, term in zip(sums, terms, strict=True)]
-        add_pulls = self._add_differences if tile.careful else self._subtract_columns
-        return sums, add_pulls(tile, weighted[0], pulls)
+        pull = self._by_differences if tile.careful else self._by_columns
+        return sums, pulls.plus(pull(tile, weighted[0]))
 
-    def _add_differences(self, tile: Tile, slope: Array, pulls: Array) -> Array:
+    def _by_differences(self, tile: Tile, slope: Array) -> Array:
         (measure,) = self.measures
 
         def add_feature(k: Array, pulls: Array) -> Array:
             x, y, weight = tile.feature(measure, k)
-            added = pulls + fragments.along_rows((slope * (x - y)).sum(1) * weight, pulls.shape)
-            return lax.select(fragments.indices(pulls.shape, 1) == k, added, pulls)
+            sums = fragments.along_rows((slope * (x - y)).sum(1) * weight, pulls.shape)
+            return lax.select(fragments.indices(pulls.shape, 1) == k, sums, pulls)
 
-        return loop(measure.width, add_feature, pulls)
+        return loop(measure.width, add_feature, fragments.filled(self._pull_shape))
 
-    def _subtract_columns(self, tile: Tile, slope: Array, pulls: Array) -> Array:
+    def _by_columns(self, tile: Tile, slope: Array) -> Array:
         name = self.measures[0].name
         slope = slope * tile.column(name, 0)
         # Each row of the tile is brought into float16's range.
@@ -166,11 +174,11 @@ class ExpandedGradients(DirectGradients):
         moments = fragments.product_of_halves(
             fragments.split_tile(slope, jnp.float16), tile.streamed_halves(name, False)
         )
-        return pulls - moments * fragments.along_rows(peak * (1 / _HALF_PEAK), pulls.shape)
+        return moments * fragments.along_rows(peak * (-1 / _HALF_PEAK), moments.shape)
 
     def store(self, block: Block, state: Any) -> None:
         super().store(block, state[0])
-        fragments.store(block.outputs[1].at[block.part, block.span], state[1])
+        fragments.store(block.outputs[1].at[block.part, block.span], state[1].total)
 
     def _pull(self, measure: Measure, sums: Array, outputs: Sequence[Array]) -> Array:
         own = jnp.where(sums == 0, 0, measure.centred(0) * sums)  # a huge row meets only zeros

@@ -69,8 +69,9 @@ class Reducer:
 
 def sweep(reducer: Reducer, visits: Visits | None = None) -> Any:
     job, blocking, operands = reducer.job, reducer.blocking, Operands()
-    for source in (*reducer.measures, reducer):
-        source.supply(operands)
+    for measure in reducer.measures:
+        measure.supply(operands)
+    reducer.supply(operands)
     operands.scalars["program"] = reducer.program.scalars()
     scalars = [jnp.asarray(each, FLOAT32) for group in operands.scalars.values() for each in group]
     tables = {
@@ -129,7 +130,7 @@ class _Kernel:
 
     def launcher(self) -> Callable[..., Any]:
         reducer, blocking = self.reducer, self.reducer.blocking
-        scratch = {
+        scratch: dict[str, Any] = {
             name: plgpu.SMEM(
                 (blocking.rows, half.shape[1]),
                 half.dtype,
@@ -253,6 +254,8 @@ class _Kernel:
         if not doubts:
             return lean(state)
         careful = functools.partial(reducer.visit, replace(tile, careful=True))
+        if block.blocking.always_masks:
+            return careful(state)
         return lax.cond(functools.reduce(operator.or_, doubts), careful, lean, state)
 
 

@@ -14,12 +14,10 @@ from jax.experimental import pallas as pl
 
 from gramian._arrays import Array
 from gramian._engines.jax.fused import fragments
-from gramian._engines.jax.fused.blocking import FEATURES_PER_TURN, SLICE_COLUMNS, Blocking, Method
+from gramian._engines.jax.fused.blocking import FEATURES_PER_TURN, Blocking, Method
 from gramian._engines.jax.fused.elementwise import Program
 from gramian._engines.jax.fused.fragments import Ref
 from gramian._engines.jax.fused.measures import Measure
-
-_SLICES_PER_TURN = 4
 
 
 @dataclass(frozen=True)
@@ -137,19 +135,20 @@ class Tile:
 
     def row_sums(self, terms: Callable[["Tile"], list[Array]], count: int) -> list[Array]:
         """Sums over this stage of the `count` tiles that `terms` makes of any slice."""
-        if not self.block.blocking.is_sliced:
+        if self.block.blocking.slicing is None:
             return [term.sum(axis=1) for term in terms(self)]
-        slices = 1 if self.careful else _SLICES_PER_TURN
+        width, slices = self.block.blocking.slicing
+        slices = 1 if self.careful else slices
 
         def add_slices(turn: Array, totals: list[Array]) -> list[Array]:
             for index in range(slices):
-                offset = (turn * slices + index) * SLICE_COLUMNS
-                part = terms(replace(self, offset=offset, width=SLICE_COLUMNS))
+                offset = (turn * slices + index) * width
+                part = terms(replace(self, offset=offset, width=width))
                 totals = [total + term for total, term in zip(totals, part, strict=True)]
             return totals
 
-        zeros = [fragments.filled((self.shape[0], SLICE_COLUMNS))] * count
-        totals = loop(self.width // (slices * SLICE_COLUMNS), add_slices, zeros)
+        zeros = [fragments.filled((self.shape[0], width))] * count
+        totals = loop(self.width // (slices * width), add_slices, zeros)
         return [total.sum(axis=1) for total in totals]
 
     def crosses_diagonal(self, diagonal: Any) -> Array:
