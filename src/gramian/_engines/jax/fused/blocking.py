@@ -109,7 +109,7 @@ def choose_blocking(job: Job, formula: Formula) -> Blocking:
     methods, widths = choose_methods(job, formula), widths_of(job, formula)
     if isinstance(job.reduction, Dense):
         # Square, so that a tile of k(X) and its mirror image take the same path.
-        return Blocking(job.shape, methods, TILE_COLUMNS, TILE_COLUMNS)
+        return Blocking(dense_shape(job.shape), methods, TILE_COLUMNS, TILE_COLUMNS)
     vectors, vector_blocks = 1, 1
     if isinstance(job.reduction, Product):
         vectors = job.arrays[2].shape[1]
@@ -160,5 +160,8 @@ def working_memory(job: Job, formula: Formula, blocking: Blocking) -> int:
 
 
 def dense_shape(shape: tuple[int, int]) -> tuple[int, int]:
-    """What the kernel writes: the copy engine trims edge tiles, but needs rows of 16k bytes."""
-    return max(shape[0], TILE_COLUMNS), max(round_up(shape[1], 4), TILE_COLUMNS)
+    """What the kernel writes.
+
+    The copy engine trims edge tiles if rows are a multiple of 16 bytes and longer than a tile.
+    """
+    return max(shape[0], TILE_COLUMNS), round_up(max(shape[1], TILE_COLUMNS + 1), 4)

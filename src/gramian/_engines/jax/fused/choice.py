@@ -16,6 +16,7 @@ from gramian._engines.jax.fused.blocking import (
     can_expand,
     choose_blocking,
     choose_methods,
+    dense_shape,
     sliced_blocking,
     widths_of,
     working_memory,
@@ -86,9 +87,9 @@ def _speed_obstacle(job: Job, formula: Formula) -> str | None:
     for statistic, method in zip(formula.statistics, choose_methods(job, formula), strict=True):
         if method is Method.LOOPED and can_expand(statistic, job):
             return f"XLA is expected to be faster above {MOST_EXPANDED_FEATURES} features"
-    if isinstance(job.reduction, Dense) and (job.shape[1] % 4 or min(job.shape) < TILE_COLUMNS):
+    if isinstance(job.reduction, Dense) and dense_shape(job.shape) != job.shape:
         return (
-            f"XLA is expected to be faster on a dense matrix with a side under {TILE_COLUMNS}, "
+            f"XLA is expected to be faster on a dense matrix as thin as {TILE_COLUMNS}, "
             "or with columns that are not a multiple of 4"
         )
     return None

@@ -11,7 +11,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from gramian._arrays import Array
 from gramian._engines.jax.fused import fragments, halves
-from gramian._engines.jax.fused.blocking import MOST_NARROW_VECTORS, Blocking, dense_shape
+from gramian._engines.jax.fused.blocking import MOST_NARROW_VECTORS, Blocking
 from gramian._engines.jax.fused.fragments import LongSum
 from gramian._engines.jax.fused.measures import Operands, padded
 from gramian._engines.jax.fused.sweep import Reducer
@@ -39,7 +39,7 @@ class StoredTiles(Reducer):
     stores_tiles = True
 
     def output_shapes(self) -> list[tuple[int, ...]]:
-        return [dense_shape(self.job.shape)]
+        return [self.blocking.shape]
 
     def start(self) -> Any:
         return ()
