@@ -18,13 +18,34 @@ _pending: list[type[Pytree]] = []
 _lock = threading.Lock()
 
 
+class _Watcher:
+    """An import finder that finds nothing: it registers the classes while JAX is being imported.
+
+    JAX looks a type up without asking it, so nothing else could tell an instance that it is about
+    to be passed to `jit`.
+    """
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name.startswith("jax."):
+            _register_pending()
+
+
+_watcher = _Watcher()
+
+
 def declare(cls: type[Pytree]) -> None:
     _pending.append(cls)
-    register_declared()
+    _register_pending()
 
 
 def register_declared() -> None:
-    """Called whenever an instance is made or used, since JAX may have been imported meanwhile."""
+    """Called whenever an instance is made or used, which may be before JAX is imported."""
+    _register_pending()
+    if _pending and _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)
+
+
+def _register_pending() -> None:
     if _pending and (tree_util := getattr(sys.modules.get("jax"), "tree_util", None)):
         with _lock:
             while _pending:

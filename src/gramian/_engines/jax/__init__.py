@@ -30,6 +30,10 @@ def run(job: Job) -> Any:
             return sharded.run(job, spread, device)
         if stream.on_host(job) and not local.is_traced(job):
             return stream.run(job, device)
+        if job.out is not None:
+            raise TypeError(
+                "out= cannot hold a traced result; leave it out under jit, grad or vmap"
+            )
         devices.require_room(job, device)
         if stream.applies(job, device):
             return jax.device_put(stream.run(job, device), device)

@@ -37,7 +37,7 @@ def between(statistic: Statistic, x: Array, y: Array) -> Array:
     if isinstance(statistic, Dot):
         return inner_products(x, y)
 
-    def unrolled(features: tuple[Array, Array, Array]) -> Array:
+    def unrolled(features: tuple[Array, ...]) -> Array:
         rows, columns, scales = features
         terms = (
             statistic.contribution(rows[k][:, None], columns[k][None, :], scales[k], elementwise)

@@ -1,6 +1,7 @@
 """A formula as a pytree, so that its numbers are operands and a new value compiles nothing."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -24,6 +25,14 @@ class SplitCircle(Circle):
     """A circle whose true period is `period` × (1 + `drift`), which float32 alone cannot hold."""
 
     drift: Array
+    origin: Array  # any point near the data; only derivatives depend on it
+
+    def __call__(self, points: Array, xp: Namespace) -> Array:
+        # A change of period turns all points together, which no distance sees, and stretches them
+        # about the origin. Leaving out the turn keeps large times from cancelling in the gradient.
+        fixed = jax.lax.stop_gradient(self.period)
+        points = points + (points - self.origin) * ((fixed - self.period) / self.period)
+        return Circle.__call__(replace(self, period=fixed), points, xp)
 
     def _phase(self, points: Array, xp: Namespace) -> Array:
         phase = super()._phase(points, xp)
@@ -38,8 +47,22 @@ class DeviceFormula(Formula):
     def of(cls, kernel: Expression, dtype: np.dtype) -> Self:
         formula = cls(kernel._map(functools.partial(_widened, dtype=dtype)))
         formula.statistics = [_split_period(statistic, dtype) for statistic in formula.statistics]
+        # Which of two lengthscales is the shorter must not change the program.
+        formula._ratios = [
+            1.0 if ratio is None and formula._sources.count(source) > 1 else ratio
+            for ratio, source in zip(formula._ratios, formula._sources, strict=True)
+        ]
         with np.errstate(over="ignore"):  # a width may overflow where the scale it gives does not
             return jax.tree.map(functools.partial(_cast, dtype=dtype), formula)
+
+    def about(self, origin: Callable[[], Array]) -> Self:
+        """A copy whose circles, if it has any, know where the data lies."""
+        copy = jax.tree.map(lambda leaf: leaf, self)
+        for index, statistic in enumerate(self.statistics):
+            if isinstance(statistic.embedding, SplitCircle):
+                circle = replace(statistic.embedding, origin=origin())
+                copy.statistics[index] = replace(statistic, embedding=circle)
+        return copy
 
     @property
     def has_dot(self) -> bool:
@@ -93,7 +116,7 @@ def _split_period(statistic: Statistic, dtype: np.dtype) -> Statistic:
         return statistic
     period = statistic.embedding.period
     rounded = _cast(period, dtype)
-    return replace(statistic, embedding=SplitCircle(rounded, _drift(period, rounded)))
+    return replace(statistic, embedding=SplitCircle(rounded, _drift(period, rounded), 0.0))
 
 
 def _drift(period: Array, rounded: Array) -> Array:

@@ -1,32 +1,82 @@
-"""Hands a problem to the fused kernels, forward and in the backward pass of a product."""
+"""Asks whether a job fuses, and hands it to the fused kernels."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from gramian._arrays import Array
+from gramian._arrays import is_tracer
 from gramian._engines.jax import fused
-from gramian._engines.jax.calculus import with_leaves
+from gramian._engines.jax.blocks import varying_axes
 from gramian._engines.jax.formula import DeviceFormula
-from gramian._engines.jax.layout import Layout
+from gramian._engines.jax.layout import GPU_FORMS, Layout
 from gramian._engines.jax.tiles import Problem
 from gramian._job import Job
-from gramian._reductions import LogSumExp, Product
+from gramian._options import Options
+from gramian._plan import Plan
+from gramian._reductions import LogSumExp, Reduction
+
+
+class _Outline(NamedTuple):
+    """All that decides whether a job fuses, as a key: finding out means tracing the profile."""
+
+    structure: Any
+    parameters: tuple[tuple[int, ...], ...]
+    shapes: tuple[tuple[int, ...], ...]
+    dtype: np.dtype
+    reduction: Reduction
+    options: Options
+    symmetric: bool
+    skips: bool
+
+    @classmethod
+    def of(cls, job: Job, formula: DeviceFormula, shape: tuple[int, int]) -> Self:
+        leaves, structure = jax.tree.flatten(formula)
+        pairs = zip((*shape, shape[1]), job.arrays, strict=False)
+        shapes = tuple((size, *array.shape[1:]) for size, array in pairs)
+        settings = job.dtype, job.reduction, job.options, job.symmetric
+        skips = job.skipped_diagonal is not None
+        return cls(structure, tuple(leaf.shape for leaf in leaves), shapes, *settings, skips)
+
+    def arguments(self, device: Any) -> tuple[Job, Any, DeviceFormula]:
+        formula = self.structure.unflatten(np.ones(shape, self.dtype) for shape in self.parameters)
+        x, y, operand, *_ = *(jax.ShapeDtypeStruct(s, self.dtype) for s in self.shapes), None
+        settings = self.dtype, self.reduction, self.options, operand, self.symmetric
+        return Job(formula.kernel, x, y, *settings, 0 if self.skips else None), device, formula
+
+
+def obstacle(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> str | None:
+    """Why the job, padded to `shape`, must run on XLA; None if it fuses."""
+    if job.options.engine == GPU_FORMS:
+        return "the XLA engine was asked for"
+    reason = _obstacle(_Outline.of(job, formula, shape), device)
+    tracers = list(filter(is_tracer, [*job.arrays, *job.kernel._leaves()]))
+    if reason is None and varying_axes(tracers):
+        return "fused kernels run inside a caller's shard_map only with check_vma=False"
+    return reason
+
+
+@functools.lru_cache(maxsize=256)
+def _obstacle(outline: _Outline, device: Any) -> str | None:
+    return fused.obstacle(*outline.arguments(device))
+
+
+def plan(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Plan:
+    return fused.plan(*_Outline.of(job, formula, shape).arguments(device))
 
 
 def run(layout: Layout, problem: Problem) -> Any:
-    job = _job(layout, problem)
+    job = job_of(layout, problem)
     if isinstance(job.reduction, LogSumExp) and job.operand is None:
         weights = jnp.arange(len(job.y)) < problem.extent.columns  # padding weighs nothing
         job = dataclasses.replace(job, operand=weights.astype(job.dtype))
     return fused.run(job, problem.formula)
 
 
-def _job(layout: Layout, problem: Problem) -> Job:
+def job_of(layout: Layout, problem: Problem) -> Job:
     assert layout.fused is not None
     return Job(
         problem.formula.kernel,
@@ -40,106 +90,3 @@ def _job(layout: Layout, problem: Problem) -> Job:
         problem.extent.skipped,
         finish=False,
     )
-
-
-class Pullback:
-    """The gradient of Σ cotangent ∘ (K @ V) in the leaves of the problem at `places`."""
-
-    def __init__(self, layout: Layout, problem: Problem, places: Sequence[int]) -> None:
-        self._layout, self._problem, self._places = layout, problem, places
-        still = jax.tree.map(lambda _: False, problem)
-        moving = with_leaves(still, places, [True] * len(places))
-        statistics = moving.formula.statistics
-        circles = any(leaf is True for leaf in jax.tree.leaves([s.embedding for s in statistics]))
-        # The formula's leaves come first, so its places are also the problem's.
-        self._parameters = [p for p in _read_by_profiles(problem.formula) if p in places]
-        self._stretch = any(statistic.scale for statistic in statistics)
-        self._operand, self._y = moving.operand, moving.y or circles
-        self._x = moving.x or circles or self._stretch or bool(self._parameters)
-
-    @property
-    def fuses(self) -> bool:
-        layout, problem = self._layout, self._problem
-        if layout.fused is None or not isinstance(layout.reduction, Product):
-            return False
-        leaves = jax.tree.leaves(problem.formula)
-        if any(jnp.ndim(leaves[place]) for place in self._parameters):
-            return False
-        job, device, formula = _job(layout, problem), layout.fused.device, problem.formula
-        swapped = _swapped(
-            job, jax.ShapeDtypeStruct((len(job.x), job.arrays[2].shape[1]), job.dtype)
-        )
-        derivatives = functools.partial(self._derivatives, self._parameters)
-        slopes = functools.partial(self._derivatives, [])
-        return not (
-            (self._x and fused.gradient_obstacle(job, device, formula, derivatives, self._stretch))
-            or (self._y and fused.gradient_obstacle(swapped, device, formula, slopes, False))
-            or (self._operand and fused.obstacle(swapped, device, formula))
-        )
-
-    def __call__(self, cotangent: Array) -> list[Array]:
-        job, formula = _job(self._layout, self._problem), self._problem.formula
-        leaves = jax.tree.leaves(self._problem)
-        inputs, pull_back = jax.vjp(self._inputs, [leaves[place] for place in self._places])
-        gradient = jax.tree.map(jnp.zeros_like, inputs)
-        scales = inputs["scales"]
-        if self._x:
-            derivatives = functools.partial(self._derivatives, self._parameters)
-            rows = fused.gradient_pass(job, formula, cotangent, derivatives, stretch=self._stretch)
-            gradient["x"] = _by_points(rows.pulls, scales)
-            gradient["parameters"] = [jnp.sum(sums) for sums in rows.sums]
-            if self._stretch:
-                pairs = zip(rows.stretches, scales, strict=True)
-                gradient["scales"] = [2 * jnp.sum(sums, axis=0) / scale for sums, scale in pairs]
-        swapped = _swapped(job, cotangent)
-        if self._y:
-            slopes = functools.partial(self._derivatives, [])
-            columns = fused.gradient_pass(
-                swapped, formula, job.operand, slopes, self._operand, False
-            )
-            gradient["y"] = _by_points(columns.pulls, scales)
-            if self._operand:
-                gradient["operand"] = columns.product
-        elif self._operand:
-            (gradient["operand"],) = fused.run(swapped, formula)
-        return pull_back(gradient)[0]
-
-    def _inputs(self, values: list[Array]) -> dict[str, Any]:
-        """What the fused passes give gradients for, as a function of the moving leaves."""
-        formula, x, y, operand, *_ = with_leaves(self._problem, self._places, values)
-        return {
-            "x": [statistic.embed(x, jnp) for statistic in formula.statistics],
-            "y": [statistic.embed(y, jnp) for statistic in formula.statistics],
-            "scales": [statistic.scale for statistic in formula.statistics],
-            "parameters": [jax.tree.leaves(formula)[place] for place in self._parameters],
-            "operand": operand,
-        }
-
-    def _derivatives(self, places: list[int], tiles: list[Array]) -> list[Array]:
-        formula = self._problem.formula
-
-        def value(tiles: list[Array], parameters: list[Array]) -> Array:
-            return (
-                with_leaves(formula, places, parameters).with_derivative_rules().values(tiles, jnp)
-            )
-
-        leaves = jax.tree.leaves(formula)
-        slopes, others = jax.grad(value, (0, 1))(list(tiles), [leaves[place] for place in places])
-        return slopes + others
-
-
-def _swapped(job: Job, operand: Array) -> Job:
-    skipped = None if job.skipped_diagonal is None else -job.skipped_diagonal
-    return dataclasses.replace(job, x=job.y, y=job.x, operand=operand, skipped_diagonal=skipped)
-
-
-def _by_points(pulls: list[Array], scales: list[Array]) -> list[Array]:
-    return [2 * (pull * scale) * scale for pull, scale in zip(pulls, scales, strict=True)]
-
-
-def _read_by_profiles(formula: DeviceFormula) -> list[int]:
-    """A lengthscale is a leaf too, but acts only through its scale and needs no sum of its own."""
-    tiles = [jnp.float32(1)] * len(formula.statistics)
-    jaxpr = jax.make_jaxpr(lambda traced: traced.values(tiles, jnp))(formula).jaxpr
-    read = {id(v) for v in [*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars)]}
-    return [place for place, variable in enumerate(jaxpr.invars) if id(variable) in read]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gramian._arrays import FLOAT32, Array, host_block, is_tracer, library_of
-from gramian._engines.jax import devices, fused, program
+from gramian._engines.jax import devices, fusion, program
 from gramian._engines.jax.blocks import pad_rows
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import GPU_FORMS, Fused, Layout, bucket, lay_out, working_memory
@@ -41,31 +41,16 @@ def padded_shape(job: Job) -> tuple[int, int]:
 def layout_for(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Layout:
     gpu = device.platform != "cpu" or job.options.engine == GPU_FORMS
     layout = lay_out(job, formula, shape, gpu, devices.tile_budget(job, device))
-    if _obstacle(_outline(job, shape), formula, device) is not None:
+    if fusion.obstacle(job, formula, shape, device) is not None:
         return layout
     return dataclasses.replace(layout, fused=Fused(job.options, device))
 
 
-def _outline(job: Job, shape: tuple[int, int]) -> Job:
-    """The padded job, with shapes standing for its arrays."""
-    x, y = (jax.ShapeDtypeStruct((size, job.features), job.dtype) for size in shape)
-    operand = job.operand
-    if operand is not None:
-        operand = jax.ShapeDtypeStruct((shape[1], *operand.shape[1:]), job.dtype)
-    return dataclasses.replace(job, x=x, y=y, operand=operand)
-
-
-def _obstacle(outline: Job, formula: DeviceFormula, device: Any) -> str | None:
-    if outline.options.engine == GPU_FORMS:
-        return "the XLA engine was asked for"
-    return fused.obstacle(outline, device, formula)
-
-
 def plan(job: Job, device: Any, shape: tuple[int, int]) -> Plan:
-    formula, outline = DeviceFormula.of(job.kernel, job.dtype), _outline(job, shape)
-    obstacle = _obstacle(outline, formula, device)
+    formula = DeviceFormula.of(job.kernel, job.dtype)
+    obstacle = fusion.obstacle(job, formula, shape, device)
     if obstacle is None:
-        return fused.plan(outline, device, formula)
+        return fusion.plan(job, formula, shape, device)
     layout = layout_for(job, formula, shape, device)
     notes = [f"not fused: {obstacle}"]
     if layout.formulation == "expansion" and any(
@@ -109,6 +94,9 @@ def extent_of(shape: tuple[int, int], diagonal: int | None, skipped: int | None)
 
 def placed(array: Array, size: int, dtype: np.dtype, device: Any, fill: int | None = None) -> Array:
     """On `device`, or wherever JAX puts it for None, in `dtype` and padded to `size` rows."""
+    if isinstance(array, np.ndarray) and array.strides[0] == 0 and len(array) == size > 1:
+        # The ones behind a sum, which a caller's jit would otherwise hold as a constant.
+        return jnp.broadcast_to(placed(array[:1], 1, dtype, device), array.shape)
     if library_of(array) == "host":
         block = pad_rows(host_block(array, slice(None), dtype), size, fill, np)
         return jax.device_put(block, device)
@@ -144,7 +132,7 @@ def trimmed(result: Any, job: Job) -> Any:
 
 
 def _points(array: Array, cache: Cache | None, size: int, dtype: np.dtype, device: Any) -> Array:
-    key = size, dtype, device, jax.config.jax_default_device
+    key = size, dtype, device, jax.default_device.value
     return _remembered(cache, "jax points", key, lambda: placed(array, size, dtype, device))
 
 

@@ -15,7 +15,7 @@ from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
 from gramian._reductions import Partial, TopK
 
-_SPARE_CANDIDATES = 16
+_SPARE_CANDIDATES = 8
 
 
 def largest(layout: Layout, problem: Problem) -> Partial:

@@ -6,19 +6,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gramian._arrays import Array, keeping_float64
+from gramian._arrays import FLOAT64, Array, keeping_float64
 from gramian._engines.jax import fusion, loops, nearest, transposes
 from gramian._engines.jax.blocks import varying, varying_axes
 from gramian._engines.jax.calculus import moving_leaves, tangent_at, tangent_of, with_leaves
+from gramian._engines.jax.expansion import centre
 from gramian._engines.jax.layout import Layout
+from gramian._engines.jax.pullback import Pullback
 from gramian._engines.jax.tiles import Problem
-from gramian._reductions import Dense, Paired, Partial, Product, RowReduction, TopK
+from gramian._reductions import Dense, Paired, Product, RowReduction, TopK
 
 
 @functools.partial(jax.jit, static_argnames=("layout", "finish"))
 def compute(layout: Layout, problem: Problem, finish: bool) -> Any:
     reduction, axes = layout.reduction, varying_axes(problem)
     problem = jax.tree.map(lambda leaf: varying(leaf, axes), problem)  # as loops will carry them
+    origin = functools.partial(centre, problem.y, problem.extent.columns)
+    problem = problem._replace(formula=problem.formula.about(origin))
     if isinstance(reduction, Paired):
         return loops.paired(layout, problem)
     result = (nearest.largest if isinstance(reduction, TopK) else evaluate)(layout, problem)
@@ -30,62 +34,89 @@ def compute(layout: Layout, problem: Problem, finish: bool) -> Any:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def evaluate(layout: Layout, problem: Problem) -> Any:
     """The dense matrix, or the partial result of a product or log-sum-exp."""
-    if layout.fused is not None:
-        return fusion.run(layout, problem)
-    return (loops.dense if isinstance(layout.reduction, Dense) else loops.reduced)(layout, problem)
+    tiled = loops.dense if isinstance(layout.reduction, Dense) else loops.reduced
+    return _where_fused(layout, fusion.run, tiled, problem)
+
+
+def _where_fused(layout: Layout, fused: Any, tiled: Any, operands: Any) -> Any:
+    """A tracer does not tell its device, so a caller's jit may yet compile this for the CPU."""
+    fused, tiled = functools.partial(fused, layout), functools.partial(tiled, layout)
+    if layout.fused is None:
+        return tiled(operands)
+    if layout.fused.device.platform == "gpu":
+        return jax.lax.platform_dependent(operands, cuda=fused, default=tiled)
+    return fused(operands)
 
 
 def _rule(layout: Layout, primals: Any, tangents: Any) -> tuple[Any, Any]:
     (problem,), (moves,) = primals, tangents
-    # JAX may call this long after the scope of the original call has closed.
     with keeping_float64("jax", problem.x.dtype):
         result = evaluate(layout, problem)
-        return result, _tangent(layout, problem, moves, result)
+        if isinstance(layout.reduction, Dense):
+            return result, _tangent(layout, problem, moves, result, None)
+        if isinstance(layout.reduction, Product):
+            return result, (_tangent(layout, problem, moves, result[0], None),)
+        peak, total = result
+        return result, (jnp.zeros_like(peak), _tangent(layout, problem, moves, total, peak))
 
 
-def _tangent(layout: Layout, problem: Problem, moves: Problem, result: Partial) -> Any:
+def _tiled(layout: Layout, peak: Array | None, problem: Problem) -> Array:
     if isinstance(layout.reduction, Dense):
-        return tangent_of(functools.partial(loops.dense_in_strips, layout), problem, moves)
+        return loops.dense_in_strips(layout, problem)
     if isinstance(layout.reduction, Product):
-        return (_product_tangent(layout, problem, moves, result[0]),)
-    total = functools.partial(loops.total_below, result[0], layout)
-    return jnp.zeros_like(result[0]), tangent_of(total, problem, moves)
+        return loops.product(layout, problem)
+    return loops.total_below(peak, layout, problem)
 
 
-def _product_tangent(layout: Layout, problem: Problem, moves: Problem, product: Array) -> Array:
+def _tangent(
+    layout: Layout, problem: Problem, moves: Problem, value: Array, peak: Array | None
+) -> Array:
     """Tiles give the tangent. Reverse mode transposes it, by fused passes where it can."""
-    places, tangents = moving_leaves(moves)
-    leaves, structure = jax.tree.flatten(problem)
+    (places, tangents), dtype = moving_leaves(moves), value.dtype
+    fixed, structure = jax.tree.flatten((value, peak, problem))
+    fuses = layout.fused is not None and Pullback(layout, problem, places).fuses
 
     def forward(fixed: Any, tangents: Any) -> Array:
-        problem = jax.tree.unflatten(structure, fixed[1:])
-        return tangent_at(functools.partial(loops.product, layout), problem, places, tangents)
+        _, peak, problem = jax.tree.unflatten(structure, fixed)
+        with keeping_float64("jax", dtype):
+            return tangent_at(functools.partial(_tiled, layout, peak), problem, places, tangents)
 
     def backward(fixed: Any, cotangent: Array) -> list[Array]:
-        return _fused_gradient(
-            layout, places, (jax.tree.unflatten(structure, fixed[1:]), cotangent)
-        )
+        _, peak, problem = jax.tree.unflatten(structure, fixed)
+        if fuses:
+            return _fused_gradient(layout, places, (problem, cotangent))
+        with keeping_float64("jax", dtype):
+            return _tiled_gradient(layout, places, peak, (problem, cotangent))
 
-    if layout.fused is not None and fusion.Pullback(layout, problem, places).fuses:
-        return transposes.linear(forward, backward, [product, *leaves], tangents)
-    return forward([product, *leaves], tangents)
+    # JAX transposes after the caller's scope has closed, and would then narrow float64.
+    if fuses or dtype == FLOAT64:
+        return transposes.linear(forward, backward, fixed, tangents)
+    return forward(fixed, tangents)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _fused_gradient(layout: Layout, places: tuple[int, ...], inputs: Any) -> list[Array]:
-    problem, cotangent = inputs
-    return fusion.Pullback(layout, problem, places)(cotangent)
+    return _where_fused(
+        layout,
+        lambda layout, inputs: Pullback(layout, inputs[0], places)(inputs[1]),
+        lambda layout, inputs: _tiled_gradient(layout, places, None, inputs),
+        inputs,
+    )
+
+
+def _tiled_gradient(layout: Layout, places: Any, peak: Array | None, inputs: Any) -> list[Array]:
+    @jax.checkpoint
+    def gradient(peak: Array | None, problem: Problem, cotangent: Array) -> list[Array]:
+        values = [jax.tree.leaves(problem)[place] for place in places]
+        moved = functools.partial(with_leaves, problem, places)
+        return jax.vjp(lambda at: _tiled(layout, peak, moved(at)), values)[1](cotangent)[0]
+
+    return gradient(peak, *inputs)
 
 
 def _fused_gradient_rule(layout: Layout, places: Any, primals: Any, tangents: Any) -> Any:
-    def tiled_gradient(inputs: Any) -> list[Array]:
-        problem, cotangent = inputs
-        values = [jax.tree.leaves(problem)[place] for place in places]
-        product = functools.partial(with_leaves, problem, places)
-        return jax.vjp(lambda moved: loops.product(layout, product(moved)), values)[1](cotangent)[0]
-
-    gradient = _fused_gradient(layout, places, *primals)
-    return gradient, tangent_of(jax.checkpoint(tiled_gradient), *primals, *tangents)
+    tiled = functools.partial(_tiled_gradient, layout, places, None)
+    return _fused_gradient(layout, places, *primals), tangent_of(tiled, *primals, *tangents)
 
 
 evaluate.defjvp(_rule, symbolic_zeros=True)

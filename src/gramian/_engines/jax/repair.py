@@ -52,16 +52,15 @@ def smooth_distances(risky: Array | None, x: Array, y: Array, scale: Array, cent
     if risky is None:
         return _expanded(risky, x, y, scale, centre)
     most = most_in_a_row(risky)
-    # A point that overflows makes all its pairs risky, and must not enter a product at all.
-    crowded = most > min(_PAIRS_A_ROW_IN_DERIVATIVES, risky.shape[1] - 1)
-    crowded |= jnp.any(jnp.all(risky, axis=0) & ~jnp.all(jnp.isfinite((y - centre) * scale), 1))
+    crowded = most > _PAIRS_A_ROW_IN_DERIVATIVES
     choice = jnp.where(crowded, 2, jnp.minimum(most, 1))
     ways = [recomputed(way) for way in (_expanded, _patched, _direct)]
     return lax.switch(choice, ways, risky, x, y, scale, centre)
 
 
 def _expanded(risky: Array | None, x: Array, y: Array, scale: Array, centre: Array) -> Array:
-    a, b = (x - centre) * scale, (y - centre) * scale
+    scaled = ((points - centre) * scale for points in (x, y))
+    a, b = (jnp.where(jnp.isfinite(side), side, 0) for side in scaled)  # those pairs are risky
     norms = jnp.sum(a * a, axis=1)[:, None] + jnp.sum(b * b, axis=1)[None, :]
     return norms - 2 * direct.inner_products(a, b)
 

@@ -27,7 +27,7 @@ class Spread(NamedTuple):
     resident: bool  # X already lies that way, and the result stays so
 
     @property
-    def count(self) -> int:
+    def parts(self) -> int:
         return math.prod(self.mesh.shape[axis] for axis in self.axes)
 
 
@@ -42,7 +42,7 @@ def spread_of(job: Job) -> Spread | None:
     if devices.concrete(array) and job.options.device not in (None, mesh.devices.flat[0].platform):
         return None
     spread = Spread(mesh, axes, resident=False)
-    return spread._replace(resident=array is job.x and job.shape[0] % spread.count == 0)
+    return spread._replace(resident=array is job.x and job.shape[0] % spread.parts == 0)
 
 
 def _place(array: Array) -> tuple[Any, tuple[str, ...]] | None:
@@ -62,14 +62,14 @@ def _place(array: Array) -> tuple[Any, tuple[str, ...]] | None:
 
 def _share(job: Job, spread: Spread) -> Job:
     """One device's job, with shapes alone standing for the rows."""
-    rows = jax.ShapeDtypeStruct((math.ceil(job.shape[0] / spread.count), job.features), job.dtype)
+    rows = jax.ShapeDtypeStruct((math.ceil(job.shape[0] / spread.parts), job.features), job.dtype)
     return dataclasses.replace(job, x=rows, symmetric=False)
 
 
 def plan(job: Job, spread: Spread, device: Any) -> Plan:
     share = _share(job, spread)
     each = local.plan(share, device, share.shape)
-    note = f"rows are divided among {spread.count} devices; tile and memory are for each"
+    note = f"rows are divided among {spread.parts} devices; tile and memory are for each"
     return dataclasses.replace(each, notes=(*each.notes, note))
 
 
@@ -119,11 +119,11 @@ def _on_one_device(
     layout: Layout, spread: Spread, finish: bool, mirror: bool, problem: Problem
 ) -> Any:
     size = len(problem.x)
-    height = size if spread.resident else math.ceil(size / spread.count)
+    height = size if spread.resident else math.ceil(size / spread.parts)
     top = lax.axis_index(spread.axes) * height if spread.axes else jnp.int32(0)
 
     def own_rows(points: Array) -> Array:
-        return lax.dynamic_slice_in_dim(pad_rows(points, height * spread.count), top, height)
+        return lax.dynamic_slice_in_dim(pad_rows(points, height * spread.parts), top, height)
 
     if not spread.resident:
         problem = problem._replace(x=own_rows(problem.x))

@@ -118,13 +118,13 @@ def _started(
         for columns in _columns(job, rows, shape[1]):
             y, shift = _rows(job.y, columns), rows.start - columns.start
             reused = y is job.y and (len(strips) > 1 or job.y_cache is not None)
-            skipped = job.skipped_diagonal
+            skipped, whole = job.skipped_diagonal, x is job.x and y is job.y
             part = dataclasses.replace(
                 job,
                 x=x,
                 y=y,
                 operand=None if job.operand is None else _rows(job.operand, columns),
-                symmetric=job.symmetric and rows == columns and shape[0] == shape[1],
+                symmetric=rows == columns if _is_mirrored(job) else job.symmetric and whole,
                 skipped_diagonal=None if skipped is None else skipped + shift,
                 x_cache=x_cache,
                 y_cache=whole_y if reused else None,
