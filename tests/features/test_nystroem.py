@@ -37,7 +37,7 @@ def test_thinned_proposals_are_distributed_as_pivots_drawn_one_at_a_time():
     random, seconds = np.random.default_rng(0), collections.Counter()
     for _ in range(2000):
         proposed = np.r_[0, random.integers(0, 3, 30)]
-        kept, _ = _thin(matrix[np.ix_(proposed, proposed)], random.random(31), 2)
+        kept, _ = _thin(matrix[np.ix_(proposed, proposed)], random.random(31), np.zeros(31), 2)
         seconds[proposed[kept[1]]] += 1
     assert seconds[0] == 0
     assert seconds[1] / 2000 == pytest.approx(0.19 / (0.19 + 0.99), abs=0.025)
@@ -53,6 +53,15 @@ def test_a_rank_beyond_the_kernels_gives_zero_columns(dtype, error):
     assert len(phi.pivots) < 40
     assert not features[:, len(phi.pivots) :].any()
     oracle.assert_within(features @ features.T, oracle.rbf(x, x, 2), error)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(3))
+def test_pivots_near_rounding_error_do_not_inflate_new_points(dtype, seed):
+    x = np.random.default_rng(seed).standard_t(3, (4000, 2)).astype(dtype)
+    features = gm.Nystroem(gm.RBF(gamma=0.5), x[:2000], 1000, seed=seed)(x[2000:])
+    # A projection is never longer than what it projects, and k(x, x) = 1.
+    assert (features**2).sum(axis=1).max() <= 1 + 10 * oracle.TOLERANCE[features.dtype]
 
 
 def test_a_zero_kernel_gives_zero_features():

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._accuracy import TOLERANCE
 from gramian._arrays import library_of
 from gramian._engines.route import leader, to_host
 from gramian._matrix import KernelMatrix
@@ -17,7 +18,6 @@ from gramian._points import Points
 from gramian._progress import progress_bar
 
 _LARGEST_BLOCK = 256
-_NOISE = 64  # a residual within this many roundings of its diagonal entry is no longer signal
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,10 @@ def pivoted_cholesky(
     require_memory((rank, size), dtype, "That is the Cholesky factor: lower the rank.")
     factor, pivots = np.empty((rank, size), dtype), np.empty(rank, np.intp)
     residual = diagonal.astype(np.float64)
-    noise = _NOISE * np.finfo(dtype).eps * residual
+    # Errors in K's entries would be magnified by each small pivot in turn. Raising every pivot by
+    # as much keeps the factorised matrix positive definite, and so the factor bounded.
+    shift = TOLERANCE[dtype] * residual
+    noise = 2 * shift
     random, found, block = np.random.default_rng(seed), 0, block_size(rank)
     with progress_bar(progress, rank, "pivots") as advance:
         while found < rank and (trace := residual.sum()) > enough:
@@ -71,7 +74,7 @@ def pivoted_cholesky(
             # The residual is a running difference; this is the better value for these rows.
             residual[proposed] = np.minimum(residual[proposed], core.diagonal())
             bar = np.maximum(random.random(len(proposed)) * core.diagonal(), noise[proposed])
-            kept, triangle = _thin(core, bar, min(block, rank - found))
+            kept, triangle = _thin(core, bar, shift[proposed], min(block, rank - found))
             if len(kept):
                 chosen, new = proposed[kept], factor[found : found + len(kept)]
                 rows = np.matmul(known[:, kept].T, factor[:found])
@@ -89,14 +92,18 @@ def pivoted_cholesky(
     return LowRank(factor[:found], pivots[:found], residual)
 
 
-def _thin(core: np.ndarray, bar: np.ndarray, most: int) -> tuple[list[int], np.ndarray]:
+def _thin(
+    core: np.ndarray, bar: np.ndarray, shift: np.ndarray, most: int
+) -> tuple[list[int], np.ndarray]:
     """Proposals whose residual still clears their bar, and the Cholesky factor among them."""
     left, rows = core.diagonal().copy(), np.empty((most, len(core)))
     kept: list[int] = []
     for index in range(len(core)):
         if left[index] > bar[index]:
             earlier = rows[: len(kept)]
-            row = (core[index] - earlier[:, index] @ earlier) / np.sqrt(left[index])
+            pivot = np.sqrt(left[index] + shift[index])
+            row = (core[index] - earlier[:, index] @ earlier) / pivot
+            row[index] = pivot
             rows[len(kept)] = row
             left -= row * row
             kept.append(index)
