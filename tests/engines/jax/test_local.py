@@ -7,8 +7,6 @@ import gramian as gm
 from gramian._engines.jax import layout, local, program
 from tests import datasets, oracle
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 @pytest.fixture
 def traces(monkeypatch):

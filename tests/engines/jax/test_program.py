@@ -163,6 +163,13 @@ def test_float64_host_data_with_a_traced_parameter_and_x64_off():
     np.testing.assert_allclose(gradient, 1.21306132, rtol=1e-6)
 
 
+@pytest.mark.parametrize("features", [1, 12])
+def test_float64_survives_a_vmap_of_the_callers_jit(features):
+    x = np.pad(PAIR, ((0, 0), (0, features - 1))).astype(np.float64) + 1.7e9
+    totals = jax.vmap(jax.jit(lambda scale: total(scale, x)))(jnp.ones(2))
+    np.testing.assert_allclose(totals, 2 + 2 * np.exp(-0.5), rtol=1e-13)
+
+
 def total(scale, x):
     return gm.RBF(lengthscale=scale).lazy(x).sum()
 

@@ -10,8 +10,6 @@ import gramian as gm
 from gramian._engines.jax import local
 from tests import datasets, oracle
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 X, Y = datasets.points("offset", 300, 230, 8, np.float32)
 KERNEL = gm.RBF(lengthscale=1)
 TIGHT = {"backend": "jax", "max_memory": "100kB"}

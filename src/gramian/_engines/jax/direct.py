@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array, even_step, fold_pairwise, matmul
+from gramian._arrays import Array, even_step, fold_pairwise
 from gramian._engines.jax.blocks import cut, fenced, fold, full, recomputed
 from gramian._statistics import Dot, Statistic
 
@@ -54,11 +54,16 @@ def between(statistic: Statistic, x: Array, y: Array) -> Array:
     return _over_features(part, features, even_step(width, UNROLLED_FEATURES))
 
 
+def matmul(a: Array, b: Array) -> Array:
+    """Never in TF32. `jnp.matmul` names its dtype, which a later vmap narrows with x64 off."""
+    return lax.dot(a, b, precision="highest")
+
+
 def inner_products(x: Array, y: Array) -> Array:
     if x.shape[1] <= PRODUCT_DEPTH:
-        return matmul(x, y.T, jnp)
+        return matmul(x, y.T)
     step = even_step(x.shape[1], PRODUCT_DEPTH)
-    return _over_features(lambda pair: matmul(pair[0].T, pair[1], jnp), (x.T, y.T), step)
+    return _over_features(lambda pair: matmul(pair[0].T, pair[1]), (x.T, y.T), step)
 
 
 def _over_features(part: Any, features: tuple[Array, ...], step: int) -> Array:

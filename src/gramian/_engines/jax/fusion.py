@@ -73,7 +73,7 @@ def run(layout: Layout, problem: Problem) -> Any:
     if isinstance(job.reduction, LogSumExp) and job.operand is None:
         weights = jnp.arange(len(job.y)) < problem.extent.columns  # padding weighs nothing
         job = dataclasses.replace(job, operand=weights.astype(job.dtype))
-    return fused.run(job, problem.formula)
+    return fused.run(job, problem.formula, diagonal=problem.extent.diagonal)
 
 
 def job_of(layout: Layout, problem: Problem) -> Job:

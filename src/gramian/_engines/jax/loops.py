@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gramian._arrays import Array, even_step, fold_pairwise, matmul, spans
+from gramian._arrays import Array, even_step, fold_pairwise, spans
 from gramian._engines.jax.blocks import cut, fold, full, map_rows, recomputed, unwritten
+from gramian._engines.jax.direct import matmul
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem, Side, Tiler
 from gramian._reductions import LogSumExp, Partial, Product, RowReduction
@@ -171,7 +172,7 @@ def _is_kept_apart(layout: Layout) -> bool:
 
 def _multiply(layout: Layout, tile: Array, vectors: Any) -> Array:
     if not layout.gpu:
-        return matmul(tile, vectors, jnp)
+        return matmul(tile, vectors)
     tile = _apart(layout, tile)
     if vectors.shape[1] == 1:
         return jnp.sum(tile * vectors.T, axis=1, keepdims=True)
@@ -180,7 +181,5 @@ def _multiply(layout: Layout, tile: Array, vectors: Any) -> Array:
     depth = next(fitting, even_step(len(vectors), _COLUMNS_A_PRODUCT[0]))
     chunks = cut(vectors, depth, 0)
     tile = jnp.pad(tile, ((0, 0), (0, len(chunks) * depth - len(vectors))))
-    parts = jnp.einsum(
-        "ick,ckr->cir", tile.reshape(len(tile), -1, depth), chunks, precision="highest"
-    )
+    parts = jax.vmap(matmul, (1, 0))(tile.reshape(len(tile), -1, depth), chunks)
     return jnp.sum(parts, axis=0)

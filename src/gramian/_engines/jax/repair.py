@@ -17,11 +17,11 @@ def repaired(tile: Array, risky: Array, statistic: Statistic, x: Array, y: Array
     words = _packed(risky)
     steps = jnp.max(jnp.sum(lax.population_count(words), axis=1, dtype=jnp.int32))
     crowded = steps > min(max(4, x.shape[1] // 2), tile.shape[1] // 4)
-    rows = jnp.arange(tile.shape[0])
+    rows = jnp.arange(tile.shape[0], dtype=jnp.int32)
 
     def redo_one(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         tile, words = state
-        place = jnp.argmax(words, axis=1).astype(jnp.int32)
+        place = lax.argmax(words, 1, jnp.int32)
         word = words[rows, place]
         bit = _BITS - 1 - lax.clz(word).astype(jnp.int32)
         columns = jnp.where(word == 0, tile.shape[1], bit * words.shape[1] + place)
