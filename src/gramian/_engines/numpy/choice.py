@@ -101,7 +101,7 @@ def _cheapest_expansion(
         if not isinstance(tiler, Expansion):
             return tiler.nanoseconds
         risky = np.count_nonzero(tiler.guard.is_risky(distances, norm_sums)) / distances.size
-        mending = _SEARCH_NANOSECONDS + risky * repair_nanoseconds(target.features)
+        mending = _SEARCH_NANOSECONDS + risky * repair_nanoseconds(target.features, job.dtype)
         return tiler.nanoseconds + (mending if risky else 0)
 
     return min([*candidates, direct], key=cost)

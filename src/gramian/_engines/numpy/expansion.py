@@ -7,6 +7,7 @@ import numpy as np
 from gramian._accuracy import Allowance, expansion_error
 from gramian._arrays import FLOAT64, spans
 from gramian._engines.numpy.guard import Guard, repair_nanoseconds
+from gramian._engines.numpy.pairs import squared_norms
 from gramian._engines.numpy.tiler import Block, Target, Tiler
 from gramian._engines.numpy.workspace import Workspace
 from gramian._statistics import product_depth
@@ -64,7 +65,7 @@ class GuardedTiler(Tiler):
     def __init__(self, target: Target, precision: np.dtype, guard: Guard, fallback: Tiler) -> None:
         super().__init__(target)
         self.precision, self.guard, self._fallback = precision, guard, fallback
-        self._repair_cost = repair_nanoseconds(target.features)
+        self._repair_cost = repair_nanoseconds(target.features, target.dtype)
         self._gain = abs(target.gain)
         self._largest_reach = min(target.ceiling, float(np.finfo(precision).max) / 4)
 
@@ -72,18 +73,47 @@ class GuardedTiler(Tiler):
         raise NotImplementedError
 
     def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
-        reach = 2.001 * self._gain * (rows.largest_norm + columns.largest_norm)
-        if reach < self._largest_reach:
-            wider = self.precision != out.dtype
-            tile = workspace.tile("wide", out.shape, self.precision) if wider else out
-            self._expand(rows, columns, tile, workspace)
-            affordable = 64 + tile.size * self._fallback.nanoseconds / self._repair_cost
-            if self.guard.mend(tile, rows, columns, affordable):
-                if wider:
-                    out[...] = tile
-                return reach
+        affordable = 64 + out.size * self._fallback.nanoseconds / self._repair_cost
+        reach = self.try_fill(rows, columns, out, workspace, affordable)
+        if reach is not None:
+            return reach
         other = self._fallback
         return other.fill(other.rows(rows.points), other.columns(columns.points), out, workspace)
+
+    def try_fill(
+        self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace, repairs: float
+    ) -> float | None:
+        """As `fill`, but None if the tile would overflow or need more than `repairs` repairs."""
+        reach = 2.001 * self._gain * (rows.largest_norm + columns.largest_norm)
+        if not reach < self._largest_reach:
+            return None
+        wider = self.precision != out.dtype
+        tile = workspace.tile("wide", out.shape, self.precision) if wider else out
+        self._expand(rows, columns, tile, workspace)
+        if not self.guard.mend(tile, rows, columns, repairs):
+            return None
+        if wider:
+            out[...] = tile
+        return reach
+
+
+class UncentredExpansion(GuardedTiler):
+    """Copies no points, but passes over the tile three times more: for few, long rows."""
+
+    def __init__(self, target: Target, allowed: Allowance | None, fallback: Tiler) -> None:
+        guard = Guard(target, allowed, expansion_error(target.features, target.dtype))
+        super().__init__(target, target.dtype, guard, fallback)
+
+    def rows(self, points: np.ndarray) -> Block:
+        norms = squared_norms(points)
+        return Block(points, points, norms, float(norms.max()))
+
+    def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
+        gain = self.target.gain
+        multiply(rows.operand, columns.operand, tile, workspace)
+        tile *= -2 * gain
+        tile += gain * columns.norms
+        tile += (gain * rows.norms)[:, None]
 
 
 class Expansion(GuardedTiler):
@@ -120,11 +150,6 @@ class Expansion(GuardedTiler):
         block.operand[:, -2], block.operand[:, -1] = 1, block.norms
         return block
 
-    def is_compact(self, rows: Block, columns: Block) -> bool:
-        """Whether a typical pair is safe at any distance."""
-        typical = rows.norms.sum() / len(rows.norms) + columns.norms.sum() / len(columns.norms)
-        return self.guard.is_idle(self._gain * float(typical))
-
     def _centred(self, points: np.ndarray) -> Block:
         count, features = points.shape
         few = features <= _FEW_FEATURES
@@ -133,16 +158,8 @@ class Expansion(GuardedTiler):
         np.subtract(points, self.centre, out=centred, order="F" if few else "C")
         if self.target.weights is not None:
             centred *= self.target.weights.astype(self.precision)
-        norms = _squared_norms(centred)
+        norms = squared_norms(centred)
         return Block(points, operand, norms, float(norms.max()))
 
     def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
         multiply(rows.operand, columns.operand, tile, workspace)
-
-
-def _squared_norms(points: np.ndarray) -> np.ndarray:
-    if points.shape[1] <= _FEW_FEATURES:
-        return np.einsum("ij,ij->i", points, points)
-    if points.shape[1] <= 2048:
-        return np.vecdot(points, points)
-    return np.square(points).sum(axis=1)  # the only one of the three that adds pairwise

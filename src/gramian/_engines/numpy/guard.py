@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from gramian._accuracy import Allowance
-from gramian._engines.numpy.pairs import listed_pairs
+from gramian._engines.numpy.pairs import listed_distances
 from gramian._engines.numpy.tiler import Block, Target
 
 
-def repair_nanoseconds(features: float) -> float:
-    return 40 + 2.5 * features
+def repair_nanoseconds(features: float, dtype: np.dtype) -> float:
+    return 40 + 0.15 * dtype.itemsize * features
 
 
 class Guard:
@@ -62,7 +62,9 @@ class Guard:
         i, j = i[risky], j[risky]
         if len(i) > most_repairs:
             return False
-        exact = listed_pairs(self._target.statistic, rows.points, columns.points, i, j, tile.size)
+        exact = listed_distances(
+            self._target.statistic, rows.points, columns.points, i, j, tile.size
+        )
         tile[i, j] = exact * self._target.factor
         return True
 

@@ -15,6 +15,8 @@ from gramian._reductions import Dense, Product, TopK
 
 DEFAULT_MEMORY = 1 << 30
 _TILE_BYTES = 512 << 10  # half of a core's L2 cache
+# Past the L2 cache in float64, but threads lose more by queueing for the interpreter lock.
+_SHALLOW_ENTRIES = 3 << 16
 _SMALL_PRODUCT = 1_000_000  # up to this many multiply-adds, OpenBLAS skips packing
 _NANOSECONDS_PER_THREAD = 400_000  # less work than this does not repay starting a thread
 _SPARSE_PANEL_BYTES = 16 << 20
@@ -104,14 +106,14 @@ def _ideal_tile(
     if lead.takes_sparse:
         rows, entries = 256, 1 << 19
     elif isinstance(lead, FeatureByFeature):
-        rows, entries = 16, entries // 2
+        rows = 16
     elif lead.formulation == "cdist":
         rows = max(32, min(256, 2 * depth))
         entries = min(entries // 2, rows * max(64, 32768 // depth))
-    elif depth <= 16:
-        rows, entries = 32, min(entries // min(buffers, 2), _SMALL_PRODUCT // depth)
+    elif depth <= 11:
+        rows, entries = 24, min(_SHALLOW_ENTRIES // min(buffers, 2), _SMALL_PRODUCT // depth)
     elif depth <= 160:
-        rows, entries = 256, 2 * entries
+        rows, entries = 384, 2 * _SHALLOW_ENTRIES // min(buffers, 2)
     else:
         rows, entries = 1024, 1 << 21
     # Python holds the interpreter lock between tiles, so more threads need larger ones.
@@ -121,7 +123,7 @@ def _ideal_tile(
     if threads > 1:
         entries = min(entries, max(4096, n * m // (2 * threads)))
     if job.symmetric and isinstance(job.reduction, Dense):
-        side = min(math.isqrt(entries), max(256, n // 12))
+        side = min(math.isqrt(entries), max(360, n // 12))
         return side, side
     rows = min(n, max(min(rows, math.isqrt(entries)), entries // m))
     return rows, min(m, entries // rows, 16384)

@@ -1,4 +1,4 @@
-"""A statistic for listed pairs of points, from direct differences in float64."""
+"""A statistic for listed pairs of points, from direct differences."""
 
 import numpy as np
 
@@ -7,10 +7,11 @@ from gramian._engines.numpy.tiler import is_moderate
 from gramian._statistics import Statistic
 
 _SHORT_ROW = 16
+_LONGEST_VECTOR_SUM = 2048
 
 
 def paired(statistic: Statistic, x: Array, y: Array) -> np.ndarray:
-    """Between row i of `x` and row i of `y`, both dense or both CSR."""
+    """Between row i of `x` and row i of `y`, both dense or both CSR, in float64."""
     gain = 1.0
     if statistic.is_isotropic and is_moderate(statistic, FLOAT64):
         # Scaling the sum, not its terms, keeps equal distances equal.
@@ -33,6 +34,31 @@ def listed_pairs(
     for span in spans(len(rows), max(1, min(room // 4, 1 << 15) // max(1, width))):
         result[span] = paired(statistic, _take(x, rows[span]), _take(y, columns[span]))
     return result
+
+
+def listed_distances(
+    statistic: Statistic, x: Array, y: Array, rows: np.ndarray, columns: np.ndarray, room: int
+) -> np.ndarray:
+    """As `listed_pairs` for a squared distance, but faster: in place, in the points' own dtype."""
+    dense = isinstance(x, np.ndarray) and x.shape[1] <= _LONGEST_VECTOR_SUM
+    if not (dense and is_moderate(statistic, x.dtype)):
+        return listed_pairs(statistic, x, y, rows, columns, room)
+    result = np.empty(len(rows))
+    for span in spans(len(rows), max(1, min(room, 1 << 16) // x.shape[1])):
+        differences = x.take(rows[span], axis=0)
+        differences -= y.take(columns[span], axis=0)
+        if not statistic.is_isotropic:
+            differences *= statistic.scale.astype(x.dtype)
+        result[span] = squared_norms(differences)
+    return result * statistic.scale**2 if statistic.is_isotropic else result
+
+
+def squared_norms(points: np.ndarray) -> np.ndarray:
+    if points.shape[1] <= 2 * _SHORT_ROW:
+        return np.einsum("ij,ij->i", points, points)
+    if points.shape[1] <= _LONGEST_VECTOR_SUM:
+        return np.vecdot(points, points)
+    return np.square(points).sum(axis=1)  # the only one of the three that adds pairwise
 
 
 def row_sums(matrix: Array, values: np.ndarray) -> np.ndarray:

@@ -2,11 +2,16 @@
 
 import numpy as np
 
-from gramian._accuracy import allowance
+from gramian._accuracy import Allowance, allowance
 from gramian._arrays import FLOAT64, host_block
 from gramian._engines.numpy.dense import copy_upper_to_lower
 from gramian._engines.numpy.direct import direct_tiler
-from gramian._engines.numpy.expansion import DotProducts, Expansion
+from gramian._engines.numpy.expansion import (
+    DotProducts,
+    Expansion,
+    GuardedTiler,
+    UncentredExpansion,
+)
 from gramian._engines.numpy.program import Program
 from gramian._engines.numpy.tiler import Target, is_moderate
 from gramian._engines.numpy.workspace import Workspace
@@ -19,6 +24,7 @@ _MOST_DIFFERENCES = 1 << 14
 _MOST_ENTRIES = 1 << 19
 _MOST_COORDINATES = 1 << 20
 _LONGEST_ASPECT = 16
+_ENTRIES_PER_REPAIR = 25
 
 
 def small_matrix(job: Job) -> np.ndarray | None:
@@ -56,31 +62,38 @@ def _from_differences(job: Job) -> np.ndarray | None:
 
 
 def _from_one_product(job: Job) -> np.ndarray | None:
-    """None unless the data is compact enough for the expansion to need little repair."""
+    """None if the kernel needs more than one product, or the data more than a little repair."""
     formula = Formula(job.kernel)
     statistic, *others = formula.statistics
     expands = isinstance(statistic, SquaredDistance) and is_moderate(statistic, job.dtype)
     if others or statistic.embedding or not (expands or isinstance(statistic, Dot)):
         return None
-    allowed = None
-    if expands and job.options.formulation == "auto":
-        allowed = allowance(formula, 0, job.reduction, job.dtype)
-        if allowed.absolute == 0:
-            return None
     program = Program(lambda tiles: formula.values(tiles, np), 1, job.dtype)
     ceiling = formula.ceiling(job.dtype)
     target = Target(statistic, program.factors[0], job.dtype, ceiling, job.features)
     x, y = (host_block(side, slice(None), job.dtype) for side in (job.x, job.y))
-    tiler: DotProducts | Expansion = DotProducts(target)
-    if expands:
-        sample = y[:: len(y) // 32 | 1]
-        centre = np.add.reduce(sample) / len(sample)
-        tiler = Expansion(target, job.dtype, centre, allowed, direct_tiler(target))
-    rows, columns = tiler.rows(x), tiler.columns(y)
-    if isinstance(tiler, Expansion) and not tiler.is_compact(rows, columns):
-        return None
     out, workspace = np.empty(job.shape, job.dtype), Workspace()
-    reach = tiler.fill(rows, columns, out, workspace)
-    if job.symmetric and expands:
-        np.fill_diagonal(out, 0)
+    reach: float | None
+    if expands:
+        guarded = job.options.formulation == "auto"
+        allowed = allowance(formula, 0, job.reduction, job.dtype) if guarded else None
+        tiler = _expansion(target, allowed, y)
+        repairs = len(x) + out.size / _ENTRIES_PER_REPAIR
+        reach = tiler.try_fill(tiler.rows(x), tiler.columns(y), out, workspace, repairs)
+        if job.symmetric:
+            np.fill_diagonal(out, 0)
+    else:
+        dots = DotProducts(target)
+        reach = dots.fill(dots.rows(x), dots.columns(y), out, workspace)
+    if reach is None:
+        return None
     return out if program.is_identity else program([out], reach, out, workspace)
+
+
+def _expansion(target: Target, allowed: Allowance | None, y: np.ndarray) -> GuardedTiler:
+    sample = y[:: len(y) // 32 | 1]
+    centre = np.add.reduce(sample) / len(sample)
+    long_rows = target.weights is None and 2 * target.features > len(y)
+    if long_rows and 8 * np.vdot(centre, centre) * len(sample) < np.vdot(sample, sample):
+        return UncentredExpansion(target, allowed, direct_tiler(target))
+    return Expansion(target, target.dtype, centre, allowed, direct_tiler(target))

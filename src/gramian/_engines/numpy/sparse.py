@@ -83,7 +83,7 @@ class SparseExpansion(GuardedTiler):
         error = (5 + longest_row / 3) * float(np.finfo(FLOAT64).eps) / 2
         guard = Guard(target, allowed, error)
         super().__init__(target, FLOAT64, guard, SparseDirect(target, longest_row))
-        self._repair_cost = repair_nanoseconds(10 * longest_row)
+        self._repair_cost = repair_nanoseconds(20 * longest_row, FLOAT64)
 
     def rows(self, points: Array) -> Block:
         weights = self.target.weights

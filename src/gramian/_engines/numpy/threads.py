@@ -17,6 +17,9 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+# NumPy copies strided rows shorter than its buffer in and out, at the price of a pass each way.
+_UFUNC_BUFFER = 512
+
 
 class _Stopped(Exception):
     """Unwinds a task whose call has failed or was interrupted."""
@@ -106,6 +109,7 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
         try:
             # Overflow and underflow in a tile are expected, and dealt with where they matter.
             with np.errstate(all="ignore"):
+                np.setbufsize(_UFUNC_BUFFER)  # until the errstate ends
                 while not failures:
                     with taking:
                         index = next(queue, None)
