@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramian._accuracy import Allowance, allowance
+from gramian._accuracy import allowance
 from gramian._arrays import FLOAT64, host_block
 from gramian._engines.numpy.dense import copy_upper_to_lower
 from gramian._engines.numpy.direct import direct_tiler
@@ -13,18 +13,20 @@ from gramian._engines.numpy.expansion import (
     UncentredExpansion,
 )
 from gramian._engines.numpy.program import Program
-from gramian._engines.numpy.tiler import Target, is_moderate
+from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
 from gramian._engines.numpy.workspace import Workspace
 from gramian._formula import Formula
 from gramian._job import Job
 from gramian._options import Options
-from gramian._statistics import Dot, SquaredDistance
+from gramian._statistics import SquaredDistance
 
 _MOST_DIFFERENCES = 1 << 14
 _MOST_ENTRIES = 1 << 19
 _MOST_COORDINATES = 1 << 20
 _LONGEST_ASPECT = 16
 _ENTRIES_PER_REPAIR = 25
+_MOST_FEATURES_CROWDED = 24
+_LONGEST_DIRECT_NANOSECONDS = 800_000
 
 
 def small_matrix(job: Job) -> np.ndarray | None:
@@ -39,9 +41,8 @@ def small_matrix(job: Job) -> np.ndarray | None:
         n * m <= _MOST_ENTRIES
         and (n + m) * features <= _MOST_COORDINATES
         and max(n, m) <= _LONGEST_ASPECT * min(n, m)
-        and job.options.formulation != "cdist"
     ):
-        result = _from_one_product(job)
+        result = _from_one_tile(job)
     else:
         return None
     if result is not None and job.symmetric:
@@ -61,39 +62,51 @@ def _from_differences(job: Job) -> np.ndarray | None:
     return formula.values(tiles, np).astype(job.dtype)
 
 
-def _from_one_product(job: Job) -> np.ndarray | None:
-    """None if the kernel needs more than one product, or the data more than a little repair."""
+def _from_one_tile(job: Job) -> np.ndarray | None:
+    """None if the kernel has several statistics, or the data is worth a closer look."""
     formula = Formula(job.kernel)
     statistic, *others = formula.statistics
-    expands = isinstance(statistic, SquaredDistance) and is_moderate(statistic, job.dtype)
-    if others or statistic.embedding or not (expands or isinstance(statistic, Dot)):
+    if others or statistic.embedding:
         return None
     program = Program(lambda tiles: formula.values(tiles, np), 1, job.dtype)
     ceiling = formula.ceiling(job.dtype)
     target = Target(statistic, program.factors[0], job.dtype, ceiling, job.features)
     x, y = (host_block(side, slice(None), job.dtype) for side in (job.x, job.y))
     out, workspace = np.empty(job.shape, job.dtype), Workspace()
-    reach: float | None
-    if expands:
-        guarded = job.options.formulation == "auto"
-        allowed = allowance(formula, 0, job.reduction, job.dtype) if guarded else None
-        tiler = _expansion(target, allowed, y)
+    plain = direct_tiler(target) if statistic.is_distance else DotProducts(target)
+    reach = None
+    if expansion := _expansion(job, formula, plain, y):
         repairs = len(x) + out.size / _ENTRIES_PER_REPAIR
-        reach = tiler.try_fill(tiler.rows(x), tiler.columns(y), out, workspace, repairs)
-        if job.symmetric:
-            np.fill_diagonal(out, 0)
-    else:
-        dots = DotProducts(target)
-        reach = dots.fill(dots.rows(x), dots.columns(y), out, workspace)
+        reach = expansion.try_fill(expansion.rows(x), expansion.columns(y), out, workspace, repairs)
     if reach is None:
-        return None
+        if statistic.is_distance and out.size * plain.nanoseconds > _LONGEST_DIRECT_NANOSECONDS:
+            return None
+        reach = plain.fill(plain.rows(x), plain.columns(y), out, workspace)
+    if job.symmetric and statistic.is_distance:
+        np.fill_diagonal(out, 0)
     return out if program.is_identity else program([out], reach, out, workspace)
 
 
-def _expansion(target: Target, allowed: Allowance | None, y: np.ndarray) -> GuardedTiler:
+def _expansion(job: Job, formula: Formula, direct: Tiler, y: np.ndarray) -> GuardedTiler | None:
+    """An expansion that is likely to need little repair."""
+    target, formulation = direct.target, job.options.formulation
+    statistic = target.statistic
+    if formulation == "cdist" or not isinstance(statistic, SquaredDistance):
+        return None
+    if not is_moderate(statistic, job.dtype):
+        return None
+    allowed = allowance(formula, 0, job.reduction, job.dtype) if formulation == "auto" else None
     sample = y[:: len(y) // 32 | 1]
     centre = np.add.reduce(sample) / len(sample)
-    long_rows = target.weights is None and 2 * target.features > len(y)
-    if long_rows and 8 * np.vdot(centre, centre) * len(sample) < np.vdot(sample, sample):
-        return UncentredExpansion(target, allowed, direct_tiler(target))
-    return Expansion(target, target.dtype, centre, allowed, direct_tiler(target))
+    offsets = sample - centre if target.weights is None else (sample - centre) * target.weights
+    spread = float(np.vdot(offsets, offsets)) / len(sample)
+    if (
+        target.weights is None
+        and 2 * job.features > len(y)
+        and 8 * np.vdot(centre, centre) < spread
+    ):
+        return UncentredExpansion(target, allowed, direct)
+    tiler = Expansion(target, job.dtype, centre, allowed, direct)
+    # In many dimensions close pairs are rare, however wide the data.
+    compact = tiler.guard.is_idle(2 * abs(target.gain) * spread)
+    return tiler if compact or job.features > _MOST_FEATURES_CROWDED else None
