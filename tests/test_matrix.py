@@ -140,3 +140,12 @@ def test_torch_keeps_its_autograd_at_coincident_points(features):
     KERNEL.replace(lengthscale=lengthscale)(y.numpy()).sum().backward()
     assert x.grad[0, 0].item() == pytest.approx(0.53076362)
     assert lengthscale.grad.item() == pytest.approx(1.06152724)
+
+
+@pytest.mark.parametrize(("rows", "vectors"), [(1, 1), (1, 5), (8, 3)])
+def test_small_terms_after_a_large_one_are_not_lost(engine, rows, vectors):
+    x, y = np.zeros((rows, 1), np.float32), np.zeros((16384, 1), np.float32)
+    v = np.full((len(y), vectors), 5e-8, np.float32)
+    v[0] = 1
+    result = host(engine.lazy(gm.RBF(gamma=1), x, y) @ engine.array(v))
+    np.testing.assert_allclose(result, 1 + 16383 * 5e-8, rtol=1e-4)

@@ -6,17 +6,19 @@ hold no arrays: the `operand`, with one row per column of the matrix, travels be
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from gramian._arrays import Array, Namespace, matmul
+from gramian._arrays import Array, Namespace, fold_pairwise, matmul, spans
 from gramian._formula import Formula
 
 Partial: TypeAlias = tuple[Array, ...]
 
 # Terms this far below a row's peak cannot matter, and exp is slow where it underflows.
 _NEGLIGIBLE_LOG = -60.0
+_LONGEST_RUN = 1024  # terms that can be added one after another within the promise
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,13 @@ class Product(RowReduction):
     masked = 0.0
 
     def reduce(self, tile: Array, operand: Array | None, start: Array, xp: Namespace) -> Partial:
-        return (matmul(tile, operand, xp),)
+        assert operand is not None
+        # NumPy adds term by term only for one row by several vectors; JAX's engine sizes its sums.
+        one_row = tile.shape[0] == 1 and operand.shape[1] > 1
+        if xp.__name__ == "jax.numpy" or (xp.__name__ == "numpy" and not one_row):
+            return (matmul(tile, operand, xp),)
+        runs = spans(tile.shape[1], _LONGEST_RUN)
+        return (fold_pairwise(operator.add, (tile[:, run] @ operand[run, :] for run in runs)),)
 
     def merge(self, left: Partial, right: Partial, xp: Namespace) -> Partial:
         return (left[0] + right[0],)
