@@ -96,8 +96,9 @@ class Formula:
 
     @property
     def is_decreasing(self) -> bool:
-        """Whether values fall, or stay level, as any statistic grows."""
+        """Whether values fall, or stay level, as any distance grows. A dot product is none."""
         falling = all(term.decreasing for term in self.terms)
+        falling = falling and all(statistic.is_distance for statistic in self.statistics)
         return falling and (len(self.terms) == 1 or self.kernel._positive)
 
     @property
@@ -123,7 +124,10 @@ class Formula:
         """Ordered as the values are, also where those underflow."""
         if self.ranks_by_distance:
             return -tiles[0]
-        return self.logs(tiles, xp) if self.kernel._positive else self.values(tiles, xp)
+        if not self.kernel._positive:
+            return self.values(tiles, xp)
+        # A value of 0 must still outrank a skipped entry, which scores −inf.
+        return xp.maximum(self.logs(tiles, xp), float(xp.finfo(tiles[0].dtype).min))
 
     def values_of_scores(self, scores: Array, xp: Namespace) -> Array:
         if self.ranks_by_distance:

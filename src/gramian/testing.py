@@ -31,6 +31,8 @@ def check_kernel(
         raise TypeError(f"check_kernel needs an instance of a gramian.Kernel, got {kernel!r}")
     if backends is None:
         backends = ("numpy", "jax") if importlib.util.find_spec("jax") else ("numpy",)
+    if isinstance(backends, str) or not backends:
+        raise ValueError(f"backends must list one or more, as in ('numpy',), got {backends!r}")
     _check_copies(kernel)
     for term in kernel._terms():
         _check_hooks(term)
@@ -60,6 +62,7 @@ def _check_copies(kernel: Kernel) -> None:
         _require(pickle.loads(pickle.dumps(kernel)) == kernel, kernel, "is changed by pickling")
 
 
+@np.errstate(all="ignore")  # as in the engines: the log of 0 is no fault
 def _check_hooks(term: Term) -> None:
     is_distance = term._statistic().is_distance
     grid = np.geomspace(0.01, 20, 60) if is_distance else np.linspace(-2, 2, 60)
@@ -67,8 +70,7 @@ def _check_hooks(term: Term) -> None:
     _require(np.shape(values) == grid.shape, term, "has a profile that is not elementwise")
     narrow = term.profile(grid.astype(FLOAT32), np).dtype
     _require(narrow == FLOAT32, term, f"turns float32 into {narrow}; use math for constants")
-    with np.errstate(all="ignore"):
-        at_zero = term.profile(np.zeros(1), np)
+    at_zero = term.profile(np.zeros(1), np)
     _require(np.isfinite(at_zero).all(), term, f"has a profile of {at_zero[0]} at 0")
     floor = 1e-9 * np.abs(values).max()
     if type(term).log_profile is not Elementary.log_profile:

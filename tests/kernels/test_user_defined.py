@@ -6,6 +6,7 @@ import pytest
 import gramian as gm
 from gramian.testing import check_kernel
 from tests import oracle
+from tests.engine_fixtures import host
 
 X = np.random.default_rng(0).random((20, 2))
 
@@ -80,3 +81,40 @@ def test_check_kernel_names_the_fault(members, message):
     faulty = type("Faulty", (gm.Radial,), {**members, "__qualname__": "<locals>.Faulty"})
     with pytest.raises(AssertionError, match=message):
         check_kernel(faulty(), backends=("numpy",))
+
+
+def test_topk_of_a_profile_that_falls_with_the_dot_product(engine):
+    class Opposed(gm.DotProduct):
+        decreasing = True
+
+        def profile(self, dot, xp):
+            return xp.exp(-dot)
+
+    y = np.random.default_rng(1).standard_normal((200, 2))
+    columns = host(engine.lazy(Opposed(), X, y).topk(3)[1])
+    np.testing.assert_array_equal(columns, np.argsort(oracle.dot(X, y))[:, :3])
+
+
+class Truncated(gm.Radial):
+    def profile(self, r2, xp):
+        return xp.maximum(1 - r2, 0.0)
+
+    def log_profile(self, r2, xp):
+        return xp.log(self.profile(r2, xp))
+
+
+def test_topk_skips_the_diagonal_among_zeros(engine):
+    matrix = engine.lazy(Truncated(), [[0.0], [5.0], [10.0]])
+    values, columns = map(host, matrix.topk(2, skip_diagonal=True))
+    assert columns.tolist() == [[1, 2], [0, 2], [0, 1]]
+    assert not values.any()
+
+
+def test_check_kernel_takes_a_profile_that_reaches_zero():
+    check_kernel(Truncated(), positive_definite=False, backends=("numpy",))
+
+
+@pytest.mark.parametrize("backends", [(), "numpy"])
+def test_check_kernel_needs_a_list_of_backends(backends):
+    with pytest.raises(ValueError, match="backends must"):
+        check_kernel(Wendland(), backends=backends)
