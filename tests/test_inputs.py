@@ -162,3 +162,15 @@ def test_importing_is_light():
         "assert threading.active_count() == 1"
     )
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("label", ["columns", "column_names"])
+def test_labels_that_shadow_attributes(label):
+    frame = FRAME.rename(columns={"a": label})
+    oracle.assert_entries(K(frame, frame.iloc[0]), oracle.rbf(X, X[:1], 4)[:, 0])
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, scipy.sparse.csr_array])
+def test_a_left_operand_that_never_defers_is_shown_the_transpose(hold):
+    with pytest.raises(TypeError, match=r"K\.T @ U\.T"):
+        hold(X.T) @ K.lazy(X)

@@ -10,6 +10,7 @@ from sklearn.metrics import pairwise as theirs
 
 import gramian as gm
 from gramian import pairwise as ours
+from tests.engine_fixtures import require_torch
 
 X, Y = np.split(np.random.default_rng(0).integers(0, 4, (21, 5)), [12])
 NORMS = (X * X).sum(1).astype(float), (Y * Y).sum(1).astype(float)
@@ -118,3 +119,15 @@ def test_metrics(options):
 def test_a_gramian_kernel_as_the_metric():
     result = ours.pairwise_kernels(X, Y, metric=gm.RBF(gamma=0.2), formulation="cdist")
     np.testing.assert_allclose(result, theirs.rbf_kernel(X, Y, gamma=0.2))
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_points_stand_for_their_array(name):
+    result = getattr(ours, name)(X, gm.Points(Y))
+    np.testing.assert_allclose(result, getattr(theirs, name)(X, Y), atol=1e-12)
+
+
+def test_coincident_points_do_not_spoil_the_gradient_of_distances():
+    x = require_torch().tensor([[0.0, 0.0], [3.0, 4.0]], requires_grad=True)
+    ours.euclidean_distances(x).sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), [[-1.2, -1.6], [1.2, 1.6]], rtol=1e-6)

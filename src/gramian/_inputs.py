@@ -97,8 +97,11 @@ def _require_real(dtype: np.dtype, name: str) -> None:
 
 
 def column_names(value: Any) -> tuple[Any, ...] | None:
-    columns = getattr(value, "column_names", None) or getattr(value, "columns", None)
-    return None if columns is None else tuple(columns)
+    # Asked of the type: pandas also offers each column or row as an attribute of the instance.
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(value), attribute):
+            return tuple(getattr(value, attribute))
+    return None
 
 
 def require_finite(array: Array, name: str, first_row: int = 0) -> None:

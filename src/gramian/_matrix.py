@@ -82,7 +82,10 @@ class KernelMatrix:
         return f"KernelMatrix({self._kernel!r}, X={self._x!r}, Y={self._other!r})"
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
-        raise TypeError("a KernelMatrix is not stored; call K.to_dense() if you want the array")
+        raise TypeError(
+            "a KernelMatrix is not stored; call K.to_dense() if you want the array, "
+            "or write U @ K as (K.T @ U.T).T if U is a DataFrame or sparse"
+        )
 
     def __matmul__(self, vectors: Any) -> Array:
         return self._multiply(vectors, "V", from_left=False)
@@ -167,7 +170,7 @@ class KernelMatrix:
         """log Σⱼ wⱼ k(xᵢ, yⱼ), finite also where every k underflows."""
         if any(term._signed for term in self._kernel._terms()):
             raise ValueError(
-                f"logsumexp needs a positive kernel, and {self._kernel!r} can be negative; use sum"
+                f"logsumexp needs a positive kernel, and {self._kernel!r} is not one; use sum"
             )
         matrix = self._reducing(axis)
         if weights is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gramian._arrays import FLOAT32, FLOAT64, Array, is_sparse, library_of
 from gramian._inputs import as_array, require_finite
+from gramian._points import Points
 
 
 class Refusal(ValueError, TypeError):
@@ -28,6 +29,8 @@ def checked_pair(
 
 
 def checked_matrix(value: Any, name: str, sparse: bool = True) -> Array:
+    if isinstance(value, Points):
+        value = value._array
     if is_sparse(value) and not sparse:
         raise Refusal(f"{name} must be dense here, got a sparse matrix; call {name}.toarray()")
     try:

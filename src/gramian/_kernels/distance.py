@@ -24,6 +24,11 @@ class Euclidean(SquaredEuclidean):
     def profile(self, r2: Array, xp: Namespace, /) -> Array:
         return xp.sqrt(r2)
 
+    def profile_derivative(self, r2: Array, xp: Namespace, /) -> Array:
+        at_zero = r2 == 0  # a cusp, where the slope counts as 0
+        root = xp.sqrt(xp.where(at_zero, xp.ones_like(r2), r2))
+        return xp.where(at_zero, xp.zeros_like(r2), 0.5 / root)
+
 
 def sqdist(X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:
     """Squared Euclidean distances between the rows of X and Y, with the options of `k(X, Y)`."""
