@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -69,3 +70,13 @@ def test_bad_arguments():
         gm.RandomFourier(gm.RBF(lengthscale=[1, 2]))(X)
     with pytest.raises(MemoryError, match="n_features"):
         gm.RandomFourier(gm.RBF(gamma=1), 10**13)(X)
+
+
+def test_a_result_too_large_is_refused_before_any_frequency_is_drawn():
+    x = np.zeros((1_000_000, 1))
+    tracemalloc.start()
+    with pytest.raises(MemoryError, match="n_features"):
+        gm.RandomFourier(gm.RBF(gamma=1), 20_000_000)(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6

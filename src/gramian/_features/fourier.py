@@ -47,6 +47,8 @@ class RandomFourier:
         points = as_points(X, "X", vector_is_point=False)[0]._array
         space = Workspace.of(leader(self.kernel, [points]), [points])
         check_parameters(self.kernel, {"X": points}, space.dtype)
+        if space.library != "dask":  # before the frequencies are drawn, which may take long
+            require_memory((points.shape[0], self.n_features), space.dtype, _REMEDY)
         term, tails, variance = _spectrum(self.kernel)
         xp, (pairs, unpaired) = space.xp, divmod(self.n_features, 2)
         # The host takes phases in float64, which spares float32 data far from the origin.
