@@ -3,6 +3,8 @@ import pickle
 import numpy as np
 import pytest
 from sklearn import kernel_approximation, kernel_ridge
+from sklearn.datasets import load_breast_cancer
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -87,3 +89,18 @@ def test_bad_parameters():
         KernelRidge(kernel=RBF).set_params(kernel__gama=1)
     with pytest.raises(ValueError, match="alpha"):
         KernelRidge(alpha=-1).fit(X, Y)
+
+
+def test_ridge_fits_unscaled_features():
+    x, y = (array.astype(np.float32) for array in load_breast_cancer(return_X_y=True))
+    wide = x.astype(float)
+
+    def primal(alpha):
+        return Ridge(alpha, fit_intercept=False, solver="svd").fit(wide, y).predict(wide)
+
+    np.testing.assert_allclose(KernelRidge().fit(x, y).predict(x), primal(1), atol=1e-5)
+    with pytest.warns(ConvergenceWarning, match="scale the features"):
+        rough = KernelRidge(1e-3).fit(wide, y)
+    np.testing.assert_allclose(rough.predict(wide), primal(1e-3), atol=2e-3)
+    with pytest.raises(gm.ConvergenceError):
+        KernelRidge(1e-3, rtol=1e-6).fit(wide, y)

@@ -1,5 +1,6 @@
 """scikit-learn estimators that never store the kernel matrix. Importing this needs scikit-learn."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -22,6 +24,7 @@ from gramian._kernels.parameters import whole_number
 __all__ = ["KernelRidge", "Nystroem"]
 
 _PREFIX = "kernel__"
+_USABLE_RESIDUAL = 1e-3
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
@@ -92,7 +95,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _KernelEstimator):
         for alpha in np.unique(alphas):
             block = np.ix_(used, alphas == alpha)
             ridge = alpha / weights[used]
-            coefficients[block], _ = gramian.solve(matrix, targets[block], ridge, rtol=self.rtol)
+            solution = self._solve(matrix, targets[block], ridge)
+            coefficients = coefficients.astype(np.result_type(coefficients, solution), copy=False)
+            coefficients[block] = solution
         self.kernel_, self.X_fit_, self.dual_coef_ = kernel, X, coefficients.reshape(y.shape)
         return self
 
@@ -100,6 +105,23 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _KernelEstimator):
         check_is_fitted(self, "dual_coef_")
         X = validate_data(self, X, reset=False, **_INPUT)
         return self._lazy(self.kernel_, X, self.X_fit_) @ self.dual_coef_
+
+    def _solve(self, matrix: gramian.KernelMatrix, y: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        """Unless an rtol was asked for, ill-conditioned systems fit, as in scikit-learn."""
+        try:
+            return gramian.solve(matrix, y, ridge, rtol=self.rtol)[0]
+        except gramian.ConvergenceError as error:
+            if self.rtol is None and error.solution.dtype == np.float32:
+                return self._solve(matrix, y.astype(np.float64), ridge)
+            if self.rtol is not None or not error.info.residual <= _USABLE_RESIDUAL:
+                raise
+            warnings.warn(
+                f"KernelRidge reached a relative residual of only {error.info.residual:.2g}; "
+                "scale the features, or raise alpha",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+            return error.solution
 
     def _lazy(self, kernel: gramian.Kernel, *sides: Any) -> gramian.KernelMatrix:
         return kernel.lazy(*sides, max_memory=self.max_memory, device=self.device)
