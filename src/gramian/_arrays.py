@@ -99,10 +99,16 @@ def fold_pairwise(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
 
 
 def matmul(a: Array, b: Array, xp: Namespace) -> Array:
-    """`a @ b` in the operands' full precision: JAX would use TF32 on a GPU."""
-    if xp.__name__ == "jax.numpy":
-        return xp.matmul(a, b, precision="highest")
-    return a @ b
+    """`a @ b` in the operands' full precision: JAX would use TF32 on a GPU.
+
+    Stacks of matrices must have the same leading axes.
+    """
+    if xp.__name__ != "jax.numpy":
+        return a @ b
+    # jnp.matmul names its dtype, which a later vmap narrows with x64 off.
+    stack = tuple(range(b.ndim - 2))
+    axes = ((a.ndim - 1,), (len(stack),)), (stack, stack)
+    return sys.modules["jax"].lax.dot_general(a, b, axes, precision="highest")
 
 
 def join(parts: Sequence[Array], axis: int, xp: Namespace) -> Array:

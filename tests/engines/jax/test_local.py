@@ -106,3 +106,12 @@ def test_the_plan_says_why_nothing_fused_and_keeps_to_max_memory():
     assert "need a GPU" in plan.notes[0]
     assert "streamed" in plan.notes[-1]
     assert plan.memory <= 4e6
+
+
+def test_host_arrays_may_be_reused_as_soon_as_the_call_returns(monkeypatch):
+    y, v = np.zeros((32, 2), np.float32), np.ones(32, np.float32)
+    sent, send = [], jax.device_put
+    monkeypatch.setattr(jax, "device_put", lambda a, *rest: sent.append(a) or send(a, *rest))
+    gm.RBF(lengthscale=1).lazy(jnp.zeros((32, 2)), y) @ v
+    assert len(sent) == 2
+    assert not any(np.shares_memory(block, given) for block in sent for given in (y, v))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._arrays import matmul
 from gramian._engines.jax.fused.support import software_obstacle
 from gramian._options import overridden
 from tests import datasets, oracle
@@ -168,6 +169,30 @@ def test_float64_survives_a_vmap_of_the_callers_jit(features):
     x = np.pad(PAIR, ((0, 0), (0, features - 1))).astype(np.float64) + 1.7e9
     totals = jax.vmap(jax.jit(lambda scale: total(scale, x)))(jnp.ones(2))
     np.testing.assert_allclose(totals, 2 + 2 * np.exp(-0.5), rtol=1e-13)
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="JAX narrows the transpose of a gather")
+def test_float64_survives_a_gradient_of_the_callers_jit_in_topk():
+    x = PAIR.astype(np.float64) + 1.7e9
+
+    def nearest(scale):
+        values, _ = gm.Matern(nu=1.5, lengthscale=scale).lazy(x).topk(1, skip_diagonal=True)
+        return values.astype(np.float32).sum()
+
+    np.testing.assert_allclose(jax.grad(jax.jit(nearest))(1.0), 1.06152724, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((3,), (3,)), ((2, 3), (3,)), ((3,), (3, 4)), ((5, 2, 3), (5, 3, 4))]
+)
+def test_matmul_keeps_float64_under_a_vmap_of_the_callers_jit(left, right):
+    a, b = (np.random.default_rng(0).random(shape) for shape in (left, right))
+
+    def product(factor):
+        with jax.enable_x64(True):
+            return matmul(factor * jnp.asarray(a), jnp.asarray(b), jnp)
+
+    np.testing.assert_allclose(jax.vmap(jax.jit(product))(jnp.ones(2)), [a @ b] * 2, rtol=1e-14)
 
 
 def total(scale, x):

@@ -63,6 +63,25 @@ def test_gradients(kind, transposed):
     oracle.assert_within(by_kernel.lengthscale, (exact * oracle.sqdist(X, Y)).sum(), 1e-4)
 
 
+def test_a_device_that_is_asked_for_takes_all_the_rows():
+    device = jax.devices("cpu")[2]
+    result = KERNEL(spread(X), Y, device=device)
+    assert result.devices() == {device}
+    oracle.assert_entries(result, oracle.rbf(X, Y))
+
+
+def test_a_parameter_on_one_device_joins_the_mesh():
+    lengthscale = jax.device_put(np.float32(2), jax.devices("cpu")[1])
+    oracle.assert_entries(gm.RBF(lengthscale=lengthscale)(spread(X), Y), oracle.rbf(X, Y, 2))
+
+
+def test_a_sharded_batch_is_mapped_inside_a_shard_map():
+    batch = spread(X.reshape(4, 3, 2))
+    each = jax.vmap(lambda x: KERNEL(x, Y))
+    dense = jax.shard_map(each, mesh=batch.sharding.mesh, in_specs=P("rows"), out_specs=P("rows"))
+    oracle.assert_entries(jax.jit(dense)(batch), oracle.rbf(X, Y).reshape(4, 3, 7))
+
+
 def test_inside_a_callers_own_shard_map():
     x, y = datasets.points("clusters", 12, 7, 20, np.float32)
     sums = jax.shard_map(

@@ -15,6 +15,7 @@ from gramian._inputs import require_finite, require_nonnegative
 from gramian._job import Job
 from gramian._options import Options
 from gramian._reductions import Partial, Reduction, RowReduction, TopK
+from gramian._unordered import merge_unordered
 
 
 def checked(block: Array, name: str, first_row: int, why_not_negative: str | None) -> Array:
@@ -74,8 +75,16 @@ def entries(work: Work, x: Array, y: Array | None) -> np.ndarray:
 def reduced(
     work: Work, x: Array, y: Array | None, operand: Array | None, first_column: int
 ) -> Partial:
-    partial = route.run(work.job(x, y, operand))
-    return (partial[0], partial[1] + first_column) if isinstance(work.reduction, TopK) else partial
+    job = work.job(x, y, operand)
+    partial = route.run(job)
+    if not isinstance(work.reduction, TopK):
+        return partial
+    scores, columns = partial
+    # A short block returns its skipped entry too, which must rank after any that scores −inf.
+    skipped = columns < 0
+    if job.skipped_diagonal is not None:
+        skipped |= columns == np.arange(len(columns))[:, None]
+    return scores, np.where(skipped, np.iinfo(np.intp).max, columns + first_column)
 
 
 def both_products(
@@ -93,7 +102,9 @@ def merged(work: Work, *partials: Partial) -> Partial:
     reduction = work.reduction
     assert isinstance(reduction, RowReduction)
     with np.errstate(all="ignore"):
-        return fold_pairwise(lambda left, right: reduction.merge(left, right, np), partials)
+        return fold_pairwise(
+            lambda left, right: merge_unordered(reduction, left, right, np), partials
+        )
 
 
 def finished(work: Work, partial: Partial, output: int | None) -> Any:

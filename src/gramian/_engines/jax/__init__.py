@@ -1,13 +1,15 @@
 """The JAX engine: tiles compiled by XLA, or fused GPU kernels, on one device or several."""
 
+import dataclasses
 from typing import Any
 
 import jax
+import numpy as np
 
-from gramian._arrays import keeping_float64
+from gramian._arrays import Array, keeping_float64
 from gramian._engines.jax import devices, local, sharded, stream
 from gramian._engines.jax.devices import check_device
-from gramian._job import Job
+from gramian._job import Cache, Job
 from gramian._plan import Plan
 
 __all__ = ["check_device", "plan", "run"]
@@ -27,7 +29,7 @@ def run(job: Job) -> Any:
     device = devices.device_for(job)
     with keeping_float64("jax", job.dtype):
         if (spread := sharded.spread_of(job)) is not None:
-            return sharded.run(job, spread, device)
+            return sharded.run(_detached(job), spread, device)
         if stream.on_host(job) and not local.is_traced(job):
             return stream.run(job, device)
         if job.out is not None:
@@ -37,5 +39,21 @@ def run(job: Job) -> Any:
         devices.require_room(job, device)
         if stream.applies(job, device):
             return jax.device_put(stream.run(job, device), device)
-        result = local.run(job, device, local.padded_shape(job), 0 if job.symmetric else None)
+        diagonal = 0 if job.symmetric else None
+        result = local.run(_detached(job), device, local.padded_shape(job), diagonal)
         return local.trimmed(result, job)
+
+
+def _detached(job: Job) -> Job:
+    """JAX reads a host array after the call returns, when the caller may have reused it."""
+
+    def own(array: Array, cache: Cache | None) -> Array:
+        if cache is not None or not isinstance(array, np.ndarray):  # `Points` is a snapshot
+            return array
+        if array.strides[0] == 0:  # the ones behind a sum
+            return np.broadcast_to(array[:1].copy(), array.shape)
+        return array.copy()
+
+    x = own(job.x, job.x_cache)
+    y = x if job.symmetric else own(job.y, job.y_cache)
+    return dataclasses.replace(job, x=x, y=y, operand=own(job.operand, None))

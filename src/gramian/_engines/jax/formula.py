@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from gramian._arrays import Array, Namespace, library_of
+from gramian._arrays import Array, Namespace, keeping_float64, library_of
 from gramian._engines.jax.calculus import tangent_of
 from gramian._formula import Expression, Formula, Term, plain_log_profile, plain_profile
 from gramian._statistics import Circle, Dot, Statistic
@@ -137,6 +137,12 @@ _ruled = jax.custom_jvp(_plain, nondiff_argnums=(0,))
 
 
 def _rule(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # Under a caller's jit, JAX comes here after the scope of the call has closed.
+    with keeping_float64("jax", primals[1].dtype):
+        return _ruled(logarithm, *primals), _profile_tangent(logarithm, primals, tangents)
+
+
+def _profile_tangent(logarithm: bool, primals: Any, tangents: Any) -> Array:
     (term, statistic), (term_tangent, statistic_tangent) = primals, tangents
     # A root of parameter × r² has no derivative at exactly zero, though its limit is zero.
     beside = jnp.where(statistic == 0, _BESIDE_ZERO, statistic)
@@ -146,7 +152,7 @@ def _rule(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
             _log_slope(term, statistic) if logarithm else term.profile_derivative(statistic, jnp)
         )
         tangent = tangent + slope * statistic_tangent
-    return _ruled(logarithm, term, statistic), tangent
+    return tangent
 
 
 _ruled.defjvp(_rule, symbolic_zeros=True)

@@ -107,7 +107,12 @@ def placed(array: Array, size: int, dtype: np.dtype, device: Any, fill: int | No
 
 def _moved(array: Array, device: Any) -> Array:
     there = device is None or (devices.concrete(array) and array.devices() == {device})
-    return array if there else jax.device_put(array, device)
+    if there:
+        return array
+    if devices.concrete(array) and len(array.devices()) > 1:
+        # Sent to a bare device, it would keep the explicit axes of its mesh in its type.
+        device = jax.sharding.make_single_device_sharding(device)
+    return jax.device_put(array, device)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))

@@ -77,6 +77,7 @@ def run(job: Job, spread: Spread, device: Any) -> Any:
     formula, share = DeviceFormula.of(job.kernel, job.dtype), _share(job, spread)
     devices.require_room(share, device)
     layout = local.layout_for(share, formula, share.shape, device)
+    formula = jax.tree.map(functools.partial(_on_mesh, spread), formula)
     x, y, operand = (_arrived(array, job, spread) for array in (job.x, job.y, job.operand))
     extent = local.extent_of(share.shape, 0 if job.symmetric else None, job.skipped_diagonal)
     mirror = job.symmetric and isinstance(job.reduction, Dense)
@@ -88,9 +89,13 @@ def _arrived(array: Array | None, job: Job, spread: Spread) -> Array | None:
         return None
     if library_of(array) == "host":
         return host_block(array, slice(None), job.dtype)
+    return _on_mesh(spread, array).astype(job.dtype)
+
+
+def _on_mesh(spread: Spread, array: Array) -> Array:
     if devices.concrete(array) and array.committed and _place(array) is None:
-        array = jax.device_put(array, NamedSharding(spread.mesh, PartitionSpec()))
-    return array.astype(job.dtype)
+        return jax.device_put(array, NamedSharding(spread.mesh, PartitionSpec()))
+    return array
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

@@ -14,10 +14,12 @@ from gramian._arrays import Array, fold_pairwise, length, library_of, spans
 from gramian._engines.jax import devices, local
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import bucket, bucket_below, bytes_a_point
+from gramian._engines.jax.tiles import PADDING
 from gramian._job import Cache, Job
 from gramian._plan import Plan
 from gramian._progress import progress_bar
 from gramian._reductions import Dense, Paired, Partial, RowReduction, TopK
+from gramian._unordered import merge_unordered
 
 _IN_FLIGHT = 2
 _LARGEST_DENSE_BLOCK = 1 << 28
@@ -182,9 +184,13 @@ def _merged(job: Job, row: Iterator[tuple[Block, Any]]) -> Any:
 
     def partial(arrival: tuple[Block, Partial]) -> Partial:
         (_, columns), part = arrival
-        return (part[0], part[1] + np.intp(columns.start)) if isinstance(reduction, TopK) else part
+        if not isinstance(reduction, TopK):
+            return part
+        # What does not count must rank after a column that does, even one that scores −inf.
+        names = part[1] + np.intp(columns.start)
+        return part[0], np.where(part[1] == PADDING, np.iinfo(np.intp).max, names)
 
     with np.errstate(all="ignore"):
         parts = map(partial, itertools.chain([first], row))
-        merged = fold_pairwise(functools.partial(reduction.merge, xp=np), parts)
+        merged = fold_pairwise(functools.partial(merge_unordered, reduction, xp=np), parts)
         return job.conclude(merged, jax.device_get(DeviceFormula.of(job.kernel, job.dtype)), np)
