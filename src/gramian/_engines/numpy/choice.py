@@ -51,7 +51,7 @@ def _stays_sparse(job: Job, by_product: bool) -> bool:
         return 10 + 8 * max(stored) < 0.43 * job.features + filling
     matches = stored[0] * stored[1] / job.features
     dense = product_nanoseconds(job.features, job.dtype) + filling
-    return 3 + 8 * min(1, matches) + 2 * matches < dense
+    return 3 + 8 * min(1, matches) + matches < dense
 
 
 def _sparse_tiler(job: Job, target: Target, expands: bool, allowed: Allowance | None) -> Tiler:

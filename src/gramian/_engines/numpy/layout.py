@@ -20,6 +20,8 @@ _SHALLOW_ENTRIES = 3 << 16
 _SMALL_PRODUCT = 1_000_000  # up to this many multiply-adds, OpenBLAS skips packing
 _NANOSECONDS_PER_THREAD = 400_000  # less work than this does not repay starting a thread
 _SPARSE_PANEL_BYTES = 16 << 20
+_FLEETING_PANEL_BYTES = 8 << 20
+_FEW_ROWS = 64
 _SCRATCH_BYTES = 40  # per entry of a tile: float64 sums, masks, repairs and reductions
 
 
@@ -71,7 +73,10 @@ def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) ->
     panel_bytes = budget // 4
     if sides.stored_per_row(job.y) < job.features:
         panel_bytes = min(panel_bytes, _SPARSE_PANEL_BYTES)
-    panel = columns * max(1, panel_bytes // (per_point * columns))
+    if n <= _FEW_ROWS and job.y_cache is None:
+        # Columns used once are best used while they are still in a cache.
+        panel_bytes = min(panel_bytes, threads * _FLEETING_PANEL_BYTES)
+    panel = columns * max(threads, panel_bytes // (per_point * columns))
     per_row = 0 if isinstance(job.reduction, Dense) else 48 * outputs + 2048 // strip
     band = strip * max(1, budget // 4 // (max(1, per_row) * strip))
     per_thread = rows * columns * per_entry + (strip + columns) * per_point

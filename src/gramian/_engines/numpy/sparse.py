@@ -1,4 +1,4 @@
-"""Tiles of CSR points, in float64. No cost here grows with the number of features."""
+"""Tiles of CSR points, in float64. Costs follow the stored entries, not the features."""
 
 import math
 
@@ -40,21 +40,29 @@ def _with_data(points: Array, data: np.ndarray) -> Array:
 
 def _keep_features(points: Array, features: np.ndarray) -> tuple[Array, np.ndarray]:
     """Points with only the sorted `features`, and which stored entries those were."""
-    place = np.searchsorted(features, points.indices)
+    if points.shape[1] <= 2 * points.nnz:
+        table = np.full(points.shape[1], -1)
+        table[features] = np.arange(len(features))
+        place = table[points.indices]
+    else:
+        place = np.searchsorted(features, points.indices)
     kept = np.append(features, -1)[place] == points.indices
     starts = np.concatenate([[0], np.cumsum(kept)])[points.indptr]
     shape = points.shape[0], len(features)
     return csr_array((points.data[kept], place[kept], starts), shape), kept
 
 
-def _by_feature(points: Array) -> tuple[np.ndarray, Array]:
+def _by_feature(points: Array) -> tuple[np.ndarray | None, Array]:
+    """The transpose, with only the features in use if there are too many to list them all."""
+    if points.shape[1] <= 2 * points.nnz + 1024:
+        return None, points.T.tocsr()
     used = np.unique(points.indices)
     return used, _keep_features(points, used)[0].T.tocsr()
 
 
-def _products(rows: Array, columns: tuple[np.ndarray, Array], out: np.ndarray) -> None:
+def _products(rows: Array, columns: tuple[np.ndarray | None, Array], out: np.ndarray) -> None:
     used, transposed = columns
-    (_keep_features(rows, used)[0] @ transposed).toarray(out=out)
+    ((rows if used is None else _keep_features(rows, used)[0]) @ transposed).toarray(out=out)
 
 
 class SparseDotProducts(Tiler):
