@@ -37,6 +37,16 @@ def test_value_and_gradient_take_three_fused_passes_and_none_on_a_cpu():
     assert (fused_passes(traced, "cuda"), fused_passes(traced, "cpu")) == (3, 0)
 
 
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_the_gradient_of_sharded_rows_fuses_too(kind):
+    mesh = jax.make_mesh((2,), ("rows",), (kind,), devices=jax.devices("cpu"))
+    rows = POINTS.update(sharding=jax.NamedSharding(mesh, P("rows")))
+    kernel = 2.0 * gm.Matern(nu=2.5) + gm.RationalQuadratic(alpha=1)
+    function = jax.value_and_grad(lambda k, x: k.lazy(x).sum(skip_diagonal=True), (0, 1))
+    with jax.set_mesh(mesh):
+        assert fused_passes(jax.jit(function).trace(kernel, rows), "cuda") == 3
+
+
 def test_the_plan_names_the_engine():
     def plans(x):
         assert KERNEL.lazy(x).plan.engine == "fused"

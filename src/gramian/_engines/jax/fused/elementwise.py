@@ -105,6 +105,8 @@ class _Graph:
         ]
 
     def _rewrite(self, primitive: Any, params: dict, arguments: list[_Node]) -> list[_Node] | None:
+        if primitive is lax.reduce_sum_p and not params["axes"]:
+            return arguments  # what reverse mode leaves of a broadcast inside shard_map
         by_scalar = len(arguments) == 2 and not arguments[1].varies
         if primitive is lax.div_p and by_scalar and arguments[0].dtype == FLOAT32:
             return self.call(lambda tile, divisor: tile * (1 / divisor), arguments)
