@@ -1,5 +1,6 @@
 """The lazy matrix's interface."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse.linalg
@@ -149,3 +150,16 @@ def test_small_terms_after_a_large_one_are_not_lost(engine, rows, vectors):
     v[0] = 1
     result = host(engine.lazy(gm.RBF(gamma=1), x, y) @ engine.array(v))
     np.testing.assert_allclose(result, 1 + 16383 * 5e-8, rtol=1e-4)
+
+
+def test_sharded_rows_with_results_of_another_shape():
+    mesh = jax.make_mesh((jax.device_count(),), ("rows",))
+    x, y = datasets.points("normal", 8 * mesh.size, 7, 2, np.float32)
+    sharded, exact = (
+        jax.device_put(x, jax.NamedSharding(mesh, jax.P("rows", None))),
+        oracle.matern(x, y, 1.5),
+    )
+    oracle.assert_entries(KERNEL.lazy(sharded, y).diagonal(), exact.diagonal())
+    oracle.assert_entries(KERNEL(y, sharded, backend="numpy"), exact.T)
+    oracle.assert_logsumexp(KERNEL.lazy(sharded, y, backend="numpy").logsumexp(), np.log(exact))
+    assert KERNEL.lazy(sharded, y[:0]).logsumexp().shape == (len(x),)

@@ -26,6 +26,7 @@ from gramian._options import Options
 from gramian._plan import Plan
 from gramian._points import Points, as_points, require_same_features
 from gramian._reductions import Dense, LogSumExp, Paired, Product, Reduction, TopK
+from gramian._workspace import replicated
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -143,7 +144,7 @@ class KernelMatrix:
     def diagonal(self) -> Array:
         with self._job(Paired()) as job:
             size = min(self.shape)
-            x, y = job.x[:size, :], job.y[:size, :]
+            x, y = (s if s.shape[0] == size else replicated(s)[:size, :] for s in (job.x, job.y))
             return route.run(dataclasses.replace(job, x=x, y=y, x_cache=None, y_cache=None))
 
     def __getitem__(self, key: Any) -> Array:

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import importlib.util
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from gramian._memory import DENSE_REMEDY, require_memory
 from gramian._options import Options
 from gramian._plan import Plan
 from gramian._reductions import Dense, LogSumExp, Product, TopK
+from gramian._workspace import is_sharded
 
 # Drivers that recast a job as cheaper ones. Each has `applies(job)`, beside `plan` and `run`.
 _SHORTCUTS: tuple[str, ...] = ("factored", "skipping")
@@ -144,6 +146,10 @@ def _send(result: Any, home: Array) -> Any:
     device = (
         None if is_tracer(home) or library_of(home) == "dask" else array_api_compat.device(home)
     )
+    if is_sharded(home) and device is not None:
+        # The result's axes need not be the input's, so every device gets all of it.
+        jax = sys.modules["jax"]
+        device = jax.NamedSharding(home.sharding.mesh, jax.P())
     return namespace_of(home).asarray(result, device=device)
 
 
