@@ -30,8 +30,11 @@ class Allowance:
         return self.absolute / error
 
     def close_ratio(self, error: float) -> float:
-        """A pair with r² at least this times a + b is safe at any norm."""
-        return error / self.relative
+        """A pair with r² at least this times a + b is safe at any norm.
+
+        Rounding follows the running sum of 2x·y, which never exceeds a + b − r²/2.
+        """
+        return error / (self.relative + error / 2)
 
 
 def allowance(formula: Formula, index: int, reduction: Reduction, dtype: np.dtype) -> Allowance:
@@ -50,15 +53,14 @@ def allowance(formula: Formula, index: int, reduction: Reduction, dtype: np.dtyp
     return Allowance(absolute * tolerance / slope, 0.8 * math.e * tolerance)
 
 
-def expansion_error(features: int, dtype: np.dtype) -> float:
-    """Bounds the expansion's error over a + b, for a BLAS product.
+def expansion_error(features: int, dtype: np.dtype, longest_sum: int) -> float:
+    """Bounds the expansion's error over a + b, if no running sum exceeds `longest_sum` terms.
 
-    Repeated values round the same way at every step, so the error grows with the length of a
-    sum, not with its root, up to the few hundred terms that BLAS adds in one block.
+    After one large feature, equal small ones all round the same way, so the error grows with the
+    length of a sum and not with its root.
     """
-    return (
-        (5 + min(features, 448) / 3 + min(features, 8192) / 1024) * float(np.finfo(dtype).eps) / 2
-    )
+    steps = 5 + min(features, longest_sum) + min(features, 8192) / 256
+    return steps * float(np.finfo(dtype).eps) / 2
 
 
 def sample_step(rows: int, size: int = _CENTRE_SAMPLE) -> int:

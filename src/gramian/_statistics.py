@@ -12,9 +12,6 @@ import numpy as np
 
 from gramian._arrays import Array, Namespace, fold_pairwise, matmul, spans
 
-FEATURES_PER_PRODUCT = 8192
-_FEATURES_PER_SMALL_PRODUCT = 256
-
 
 @dataclass(frozen=True, eq=False)
 class Circle:
@@ -130,15 +127,11 @@ class Dot(Statistic):
         return x * y
 
     def between(self, x: Array, y: Array, xp: Namespace, features_at_once: int = 1) -> Array:
-        step = product_depth(x.shape[0], y.shape[0])
+        step = longest_sum(x.dtype == xp.float32)
         parts = (matmul(x[:, span], y[:, span].T, xp) for span in spans(x.shape[1], step))
         return fold_pairwise(operator.add, parts)
 
 
-def product_depth(rows: int, columns: int) -> int:
-    """How many features one matrix product may sum before its rounding error matters.
-
-    BLAS sums large products in blocks of a few hundred, but small ones term by term.
-    """
-    small = min(rows, columns) == 1 or rows * columns < 4096
-    return _FEATURES_PER_SMALL_PRODUCT if small else FEATURES_PER_PRODUCT
+def longest_sum(is_float32: bool) -> int:
+    """How many terms a dot product may add one by one, and keep the promise whatever they are."""
+    return 160 if is_float32 else 448

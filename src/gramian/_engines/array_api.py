@@ -9,6 +9,7 @@ import numpy as np
 
 from gramian._accuracy import allowance, centre_of, expansion_error
 from gramian._arrays import (
+    FLOAT32,
     Array,
     Namespace,
     device_of,
@@ -25,7 +26,7 @@ from gramian._job import Job
 from gramian._plan import Plan
 from gramian._progress import progress_bar
 from gramian._reductions import Paired, Partial, RowReduction, TopK
-from gramian._statistics import Dot, SquaredDistance, Statistic
+from gramian._statistics import Dot, SquaredDistance, Statistic, longest_sum
 
 _DEFAULT_MEMORY = 256 << 20
 _TILES_ALIVE = 16
@@ -189,7 +190,7 @@ class _Run:
         if not xp.all(xp.isfinite(tile)):
             return _direct(statistic, x, y, xp)
         allowed = allowance(self.formula, index, job.reduction, job.dtype)
-        error = expansion_error(x.shape[1], job.dtype)
+        error = expansion_error(x.shape[1], job.dtype, longest_sum(job.dtype == FLOAT32))
         # Pairs within rounding of zero are always redone, so that equal points give k(x, x).
         large = (norms > allowed.safe_norms(error)) | (tile <= error * norms)
         return _repaired(

@@ -10,10 +10,9 @@ from jax import lax
 
 from gramian._arrays import Array, even_step, fold_pairwise
 from gramian._engines.jax.blocks import cut, fenced, fold, full, recomputed
-from gramian._statistics import Dot, Statistic
+from gramian._statistics import Dot, Statistic, longest_sum
 
 UNROLLED_FEATURES = 16
-PRODUCT_DEPTH = 448  # a GPU, and a CPU on small tiles, adds the terms of a product one by one
 
 
 class _Elementwise:
@@ -60,9 +59,10 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def inner_products(x: Array, y: Array) -> Array:
-    if x.shape[1] <= PRODUCT_DEPTH:
+    depth = longest_sum(x.dtype == jnp.float32)
+    if x.shape[1] <= depth:
         return matmul(x, y.T)
-    step = even_step(x.shape[1], PRODUCT_DEPTH)
+    step = even_step(x.shape[1], depth)
     return _over_features(lambda pair: matmul(pair[0].T, pair[1]), (x.T, y.T), step)
 
 

@@ -15,7 +15,7 @@ from gramian._arrays import Array
 from gramian._engines.jax import direct, tensor_cores
 from gramian._engines.jax.calculus import tangent_of
 from gramian._engines.jax.repair import most_in_a_row, repaired, smooth_distances
-from gramian._statistics import SquaredDistance
+from gramian._statistics import SquaredDistance, longest_sum
 
 _CENTRE_SAMPLE = 64
 _FEW_IN_A_ROW = 8
@@ -57,7 +57,8 @@ class Expansion:
         """Bounds the error of `distances` over the sum of the two norms."""
         if self.halves:
             return tensor_cores.error(points.shape[1], self.longest_run)
-        return expansion_error(points.shape[1], points.dtype)
+        depth = longest_sum(points.dtype == jnp.float32)
+        return expansion_error(points.shape[1], points.dtype, depth)
 
 
 class Pairs(NamedTuple):

@@ -5,33 +5,43 @@ import math
 import numpy as np
 
 from gramian._accuracy import Allowance, expansion_error
-from gramian._arrays import FLOAT64, spans
+from gramian._arrays import FLOAT32, FLOAT64, even_step, spans
 from gramian._engines.numpy.guard import Guard, repair_nanoseconds
 from gramian._engines.numpy.pairs import squared_norms
 from gramian._engines.numpy.tiler import Block, Target, Tiler
 from gramian._engines.numpy.workspace import Workspace
-from gramian._statistics import product_depth
+from gramian._statistics import longest_sum
 
 # Up to here, operands are stored feature by feature: NumPy and BLAS both want long rows.
 _FEW_FEATURES = 24
+# BLAS adds a large product in blocks of at most this many terms, but a small one term by term.
+_BLAS_BLOCK = 448
+_SMALLEST_BLOCKED = 4096
+_MOST_NARROW_ADDITIONS = 6
 
 
 def product_nanoseconds(features: int, dtype: np.dtype) -> float:
     return dtype.itemsize * (0.04 + 0.0055 * features)
 
 
-def multiply(rows: np.ndarray, columns: np.ndarray, out: np.ndarray, workspace: Workspace) -> None:
-    """out = rows @ columns.T, in steps short enough to keep its digits."""
-    depth = product_depth(*out.shape)
-    if rows.shape[1] <= depth:
-        np.matmul(rows, columns.T, out=out)
+def multiply(
+    rows: np.ndarray, columns: np.ndarray, out: np.ndarray, workspace: Workspace, longest: int
+) -> None:
+    """out = rows @ columns.T, with no running sum of more than `longest` terms."""
+    blocked = longest >= _BLAS_BLOCK and min(out.shape) > 1 and out.size >= _SMALLEST_BLOCKED
+    features = rows.shape[1]
+    first, *others = spans(features, even_step(features, 8192 if blocked else longest))
+    np.matmul(rows[:, first], columns[:, first].T, out=out)
+    if not others:
         return
-    part = workspace.tile("part", out.shape, out.dtype)
-    total = workspace.tile("sum", out.shape, FLOAT64)
-    total.fill(0)
-    for span in spans(rows.shape[1], depth):
+    part, total = workspace.tile("part", out.shape, out.dtype), out
+    if len(others) > _MOST_NARROW_ADDITIONS and out.dtype != FLOAT64:
+        total = workspace.tile("sum", out.shape, FLOAT64)
+        total[...] = out
+    for span in others:
         total += np.matmul(rows[:, span], columns[:, span].T, out=part)
-    out[...] = total
+    if total is not out:
+        out[...] = total
 
 
 class DotProducts(Tiler):
@@ -53,7 +63,8 @@ class DotProducts(Tiler):
         if self.target.features == 1:
             np.multiply(rows.operand, columns.operand.T, out=out)
         else:
-            multiply(rows.operand, columns.operand, out, workspace)
+            longest = longest_sum(out.dtype == FLOAT32)
+            multiply(rows.operand, columns.operand, out, workspace, longest)
         return math.inf
 
 
@@ -101,7 +112,7 @@ class UncentredExpansion(GuardedTiler):
     """Copies no points, but passes over the tile three times more: for few, long rows."""
 
     def __init__(self, target: Target, allowed: Allowance | None, fallback: Tiler) -> None:
-        guard = Guard(target, allowed, expansion_error(target.features, target.dtype))
+        guard = Guard(target, allowed, expansion_error(target.features, target.dtype, _BLAS_BLOCK))
         super().__init__(target, target.dtype, guard, fallback)
 
     def rows(self, points: np.ndarray) -> Block:
@@ -110,7 +121,7 @@ class UncentredExpansion(GuardedTiler):
 
     def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
         gain = self.target.gain
-        multiply(rows.operand, columns.operand, tile, workspace)
+        multiply(rows.operand, columns.operand, tile, workspace, _BLAS_BLOCK)
         tile *= -2 * gain
         tile += gain * columns.norms
         tile += (gain * rows.norms)[:, None]
@@ -130,7 +141,7 @@ class Expansion(GuardedTiler):
         allowed: Allowance | None,
         fallback: Tiler,
     ) -> None:
-        guard = Guard(target, allowed, expansion_error(target.features, precision))
+        guard = Guard(target, allowed, expansion_error(target.features, precision, _BLAS_BLOCK))
         super().__init__(target, precision, guard, fallback)
         self.centre = centre.astype(precision)
         self.nanoseconds = product_nanoseconds(target.features + 2, precision)
@@ -162,4 +173,4 @@ class Expansion(GuardedTiler):
         return Block(points, operand, norms, float(norms.max()))
 
     def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
-        multiply(rows.operand, columns.operand, tile, workspace)
+        multiply(rows.operand, columns.operand, tile, workspace, _BLAS_BLOCK)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from gramian._accuracy import Allowance
+from gramian._accuracy import Allowance, expansion_error
 from gramian._arrays import FLOAT64, Array, length, spans
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import GuardedTiler
@@ -88,7 +88,7 @@ class SparseExpansion(GuardedTiler):
     note = "sparse products"
 
     def __init__(self, target: Target, allowed: Allowance | None, longest_row: int) -> None:
-        error = (5 + longest_row / 3) * float(np.finfo(FLOAT64).eps) / 2
+        error = expansion_error(longest_row, FLOAT64, longest_row)
         guard = Guard(target, allowed, error)
         super().__init__(target, FLOAT64, guard, SparseDirect(target, longest_row))
         self._repair_cost = repair_nanoseconds(20 * longest_row, FLOAT64)

@@ -52,6 +52,7 @@ def expansion_error(features: int) -> float:
     """Bounds the error of a + b − 2x·y over a + b, if one accumulator takes this many features.
 
     The split, the norms and the last additions cost a fixed amount. Tensor cores truncate each
-    product to 25 bits of the running sum and the sum to 24, so every step errs the same way.
+    product to 25 bits of the running sum and the sum to 24, so every step errs the same way: at
+    worst by half a unit for each of its 16 products, and two for the sum.
     """
-    return (12 + 5 * math.ceil(features / _FEATURES_PER_STEP)) * _UNIT_ROUNDOFF
+    return (12 + 10 * math.ceil(features / _FEATURES_PER_STEP)) * _UNIT_ROUNDOFF
