@@ -32,7 +32,8 @@ def store(tiles: Tiles, advance: Callable[[float], None]) -> np.ndarray:
     for span in spans(m, layout.panel):
         strips = spans(span.stop if job.symmetric else n, layout.strip)
         groups = share_columns(tiles.panel(span), len(strips), layout.threads)
-        map_in_threads(store_strip, [(s, g) for s in strips for g in groups], layout.threads)
+        # Threads on different rows do not race to fault in the same pages.
+        map_in_threads(store_strip, [(s, g) for g in groups for s in strips], layout.threads)
         advance((n - strips[-1].stop) * length(span))
         del groups  # before the next panel is prepared
     if corner:

@@ -13,12 +13,13 @@ from gramian._job import Job
 from gramian._memory import format_bytes
 from gramian._reductions import Dense, Product, TopK
 
-DEFAULT_MEMORY = 1 << 30
+DEFAULT_MEMORY = 2 << 30
 _TILE_BYTES = 512 << 10  # half of a core's L2 cache
 # Past the L2 cache in float64, but threads lose more by queueing for the interpreter lock.
 _SHALLOW_ENTRIES = 3 << 16
 _SMALL_PRODUCT = 1_000_000  # up to this many multiply-adds, OpenBLAS skips packing
 _NANOSECONDS_PER_THREAD = 400_000  # less work than this does not repay starting a thread
+_LARGEST_PANEL_BYTES = 256 << 20
 _SPARSE_PANEL_BYTES = 16 << 20
 _FLEETING_PANEL_BYTES = 8 << 20
 _FEW_ROWS = 64
@@ -70,7 +71,7 @@ def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) ->
         rows = columns = strip = min(rows, columns)
     else:
         strip = rows * max(1, min(512, most_points, n // (4 * threads)) // rows)
-    panel_bytes = budget // 4
+    panel_bytes = min(budget // 4, _LARGEST_PANEL_BYTES)
     if sides.stored_per_row(job.y) < job.features:
         panel_bytes = min(panel_bytes, _SPARSE_PANEL_BYTES)
     if n <= _FEW_ROWS and job.y_cache is None:
@@ -119,6 +120,8 @@ def _ideal_tile(
         rows, entries = 24, min(_SHALLOW_ENTRIES // min(buffers, 2), _SMALL_PRODUCT // depth)
     elif depth <= 160:
         rows, entries = 384, 2 * _SHALLOW_ENTRIES // min(buffers, 2)
+    elif isinstance(job.reduction, Dense) and not job.symmetric and buffers == 1:
+        rows, entries = 640, 1 << 22  # wide, so that BLAS packs each row less often
     else:
         rows, entries = 1024, 1 << 21
     # Python holds the interpreter lock between tiles, so more threads need larger ones.

@@ -16,6 +16,8 @@ from gramian._engines.numpy.workspace import Workspace
 from gramian._formula import Formula
 from gramian._job import Job
 
+_CACHED_BYTES = 4 << 20  # a larger tile gains nothing from a buffer of its own
+
 
 @dataclass(slots=True)
 class Stretch:
@@ -97,7 +99,10 @@ class Tiles:
         offset = rows.span.start - columns.span.start
         tiles, reach = [], 0.0
         for index, tiler in enumerate(self.tilers):
-            tile = out if identity and out is not None else workspace.tile(index, shape, job.dtype)
+            if index == 0 and out is not None and (identity or out.nbytes > _CACHED_BYTES):
+                tile = out
+            else:
+                tile = workspace.tile(index, shape, job.dtype)
             reach = max(
                 reach, tiler.fill(rows.blocks[index], columns.blocks[index], tile, workspace)
             )
