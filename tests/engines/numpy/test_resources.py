@@ -12,6 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gramian as gm
+from gramian._engines.numpy import choice
 from gramian._engines.numpy.threads import available_threads
 from gramian._options import overridden
 from tests import datasets, oracle
@@ -39,6 +40,22 @@ def test_a_limit_on_blas_limits_the_engine():
     with threadpool_limits(1):
         spy(lambda: seen.add(threading.get_ident()))(X, Y)
     assert seen == {threading.get_ident()}
+
+
+def test_sampling_the_data_does_not_wake_blas_threads(monkeypatch):
+    seen = []
+
+    class Watched(np.ndarray):
+        def __matmul__(self, other):
+            seen.extend(blas_threads())
+            return np.asarray(self) @ np.asarray(other)
+
+    sample = choice._sample
+    monkeypatch.setattr(choice, "_sample", lambda *args: sample(*args).view(Watched))
+    x, y = datasets.points("wide", 300, 300, 784, np.float32)
+    with threadpool_limits(2):
+        assert KERNEL.lazy(x, y).plan.formulation == "expansion"
+    assert set(seen) == {1}
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -8,6 +8,7 @@ from gramian._engines.numpy import sides
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import DotProducts, Expansion, product_nanoseconds
 from gramian._engines.numpy.guard import repair_nanoseconds
+from gramian._engines.numpy.threads import serial_blas
 from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
 from gramian._formula import Formula
 from gramian._job import Job
@@ -93,7 +94,8 @@ def _cheapest_expansion(
     if candidates[0].guard.is_idle(x_norms.max() + y_norms.max()):
         return candidates[0]
     norm_sums = x_norms[:, None] + y_norms
-    distances = norm_sums - 2 * abs(target.factor) * (x @ y.T)
+    with serial_blas():
+        distances = norm_sums - 2 * abs(target.factor) * (x @ y.T)
     if job.symmetric and job.shape[0] <= size:
         np.fill_diagonal(distances, np.inf)
 

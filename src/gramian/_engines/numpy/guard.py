@@ -8,6 +8,10 @@ from gramian._accuracy import Allowance
 from gramian._engines.numpy.pairs import listed_distances
 from gramian._engines.numpy.tiler import Block, Target
 
+# In more dimensions close pairs are rare, however wide the data.
+MOST_FEATURES_CROWDED = 24
+_RARELY_CLOSE = 0.25  # below this ratio, a tile's closest pair usually clears the whole tile
+
 
 def repair_nanoseconds(features: float, dtype: np.dtype) -> float:
     return 40 + 0.15 * dtype.itemsize * features
@@ -41,6 +45,10 @@ class Guard:
         if self.is_idle(row_top + min(self._partner * row_top, column_top)):
             self._clamp(tile, self._nearest(tile, axis=None))
             return True
+        if self._target.features > MOST_FEATURES_CROWDED and self._close_ratio < _RARELY_CLOSE:
+            closest = self._nearest(tile, axis=None)
+            if closest >= self._close_ratio * (row_top + column_top) + self._underflow:
+                return True
         nearest = self._nearest(tile, axis=1)
         self._clamp(tile, nearest.min())
         norms = rows.norms * self._gain

@@ -15,8 +15,9 @@ from gramian._reductions import Dense, Product, TopK
 
 DEFAULT_MEMORY = 2 << 30
 _TILE_BYTES = 512 << 10  # half of a core's L2 cache
-# Past the L2 cache in float64, but threads lose more by queueing for the interpreter lock.
 _SHALLOW_ENTRIES = 3 << 16
+# Past the L2 cache, but threads lose more by queueing for the interpreter lock between tiles.
+_THREADED_TILE_BYTES = 2 << 20
 _SMALL_PRODUCT = 1_000_000  # up to this many multiply-adds, OpenBLAS skips packing
 _NANOSECONDS_PER_THREAD = 400_000  # less work than this does not repay starting a thread
 _LARGEST_PANEL_BYTES = 256 << 20
@@ -121,7 +122,7 @@ def _ideal_tile(
     elif depth <= 160:
         rows, entries = 384, 2 * _SHALLOW_ENTRIES // min(buffers, 2)
     elif isinstance(job.reduction, Dense) and not job.symmetric and buffers == 1:
-        rows, entries = 640, 1 << 22  # wide, so that BLAS packs each row less often
+        rows, entries = 512, 1 << 22  # wide, so that BLAS packs each row less often
     else:
         rows, entries = 1024, 1 << 21
     # Python holds the interpreter lock between tiles, so more threads need larger ones.
@@ -129,6 +130,11 @@ def _ideal_tile(
         growth = min(8, max(1, threads // 4))
         rows, entries = rows * growth, entries * growth
     if threads > 1:
+        expands = lead.formulation == "expansion" and not lead.takes_sparse
+        if expands or isinstance(lead, FeatureByFeature):
+            entries = max(entries, _THREADED_TILE_BYTES // itemsize)
+        if expands and not isinstance(job.reduction, Dense):
+            rows = max(rows, 512)  # a dense result keeps long rows, which are faster to write
         entries = min(entries, max(4096, n * m // (2 * threads)))
     if job.symmetric and isinstance(job.reduction, Dense):
         side = min(math.isqrt(entries), max(360, n // 12))

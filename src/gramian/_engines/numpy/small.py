@@ -12,6 +12,7 @@ from gramian._engines.numpy.expansion import (
     GuardedTiler,
     UncentredExpansion,
 )
+from gramian._engines.numpy.guard import MOST_FEATURES_CROWDED
 from gramian._engines.numpy.program import Program
 from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
 from gramian._engines.numpy.workspace import Workspace
@@ -25,7 +26,6 @@ _MOST_ENTRIES = 1 << 19
 _MOST_COORDINATES = 1 << 20
 _LONGEST_ASPECT = 16
 _ENTRIES_PER_REPAIR = 25
-_MOST_FEATURES_CROWDED = 24
 _LONGEST_DIRECT_NANOSECONDS = 800_000
 
 
@@ -107,6 +107,5 @@ def _expansion(job: Job, formula: Formula, direct: Tiler, y: np.ndarray) -> Guar
     ):
         return UncentredExpansion(target, allowed, direct)
     tiler = Expansion(target, job.dtype, centre, allowed, direct)
-    # In many dimensions close pairs are rare, however wide the data.
     compact = tiler.guard.is_idle(2 * abs(target.gain) * spread)
-    return tiler if compact or job.features > _MOST_FEATURES_CROWDED else None
+    return tiler if compact or job.features > MOST_FEATURES_CROWDED else None

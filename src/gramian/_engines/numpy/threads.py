@@ -89,6 +89,11 @@ def available_threads() -> int:
     return min(cores or 1, _limit.callers_threads())
 
 
+def serial_blas() -> contextlib.AbstractContextManager[None]:
+    """For products before a threaded pass: BLAS threads, once woken, spin on for about 0.1 s."""
+    return _limit.held()
+
+
 def raise_if_stopped() -> None:
     """Tasks call this between tiles."""
     for stop in getattr(_current, "stops", ()):
@@ -121,7 +126,7 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
         finally:
             _current.stops = outer
 
-    with _limit.held():
+    with serial_blas():
         helpers = []
         try:
             for _ in range(min(threads, len(items)) - 1):
