@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gramian as gm
 from gramian._engines.numpy import choice
+from gramian._engines.numpy.blas import serial_blas
 from gramian._engines.numpy.threads import available_threads
 from gramian._options import overridden
 from tests import datasets, oracle
@@ -75,6 +76,45 @@ def test_concurrent_calls_give_the_same_bits_and_restore_blas():
     assert all((result == expected).all() for result in results)
     assert blas_threads() == before
     assert not [thread for thread in threading.enumerate() if thread.name == "gramian"]
+
+
+def test_blas_is_serial_on_every_thread_whichever_thread_called_before():
+    before, seen = blas_threads(), []
+    kernel = spy(lambda: seen.extend(blas_threads()))
+    KERNEL(X, Y)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(kernel, X, Y).result()
+        kernel(X, Y)
+    assert set(seen) == {1}
+    assert blas_threads() == before
+
+
+def test_a_call_leaves_other_threads_free_to_limit_blas():
+    def limited():
+        with threadpool_limits(1):
+            return blas_threads()
+
+    KERNEL(X, Y)
+    with ThreadPoolExecutor(1) as pool:
+        assert set(pool.submit(limited).result()) == {1}
+
+
+def test_blas_stays_serial_until_the_last_overlapping_call_ends():
+    before, entered, may_leave = blas_threads(), threading.Event(), threading.Event()
+
+    def outlast():
+        with serial_blas():
+            entered.set()
+            assert may_leave.wait(60)
+            return blas_threads()
+
+    with ThreadPoolExecutor(1) as pool:
+        with serial_blas():
+            later = pool.submit(outlast)
+            assert entered.wait(60)
+        may_leave.set()
+        assert set(later.result()) == {1}
+        assert blas_threads() == before
 
 
 def test_the_symmetric_matrix_takes_about_half_the_tiles():

@@ -3,16 +3,14 @@
 No thread outlives a call, so there is no pool for `fork` to break.
 """
 
-import contextlib
-import functools
 import os
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+
+from gramian._engines.numpy.blas import callers_blas_threads, serial_blas, serial_blas_in_helper
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,73 +23,13 @@ class _Stopped(Exception):
     """Unwinds a task whose call has failed or was interrupted."""
 
 
-class _BlasLimit:
-    """One limit for all concurrent calls, since BLAS has one setting for the whole process."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._originals: list[tuple[Any, int]] = []
-        self._callers_threads = 0
-
-    def callers_threads(self) -> int:
-        """What the caller allows BLAS, whether or not the limit is being held."""
-        with self._lock:
-            return self._callers_threads if self._holders else _blas_threads()
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._callers_threads = _blas_threads()
-                self._originals = [(blas, blas.num_threads) for blas in _blas().lib_controllers]
-                for blas, _ in self._originals:
-                    blas.set_num_threads(1)
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._restore()
-
-    def _restore(self) -> None:
-        for blas, count in self._originals:
-            blas.set_num_threads(count)
-
-    def forget_other_threads(self) -> None:
-        self._lock = threading.Lock()
-        if self._holders:
-            self._holders = 0
-            self._restore()
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _blas_threads() -> int:
-    counts = [library.num_threads for library in _blas().lib_controllers]
-    return min(filter(None, counts), default=sys.maxsize)
-
-
-_limit = _BlasLimit()
 _current = threading.local()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_limit.forget_other_threads)
 
 
 def available_threads() -> int:
     """The cores this process may use, or the caller's limit on BLAS threads if that is lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _limit.callers_threads())
-
-
-def serial_blas() -> contextlib.AbstractContextManager[None]:
-    """For products before a threaded pass: BLAS threads, once woken, spin on for about 0.1 s."""
-    return _limit.held()
+    return min(cores or 1, callers_blas_threads())
 
 
 def raise_if_stopped() -> None:
@@ -126,11 +64,15 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
         finally:
             _current.stops = outer
 
+    def assist() -> None:
+        with serial_blas_in_helper():
+            work()
+
     with serial_blas():
         helpers = []
         try:
             for _ in range(min(threads, len(items)) - 1):
-                helper = threading.Thread(target=work, name="gramian")
+                helper = threading.Thread(target=assist, name="gramian")
                 helper.start()
                 helpers.append(helper)
             work()
