@@ -65,8 +65,17 @@ def test_only_tiles_with_close_pairs_leave_the_tensor_cores():
     assert abs(expanded[5, 100] - exact[5, 100]) > 1e-5
 
 
+def product_in_feature_order(left, right, dtype):
+    columns, rows = np.asarray(left, dtype).T, np.asarray(right, dtype)
+    return sum(np.outer(column, row) for column, row in zip(columns, rows, strict=True))
+
+
 @pytest.mark.parametrize("d", [3, 24])
-def test_the_symmetric_matrix_is_exactly_so(d):
+def test_the_symmetric_matrix_is_exactly_so(d, monkeypatch):
+    if jobs.ENGINE == jobs.INTERPRET:
+        # The interpreter models tensor cores with BLAS, whose order of summation on some CPUs
+        # depends on where an entry lies.
+        monkeypatch.setattr(np, "matmul", product_in_feature_order)
     x = points("normal", 150, 1, d)[0]
     x[140] = x[3]
     matrix = jobs.result(2.0 * gm.Matern(nu=2.5, lengthscale=0.7), x)
