@@ -27,7 +27,7 @@ from gramian._arrays import spans
 from gramian._bench import timing
 from gramian._bench.units import format_count, format_ratio, format_time
 from gramian._engines import skipping
-from gramian._engines.numpy.threads import available_threads
+from gramian._engines.threads import available_threads
 from gramian._memory import format_bytes
 from gramian._options import overridden
 from gramian._reductions import Product

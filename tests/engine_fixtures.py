@@ -11,6 +11,9 @@ import pytest
 from gramian._options import overridden
 
 
+HOST_ENGINES = "compiled", "compiled-tiled", "numpy", "numpy-tiled"
+
+
 @dataclass(frozen=True)
 class Engine:
     name: str
@@ -25,12 +28,15 @@ class Engine:
 
     @property
     def options(self):
-        return {"backend": "jax"} if self.name.startswith("xla") else {}
+        backend = {"compiled": "compiled", "numpy": "numpy", "xla": "jax"}.get(
+            self.name.split("-")[0]
+        )
+        return {"backend": backend} if backend else {}
 
     def forcing(self, **fields):
         if self.name == "xla-gpu":  # the forms a GPU gets, on whatever device there is
             fields["engine"] = self.name
-        if self.name == "numpy-tiled":  # small inputs would otherwise skip the tiled route
+        if self.name.endswith("-tiled"):  # small inputs would otherwise skip the tiled route
             fields.setdefault("tile", (16, 24))
         return overridden(**fields)
 
@@ -56,7 +62,7 @@ def require_torch():
     return importlib.import_module("torch")
 
 
-@pytest.fixture(params=["numpy", "numpy-tiled", "xla", "xla-gpu", "array_api_strict", "torch"])
+@pytest.fixture(params=[*HOST_ENGINES, "xla", "xla-gpu", "array_api_strict", "torch"])
 def engine(request):
     if request.param == "torch":
         require_torch()

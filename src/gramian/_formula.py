@@ -43,6 +43,14 @@ class Expression(Protocol):
     def _map(self, convert: Callable[[Any], Any]) -> Self: ...
 
 
+def is_self_contained(kernel: Expression) -> bool:
+    """Whether equal kernels always give equal values. A user's profile may read anything."""
+    for term in kernel._terms():
+        if type(term).__module__.partition(".")[0] != "gramian":
+            return False
+    return all(type(leaf) in (float, np.ndarray) for leaf in kernel._leaves())
+
+
 Evaluate: TypeAlias = Callable[[Term, Array, Namespace], Array]
 
 

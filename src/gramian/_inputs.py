@@ -106,6 +106,9 @@ def column_names(value: Any) -> tuple[Any, ...] | None:
 
 def require_finite(array: Array, name: str, first_row: int = 0) -> None:
     """Only host arrays are checked: any other would have to be waited for."""
+    small = type(array) is np.ndarray and array.size <= _ELEMENTS_PER_CHECK
+    if small and (array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size):
+        return
     if library_of(array) == "host" and array.dtype.kind == "f":
         _require_everywhere(
             array, np.isfinite, name, "be finite", "fill or drop such rows", first_row

@@ -1,5 +1,6 @@
 """One checked request, as engines receive it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ from gramian._options import Options
 from gramian._reductions import Partial, Reduction, RowReduction
 
 Cache: TypeAlias = dict[Any, Any]
+# The dense matrix of any X and Y that are laid out like one job's.
+Repeat: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from gramian._arrays import (
     namespace_of,
 )
 from gramian._checks import check_out, check_parameters
-from gramian._engines import route
+from gramian._engines import repeats, route
 from gramian._formula import Expression
 from gramian._indexing import select_rows
 from gramian._inputs import as_array, require_finite, require_nonnegative, result_dtype
@@ -278,7 +278,13 @@ def checked_matrix(
 
 
 def dense_call(kernel: Expression, X: Any, Y: Any, options: Options, out: Any) -> Array:
+    signature = repeats.signature(kernel, X, Y, options) if out is None else None
+    if signature and (result := repeats.recall(signature, X, Y)) is not None:
+        return result
     matrix, single_x, single_y = checked_matrix(kernel, X, Y, options, vectors_are_points=True)
+    if signature:
+        with matrix._job(Dense()) as job:
+            return repeats.run(signature, job)
     if not (single_x or single_y):
         return matrix.to_dense(out)
     if out is None:

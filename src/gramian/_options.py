@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import numbers
 import re
 import sys
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict
 
 Formulation: TypeAlias = Literal["auto", "expansion", "cdist"]
+Backend: TypeAlias = Literal["compiled", "numpy", "jax"] | None
 
 SMALLEST_MEMORY = 100_000
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -18,7 +20,7 @@ _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?)b|b)?\s*", re.IGNORECAS
 
 class LazyOptions(TypedDict, total=False):
     formulation: Formulation
-    backend: Literal["numpy", "jax"] | None
+    backend: Backend
     device: Any
     max_memory: int | str | None
     progress: bool
@@ -33,7 +35,7 @@ class Options:
     """Hashable, so that JAX can hold it as static data."""
 
     formulation: Formulation = "auto"
-    backend: Literal["numpy", "jax"] | None = None
+    backend: Backend = None
     device: Any = None
     max_memory: int | None = None
     progress: bool = False
@@ -42,6 +44,10 @@ class Options:
     threads: int | None = None
     engine: str | None = None
     skipping: bool = True
+
+    @property
+    def asks_for_host(self) -> bool:
+        return self.backend in ("compiled", "numpy")
 
     @property
     def asks_for_jax(self) -> bool:
@@ -64,6 +70,17 @@ def overridden(**fields: Any) -> Iterator[None]:
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
+    if _overrides.get() is None and all(v is None or type(v) is str for v in given.values()):
+        return _parse_words(**given)
+    return _parse(given)
+
+
+@functools.lru_cache(maxsize=32)
+def _parse_words(**given: str | None) -> Options:
+    return _parse(given)
+
+
+def _parse(given: Mapping[str, Any]) -> Options:
     for name in given:
         if name == "out":
             raise TypeError("out= is for dense calls: use k(X, Y, out=...) or K.to_dense(out=...)")
@@ -75,14 +92,14 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         fields["max_memory"] = parse_memory(given["max_memory"])
     options = Options(**fields)
     _require_choice("formulation", options.formulation, ("auto", "expansion", "cdist"))
-    _require_choice("backend", options.backend, (None, "numpy", "jax"))
+    _require_choice("backend", options.backend, (None, "compiled", "numpy", "jax"))
     _require_choice("progress", options.progress, (False, True))
     jax = sys.modules.get("jax")
     if jax is None or not isinstance(options.device, jax.Device):
         _require_choice("device", options.device, (None, "cpu", "gpu"), " or a jax.Device")
-    if options.backend == "numpy" and options.asks_for_jax:
+    if options.asks_for_host and options.asks_for_jax:
         raise ValueError(
-            f"backend='numpy' cannot run on device={options.device!r}; leave backend out"
+            f"backend={options.backend!r} cannot run on device={options.device!r}; leave backend out"
         )
     return options
 

@@ -10,7 +10,7 @@ from gramian._bench.measure import rounded
 from gramian._bench.results import Ceiling
 from gramian._bench.runtimes import JaxRuntime
 from gramian._bench.timing import timed
-from gramian._engines.numpy.threads import available_threads
+from gramian._engines.threads import available_threads
 
 
 def measure_ceiling(device: str, dtype: str) -> Ceiling:

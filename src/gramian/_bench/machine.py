@@ -13,7 +13,7 @@ import psutil
 import threadpoolctl
 
 from gramian._bench.errors import BenchError
-from gramian._engines.numpy.threads import available_threads
+from gramian._engines.threads import available_threads
 
 PACKAGES = ("gramian", "numpy", "scipy", "jax", "jaxlib", "scikit-learn", "torch", "pykeops")
 # JAX would otherwise take most of the GPU's memory at start, and leave PyTorch none.

@@ -1,6 +1,7 @@
 """Picks the engine for a job, and returns the result in the library the input came in."""
 
 import dataclasses
+import functools
 import importlib
 import importlib.util
 import math
@@ -22,7 +23,7 @@ from gramian._arrays import (
 )
 from gramian._formula import Expression
 from gramian._inputs import leading_array
-from gramian._job import Job
+from gramian._job import Job, Repeat
 from gramian._memory import DENSE_REMEDY, require_memory
 from gramian._options import Options
 from gramian._plan import Plan
@@ -41,6 +42,8 @@ def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
 
 def check_target(options: Options) -> None:
     """Refuse a backend or device that is not there."""
+    if options.backend == "compiled":
+        _engine("host").require_compiler()
     if not options.asks_for_jax:
         return
     if importlib.util.find_spec("jax") is None:
@@ -80,6 +83,12 @@ def plan(job: Job) -> Plan:
     return engine.plan(job)
 
 
+def repeatable(job: Job) -> Repeat | None:
+    """For a dense job on NumPy arrays: a function that makes it at once, if there is one."""
+    engine, job, _ = _choose(job)
+    return engine.repeatable(job) if engine is _engine("host") else None
+
+
 def run(job: Job) -> Any:
     if 0 in job.shape or (job.operand is not None and 0 in job.operand.shape):
         return _empty_result(job)
@@ -116,15 +125,16 @@ def _choose(job: Job) -> tuple[Any, Job, Array | None]:
             return shortcut, job, home
     if library == "other":
         return _engine("array_api"), job, home
-    return _engine("jax" if library == "jax" or options.asks_for_jax else "numpy"), job, home
+    return _engine("jax" if library == "jax" or options.asks_for_jax else "host"), job, home
 
 
+@functools.cache
 def _engine(name: str) -> Any:
     return importlib.import_module(f"gramian._engines.{name}")
 
 
 def _leaves_library(lead: Array, options: Options) -> bool:
-    if options.backend == "numpy":
+    if options.asks_for_host:
         return True
     if library_of(lead) == "jax":
         return False

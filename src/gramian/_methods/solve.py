@@ -82,7 +82,7 @@ def solve(
     values = [*arrays, ridge, *K._kernel._leaves()]
     traced = home.library == "jax" and _under_trace(values)
     on_device = traced or (
-        home.library == "jax" and K._options.backend != "numpy" and not any(map(is_sharded, values))
+        home.library == "jax" and not K._options.asks_for_host and not any(map(is_sharded, values))
     )
     if not on_device:
         require_untracked(values, "solve", "detach it, or differentiate with JAX")

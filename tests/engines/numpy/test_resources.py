@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gramian as gm
 from gramian._engines.numpy import choice
-from gramian._engines.numpy.blas import serial_blas
-from gramian._engines.numpy.threads import available_threads
+from gramian._engines.blas import serial_blas
+from gramian._engines.threads import available_threads
 from gramian._options import overridden
 from tests import datasets, oracle
 

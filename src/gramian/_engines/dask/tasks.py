@@ -7,9 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gramian._arrays import Array, fold_pairwise, is_sparse
-from gramian._engines import numpy as numpy_engine
-from gramian._engines import route
-from gramian._engines.numpy.symmetric import both_ways
+from gramian._engines import host, route
 from gramian._formula import Expression, Formula
 from gramian._inputs import require_finite, require_nonnegative
 from gramian._job import Job
@@ -92,9 +90,9 @@ def both_products(
 ) -> tuple[Partial, Partial]:
     """The partials of a block and of its mirror image, from one evaluation where possible."""
     job = work.job(x, y, y_operand)
-    if route.engine_for(job) is not numpy_engine:
+    if route.engine_for(job) is not host:
         return route.run(job), route.run(work.job(y, x, x_operand))
-    forward, backward = both_ways(job, x_operand)
+    forward, backward = host.both_ways(job, x_operand)
     return (forward,), (backward,)
 
 

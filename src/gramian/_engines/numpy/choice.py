@@ -5,14 +5,14 @@ import numpy as np
 from gramian._accuracy import Allowance, allowance, centre_of, sample_step
 from gramian._arrays import FLOAT32, FLOAT64, Array, is_sparse
 from gramian._engines.numpy import sides
-from gramian._engines.numpy.blas import serial_blas
+from gramian._engines.blas import serial_blas
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import DotProducts, Expansion, product_nanoseconds
 from gramian._engines.numpy.guard import repair_nanoseconds
 from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
 from gramian._formula import Formula
 from gramian._job import Job
-from gramian._statistics import Dot, SquaredDistance
+from gramian._statistics import Dot, SquaredDistance, Statistic
 
 _SETUP_NANOSECONDS = 80_000  # sampling, centring and the extra calls of an expansion
 _SEARCH_NANOSECONDS = 0.5  # per pair, for finding the entries to repair
@@ -24,14 +24,10 @@ def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: in
     statistic = formula.statistics[index]
     features = statistic.width(job.features)
     target = Target(statistic, factor, job.dtype, formula.ceiling(job.dtype), features)
-    expands = (
-        isinstance(statistic, SquaredDistance)
-        and job.options.formulation != "cdist"
-        and is_moderate(statistic, FLOAT64)
-    )
+    expands = _may_expand(job, statistic)
     guarded = expands and job.options.formulation == "auto"
     allowed = allowance(formula, index, job.reduction, job.dtype) if guarded else None
-    if _stays_sparse(job, by_product=expands or isinstance(statistic, Dot)):
+    if stays_sparse(job, statistic):
         return _sparse_tiler(job, target, expands, allowed)
     if isinstance(statistic, Dot):
         return DotProducts(target)
@@ -42,17 +38,25 @@ def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: in
     return _cheapest_expansion(job, target, allowed, direct, size)
 
 
-def _stays_sparse(job: Job, by_product: bool) -> bool:
-    """Whether sparse arithmetic beats making each block dense."""
+def _may_expand(job: Job, statistic: Statistic) -> bool:
+    return (
+        isinstance(statistic, SquaredDistance)
+        and job.options.formulation != "cdist"
+        and is_moderate(statistic, FLOAT64)
+    )
+
+
+def stays_sparse(job: Job, statistic: Statistic, dense: float | None = None) -> bool:
+    """Whether sparse arithmetic beats making blocks dense, at `dense` nanoseconds a pair."""
     if not (is_sparse(job.x) or is_sparse(job.y)):
         return False
     stored = sides.stored_per_row(job.x), sides.stored_per_row(job.y)
     filling = job.features * (1 / job.shape[0] + 1 / job.shape[1])
-    if not by_product:
-        return 10 + 8 * max(stored) < 0.43 * job.features + filling
+    if not (_may_expand(job, statistic) or isinstance(statistic, Dot)):
+        return 10 + 8 * max(stored) < (dense or 0.43 * job.features) + filling
     matches = stored[0] * stored[1] / job.features
-    dense = product_nanoseconds(job.features, job.dtype) + filling
-    return 3 + 8 * min(1, matches) + matches < dense
+    dense = dense or product_nanoseconds(job.features, job.dtype)
+    return 3 + 8 * min(1, matches) + matches < dense + filling
 
 
 def _sparse_tiler(job: Job, target: Target, expands: bool, allowed: Allowance | None) -> Tiler:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gramian._arrays import even_step
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.direct import FeatureByFeature
-from gramian._engines.numpy.threads import available_threads
+from gramian._engines.threads import available_threads
 from gramian._engines.numpy.tiler import Tiler
 from gramian._job import Job
 from gramian._memory import format_bytes
@@ -46,7 +46,7 @@ def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) ->
     per_pair = sum(t.nanoseconds for t in tilers) + itemsize * (
         0.1 + 0.05 * passes + 0.005 * outputs
     )
-    per_point = sum(_point_bytes(job, tiler) for tiler in tilers) + 16 * outputs
+    per_point = sum(point_bytes(job, tiler) for tiler in tilers) + 16 * outputs
     work = n * m * per_pair + (n + m * (job.y_cache is None)) * per_point / 16
     threads = 1
     if work >= 2 * _NANOSECONDS_PER_THREAD:
@@ -92,7 +92,7 @@ def _outputs_per_row(job: Job) -> int:
     return 2 * job.reduction.count if isinstance(job.reduction, TopK) else 1
 
 
-def _point_bytes(job: Job, tiler: Tiler) -> int:
+def point_bytes(job: Job, tiler: Tiler) -> int:
     """A converted copy of a point, and an operand in up to float64."""
     statistic = tiler.target.statistic
     if tiler.takes_sparse:

@@ -1,4 +1,4 @@
-"""Records a profile's arithmetic once, and replays it on tiles without allocating.
+"""Replays a profile's recorded arithmetic on tiles, without allocating.
 
 Constant multiples are carried along instead of computed, so the first of them folds into the
 statistic: an RBF tile costs one matrix product and one exponential.
@@ -6,19 +6,15 @@ statistic: an RBF tile costs one matrix product and one exponential.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from gramian._core.expression import CONSTANT, INPUT, Recording, Unrecordable, record
 from gramian._engines.numpy.exponential import Exponential, exponential_for
 from gramian._engines.numpy.workspace import Workspace
 
 _FOLDABLE = 1e-12, 1e12
-
-
-class _Unrecordable(Exception):
-    """The profile needs real arrays, as `where` and comparisons do."""
 
 
 class _Multiple(NamedTuple):
@@ -28,45 +24,36 @@ class _Multiple(NamedTuple):
 
 class _Step(NamedTuple):
     function: Any
-    arguments: tuple[Any, ...]  # _Multiple when recorded, then an int node; constants are floats
+    arguments: tuple[Any, ...]  # _Multiple at first, then an int node; constants are floats
 
 
-class _Symbol(NDArrayOperatorsMixin):
-    def __init__(self, tape: list[_Step], dtype: np.dtype, value: _Multiple) -> None:
-        self.tape, self.dtype, self.value = tape, dtype, value
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> "_Symbol":
-        loop = f"{self.dtype.char * ufunc.nin}->{self.dtype.char}"
-        if method != "__call__" or options or ufunc.signature or loop not in ufunc.types:
-            raise _Unrecordable
-        if not all(isinstance(item, _Symbol | int | float | np.floating) for item in inputs):
-            raise _Unrecordable
-        arguments = tuple(i.value if isinstance(i, _Symbol) else float(i) for i in inputs)
-        node, coefficient = self.value
-        folded = coefficient * _constant_factor(ufunc, arguments)
-        if _FOLDABLE[0] < abs(folded) < _FOLDABLE[1]:
-            return _Symbol(self.tape, self.dtype, _Multiple(node, folded))
-        if ufunc is np.exp:
-            ufunc = exponential_for(self.dtype)
-            arguments = (_Multiple(node, coefficient * ufunc.argument_factor),)
-        self.tape.append(_Step(ufunc, arguments))
-        return _Symbol(self.tape, self.dtype, _Multiple(len(self.tape) - 1, 1.0))
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _Unrecordable
-
-    __array__ = __array_function__ = __getattr__ = __getitem__ = __bool__ = __len__ = _refuse
-
-
-def _constant_factor(ufunc: np.ufunc, arguments: tuple[Any, ...]) -> float:
-    """What the operation multiplies its one tile by; NaN if it does anything else."""
-    if ufunc is np.negative:
-        return -1.0
-    if ufunc is np.multiply:
-        return next((item for item in arguments if isinstance(item, float)), math.nan)
-    if ufunc is np.divide and isinstance(arguments[1], float) and arguments[1]:
-        return 1 / arguments[1]
-    return math.nan
+def _tape(recording: Recording, inputs: int, dtype: np.dtype) -> tuple[list[_Step], _Multiple]:
+    """The passes over a tile, and their result."""
+    tape = [_Step(None, ())] * inputs
+    values: list[Any] = []
+    for function, places, is_mask in recording.graph:
+        if function is INPUT:
+            values.append(_Multiple(places[0], 1.0))
+            continue
+        if function is CONSTANT:
+            values.append(recording.constants[places[0]])
+            continue
+        arguments = tuple(values[place] for place in places)
+        if is_mask or not any(isinstance(argument, _Multiple) for argument in arguments):
+            raise Unrecordable("has no form that works in place")
+        if function is np.multiply and isinstance(arguments[1], float):
+            node, coefficient = arguments[0]
+            if _FOLDABLE[0] < abs(coefficient * arguments[1]) < _FOLDABLE[1]:
+                values.append(_Multiple(node, coefficient * arguments[1]))
+                continue
+        if function is np.exp:
+            function, (node, coefficient) = exponential_for(dtype), arguments[0]
+            arguments = (_Multiple(node, coefficient * function.argument_factor),)
+        tape.append(_Step(function, arguments))
+        values.append(_Multiple(len(tape) - 1, 1.0))
+    if isinstance(values[-1], float):
+        raise Unrecordable("is a constant")
+    return tape, values[-1]
 
 
 class Program:
@@ -79,13 +66,11 @@ class Program:
         self.factors = [1.0] * inputs
         self.buffers = inputs + 4
         self._steps: list[tuple[Any, tuple[Any, ...], int]] | None = None
-        tape = [_Step(None, ())] * inputs
         try:
-            result = function([_Symbol(tape, dtype, _Multiple(i, 1.0)) for i in range(inputs)])
-        except _Unrecordable:
-            return
-        if isinstance(result, _Symbol):
-            self._assign_buffers(*self._spell_out(tape, result.value))
+            tape, result = _tape(record(function, inputs, dtype), inputs, dtype)
+        except Unrecordable:
+            return  # the function runs as written, with temporaries
+        self._assign_buffers(*self._spell_out(tape, result))
 
     @property
     def is_identity(self) -> bool:

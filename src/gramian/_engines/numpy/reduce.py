@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays import FLOAT64, host_block, length, spans
-from gramian._engines.numpy.threads import map_in_threads
+from gramian._engines.threads import map_in_threads
 from gramian._engines.numpy.tiles import Stretch, Tiles, share_columns
 from gramian._engines.numpy.topk import best_of_rows
 from gramian._memory import require_memory

@@ -17,7 +17,7 @@ from gramian._engines.numpy.program import Program
 from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
 from gramian._engines.numpy.workspace import Workspace
 from gramian._formula import Formula
-from gramian._job import Job
+from gramian._job import Job, Repeat
 from gramian._options import Options
 from gramian._statistics import SquaredDistance
 
@@ -31,35 +31,45 @@ _LONGEST_DIRECT_NANOSECONDS = 800_000
 
 def small_matrix(job: Job) -> np.ndarray | None:
     """The matrix in one piece, or None if the job needs the tiled route."""
+    if takes_differences(job):
+        return from_differences(job)(job.x, job.y)
     (n, m), features = job.shape, job.features
-    plain = job.out is None and isinstance(job.x, np.ndarray) and isinstance(job.y, np.ndarray)
-    if not plain or job.options != Options(job.options.formulation, job.options.backend):
+    fits = n * m <= _MOST_ENTRIES and (n + m) * features <= _MOST_COORDINATES
+    if not (fits and max(n, m) <= _LONGEST_ASPECT * min(n, m) and _is_plain(job)):
         return None
-    if n * m * features <= _MOST_DIFFERENCES and job.options.formulation != "expansion":
-        result = _from_differences(job)
-    elif (
-        n * m <= _MOST_ENTRIES
-        and (n + m) * features <= _MOST_COORDINATES
-        and max(n, m) <= _LONGEST_ASPECT * min(n, m)
-    ):
-        result = _from_one_tile(job)
-    else:
-        return None
+    result = _from_one_tile(job)
     if result is not None and job.symmetric:
         copy_upper_to_lower(result)
     return result
 
 
-def _from_differences(job: Job) -> np.ndarray | None:
-    formula = Formula(job.kernel)
-    x, y = (host_block(side, slice(None), FLOAT64) for side in (job.x, job.y))
-    tiles = []
-    for statistic in formula.statistics:
-        tile = statistic.paired(statistic.embed(x, np)[:, None], statistic.embed(y, np), np)
-        tiles.append(
-            np.minimum(tile, formula.ceiling(job.dtype)) if statistic.is_distance else tile
-        )
-    return formula.values(tiles, np).astype(job.dtype)
+def _is_plain(job: Job) -> bool:
+    plain = job.out is None and isinstance(job.x, np.ndarray) and isinstance(job.y, np.ndarray)
+    return plain and job.options == Options(job.options.formulation, job.options.backend)
+
+
+def takes_differences(job: Job) -> bool:
+    few = job.shape[0] * job.shape[1] * job.features <= _MOST_DIFFERENCES
+    return few and job.options.formulation != "expansion" and _is_plain(job)
+
+
+def from_differences(job: Job) -> Repeat:
+    formula, dtype, symmetric = Formula(job.kernel), job.dtype, job.symmetric
+    ceiling = formula.ceiling(dtype)
+
+    @np.errstate(all="ignore")
+    def compute(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        x, y = (host_block(side, slice(None), FLOAT64) for side in (x, y))
+        tiles = []
+        for statistic in formula.statistics:
+            tile = statistic.paired(statistic.embed(x, np)[:, None], statistic.embed(y, np), np)
+            tiles.append(np.minimum(tile, ceiling) if statistic.is_distance else tile)
+        result = formula.values(tiles, np).astype(dtype)
+        if symmetric:
+            copy_upper_to_lower(result)
+        return result
+
+    return compute
 
 
 def _from_one_tile(job: Job) -> np.ndarray | None:

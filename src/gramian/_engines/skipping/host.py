@@ -1,4 +1,4 @@
-"""Runs the NumPy engine on each row leaf and the column leaves that it needs."""
+"""Runs a host engine on each row leaf and the column leaves that it needs."""
 
 import contextlib
 import dataclasses
@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._arrays import even_step, spans
-from gramian._engines import numpy as engine
-from gramian._engines.numpy.symmetric import both_ways
-from gramian._engines.numpy.threads import available_threads, map_in_threads
+from gramian._engines import host as engine
+from gramian._engines.threads import available_threads, map_in_threads
 from gramian._engines.skipping.layout import Layout
 from gramian._engines.skipping.leaves import Leaves, feature_weights, sort_into_leaves
 from gramian._engines.skipping.selection import BYTES_PER_BOUND, Selector, log_masses
@@ -220,5 +219,5 @@ class SortedJob:
             local = dataclasses.replace(local, operand=vectors[:, 0] if weights else vectors)
         if not mirrored:
             return engine.run(local), None
-        forward, backward = both_ways(local, operand[leaf, :rows])
+        forward, backward = engine.both_ways(local, operand[leaf, :rows])
         return (forward,), backward

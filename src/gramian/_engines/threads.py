@@ -1,8 +1,6 @@
-"""Runs tasks on short-lived threads, with BLAS held to one thread underneath.
+"""Shares tasks between the calling thread and helpers."""
 
-No thread outlives a call, so there is no pool for `fork` to break.
-"""
-
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -10,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gramian._engines.numpy.blas import callers_blas_threads, serial_blas, serial_blas_in_helper
+from gramian._engines.blas import callers_blas_threads, serial_blas, serial_blas_in_helper
+from gramian._engines.pool import delegate
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,8 +38,15 @@ def raise_if_stopped() -> None:
             raise _Stopped
 
 
-def map_in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """`function` of each item, in order. The calling thread works too, so it sees Ctrl-C."""
+def map_in_threads(
+    function: Callable[[T], R], items: Sequence[T], threads: int, uses_blas: bool = True
+) -> list[R]:
+    """`function` of each item, in order. The calling thread works too, so it sees Ctrl-C.
+
+    BLAS is held to one thread underneath, unless the function is known not to use it.
+    """
+    if len(items) == 1 and not uses_blas:
+        return [function(items[0])]
     results: list[Any] = [None] * len(items)
     queue = iter(range(len(items)))
     taking = threading.Lock()
@@ -65,23 +71,21 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
             _current.stops = outer
 
     def assist() -> None:
-        with serial_blas_in_helper():
+        with serial_blas_in_helper() if uses_blas else contextlib.nullcontext():
             work()
 
-    with serial_blas():
-        helpers = []
+    with serial_blas() if uses_blas else contextlib.nullcontext():
+        errands = []
         try:
             for _ in range(min(threads, len(items)) - 1):
-                helper = threading.Thread(target=assist, name="gramian")
-                helper.start()
-                helpers.append(helper)
+                errands.append(delegate(assist))
             work()
-            for helper in helpers:
-                helper.join()
+            for errand in errands:
+                errand.finish()
         except BaseException as error:
             failures.append(error)
-            for helper in helpers:
-                helper.join()
+            for errand in errands:
+                errand.finish()
     if failures:
         raise failures[0]
     return results

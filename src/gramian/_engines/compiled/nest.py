@@ -1,0 +1,149 @@
+"""The loop nest: blocks of Y that stay in the L2 cache, and short tiles that stay in the L1.
+
+A tile of each statistic is made by that statistic's own code. The reducer then sweeps along each
+of its rows, and meets the profile's values in registers.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from gramian._core.expression import Graph
+from gramian._engines.compiled import statistics
+from gramian._engines.compiled.frames import INTEGER, Frame, numbers
+from gramian._engines.compiled.ir import Code, Module, Pointer, Type, Value
+from gramian._engines.compiled.operations import emit
+from gramian._engines.compiled.registers import Registers
+
+# It is followed by the reducer's frame, each statistic's, and the profile's constants.
+FRAME = Frame(
+    n=INTEGER,
+    m=INTEGER,
+    block=INTEGER,
+    chunk=INTEGER,
+    first_diagonal=INTEGER,  # entries left of (i, i + this) are not needed
+    zero_diagonal=INTEGER,  # distances (i, i + this) are exactly 0
+    skipped_diagonal=INTEGER,
+)
+NO_DIAGONAL = -(1 << 62)
+
+
+class Profile(NamedTuple):
+    """The function of the statistics that a reducer sees, without its numbers."""
+
+    graph: Graph
+    constants: int
+    distances: tuple[bool, ...]  # for each statistic
+
+
+class Emitter:
+    """A reducer's part of the code. Making one reads its frame."""
+
+    def __init__(self, nest: "Nest", frame: Pointer) -> None:
+        self.nest, self.code, self.registers = nest, nest.code, nest.registers
+
+    def begin_block(self, first: Value, width: Value) -> None:
+        pass
+
+    def row(self, sweep: "Sweep") -> None:
+        raise NotImplementedError
+
+    def end_block(self, first: Value, width: Value) -> None:
+        pass
+
+
+class Emits(Protocol):
+    @property
+    def frame(self) -> Frame: ...
+    def emitter(self, nest: "Nest", frame: Pointer) -> Emitter: ...
+
+
+def write(profile: Profile, reducer: Emits, registers: Registers) -> Module:
+    module = registers.module()
+    with module.function("run") as (code, (address,)):
+        Nest(code, Pointer(address, "i64"), profile, reducer, registers).write()
+    return module
+
+
+class Nest:
+    def __init__(
+        self, code: Code, frame: Pointer, profile: Profile, reducer: Emits, registers: Registers
+    ) -> None:
+        self.code, self.profile, self.registers = code, profile, registers
+        self.given = FRAME.read(frame, registers.element)
+        self._emitter = reducer.emitter(self, frame + FRAME.slots)
+        first, size = FRAME.slots + reducer.frame.slots, statistics.FRAME.slots
+        *self._frames, last = (
+            frame + (first + i * size) for i in range(len(profile.distances) + 1)
+        )
+        self.sources = [statistics.FRAME.read(f, registers.element) for f in self._frames]
+        self.constants = numbers(last, profile.constants, registers.vector(0))
+
+    def write(self) -> None:
+        code, given = self.code, self.given
+        self._call("rows")
+        with code.loop(0, given.m, given.block, never_empty=True) as first:
+            width = (given.m - first).at_most(given.block)
+            self._call("columns", first, width)
+            self._emitter.begin_block(first, width)
+            with code.loop(0, given.n, self.registers.rows, never_empty=True) as top:
+                start = (top + given.first_diagonal - first).at_least(0) & -self.registers.step
+                with code.loop(start, width, given.chunk) as offset:
+                    self._tile(top, first, offset, (width - offset).at_most(given.chunk))
+            self._emitter.end_block(first, width)
+
+    def _tile(self, top: Value, first: Value, offset: Value, width: Value) -> None:
+        code, given, column = self.code, self.given, first + offset
+        self._call("tile", top, offset, width)
+        tiles = [
+            source.out.start
+            + self._is_made(source).select(0 * top, top * source.out.stride + column)
+            for source in self.sources
+        ]
+        with code.loop(top, (top + self.registers.rows).at_most(given.n), never_empty=True) as row:
+            rows = [
+                t + (row - top) * s.out.stride for t, s in zip(tiles, self.sources, strict=True)
+            ]
+            zero = row + given.zero_diagonal - column
+            with code.branch((zero >= 0) & (zero < width), rarely=True):
+                for values, is_distance in zip(rows, self.profile.distances, strict=True):
+                    if is_distance:
+                        (values + zero).store(0)
+            self._emitter.row(Sweep(self, rows, row, column, offset, width))
+
+    def _is_made(self, source: object) -> Value:
+        return Pointer(source.tile, "i8").is_given  # type: ignore[attr-defined]
+
+    def _call(self, function: str, *arguments: Value) -> None:
+        for frame, source in zip(self._frames, self.sources, strict=True):
+            with self.code.branch(self._is_made(source)):
+                self.code.call(getattr(source, function), Type("void"), frame.address, *arguments)
+
+
+class Sweep(NamedTuple):
+    """One row of a tile: `width` entries from `column`, which is `offset` into the block."""
+
+    nest: Nest
+    statistics: list[Pointer]
+    row: Value
+    column: Value
+    offset: Value
+    width: Value
+
+    @contextlib.contextmanager
+    def steps(self, masked: float) -> Iterator[tuple[Value, Value]]:
+        """A loop over each step's place and values. `masked` fills the lanes that do not count."""
+        nest, code, step = self.nest, self.nest.code, self.nest.registers.step
+        pairs = zip(nest.sources, nest.profile.distances, strict=True)
+        caps = [source.cap if is_distance else None for source, is_distance in pairs]
+        skipped = self.row + nest.given.skipped_diagonal - self.column
+        ragged_step, skipping_step = self.width & -step, skipped & -step
+        with code.loop(0, self.width, step, never_empty=True) as j:
+            inputs = [(values + j).load(step) for values in self.statistics]
+            values = code.variable(emit(nest.profile.graph, inputs, nest.constants, caps))
+            with code.branch((j == ragged_step) | (j == skipping_step), rarely=True):
+                places = code.lane_numbers(Type(f"i{values.value.type.bits}", step))
+                other = places != (skipped - j).at_most(step).at_least(-1).to(places.type.element)
+                counted = other & code.first_lanes(self.width - j, values.value.type)
+                values.value = counted.select(values.value, masked)
+            yield j, values.value

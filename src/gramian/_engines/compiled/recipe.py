@@ -1,0 +1,140 @@
+"""What a kernel comes to in compiled code, before any points are seen."""
+
+import functools
+import math
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramian._accuracy import allowance, expansion_error
+from gramian._arrays import FLOAT32
+from gramian._core.expression import Unrecordable, record
+from gramian._engines.compiled import jit, statistics
+from gramian._engines.compiled.frames import ABSENT, located
+from gramian._engines.compiled.nest import Profile
+from gramian._engines.compiled.obstacle import Obstacle
+from gramian._engines.compiled.operations import instructions, lowered
+from gramian._engines.compiled.registers import Registers
+from gramian._engines.compiled.target import Target
+from gramian._engines.numpy.tiler import is_moderate
+from gramian._formula import Expression, Formula, is_self_contained
+from gramian._job import Job
+from gramian._reductions import Reduction, TopK
+from gramian._statistics import SquaredDistance, Statistic
+
+# From here on the expansion, guard included, beats direct differences.
+_FEWEST_FEATURES_TO_EXPAND = {False: 8, True: 48}
+_FEWEST_PRODUCTS_TO_EXPAND = {False: 1 << 23, True: 1 << 27}  # to repay finding a centre
+
+
+class Ingredient:
+    """One statistic. Its tiles hold it divided by `gain`, which the profile then applies."""
+
+    def __init__(self, recipe: "Key", formula: Formula, index: int) -> None:
+        self.statistic = statistic = formula.statistics[index]
+        self.dtype, self.registers = recipe.dtype, Registers.of(recipe.target, recipe.dtype)
+        self.features = statistic.width(recipe.features)
+        self._choose_units(statistic)
+        self.cap = formula.ceiling(self.dtype) / self.gain
+        # Two levels of running sums, each as short as it can cheaply be.
+        self.run = max(64 if self.dtype == FLOAT32 else 128, math.isqrt(self.features))
+        self.expands = type(statistic) is SquaredDistance and _expands(recipe, self.features)
+        self.guard = math.inf, 0.0, 0.0
+        self.is_guarded = recipe.formulation == "auto"
+        self._fewest_products = _FEWEST_PRODUCTS_TO_EXPAND[recipe.target.adds_beside_multiplying]
+        if self.expands and self.is_guarded:
+            self.guard = self._guard(recipe, formula, index)
+        self.summand = _summand(type(statistic), self.dtype, self.expands)
+        self.instructions = instructions(self.summand.plain.graph) - 3
+
+    def _choose_units(self, statistic: Statistic) -> None:
+        """A power of two scales points exactly. Anything else must wait for their difference."""
+        self.prescale, self.gain, self.weights = 1.0, 1.0, None
+        scale = statistic.scale
+        if statistic.is_isotropic and float(np.finfo(self.dtype).tiny) < scale <= 1:
+            self.prescale = 2.0 ** (math.frexp(scale)[1] - 1)
+        elif not (statistic.is_isotropic and is_moderate(statistic, self.dtype)):
+            self.weights = np.broadcast_to(scale, (1, self.features)).astype(self.dtype, order="C")
+            return
+        self.gain = (scale / self.prescale) ** statistic.scale_power
+
+    def _guard(self, recipe: "Key", formula: Formula, index: int) -> tuple[float, float, float]:
+        allowed = allowance(formula, index, recipe.reduction, self.dtype)
+        additions = min(self.features, self.run) + (self.features - 1) // self.run
+        # Norms are summed in float64, which for float64 points rounds as much again.
+        additions *= 1 if self.dtype == FLOAT32 else 2
+        error = expansion_error(additions, self.dtype, additions)
+        underflow = 1024 * float(np.finfo(self.dtype).tiny) * (allowed.absolute == 0)
+        return allowed.safe_norms(error) / self.gain, allowed.close_ratio(error), underflow
+
+    def expands_at(self, shape: tuple[int, int]) -> bool:
+        worthwhile = min(shape) >= 32 and math.prod(shape) * self.features >= self._fewest_products
+        return self.expands and (worthwhile or not self.is_guarded)
+
+    @functools.cached_property
+    def fields(self) -> tuple[Any, ...]:
+        """The end of the statistic's frame, which is the same for any points."""
+        self._routine = jit.compiled(statistics.write, self.summand, self.registers)
+        functions = (self._routine.addresses[name] for name in statistics.FUNCTIONS)
+        shape = 1, self.features
+        weights = ABSENT if self.weights is None else located(self.weights, self.dtype, shape)
+        return self.cap, *functions, self.features, self.run, self.prescale, *weights, *self.guard
+
+
+def _expands(recipe: "Key", features: int) -> bool:
+    if recipe.formulation != "auto":
+        return recipe.formulation == "expansion"
+    fewest = _FEWEST_FEATURES_TO_EXPAND[recipe.target.adds_beside_multiplying]
+    # The expansion's rounding must never decide an order or a tie.
+    return features >= fewest and not isinstance(recipe.reduction, TopK)
+
+
+@functools.cache
+def _summand(kind: type[Statistic], dtype: np.dtype, expands: bool) -> statistics.Summand:
+    contribution = kind().contribution
+    plain = record(lambda inputs: contribution(inputs[0], inputs[1], 1.0, np), 2, dtype)
+    weighted = record(lambda inputs: contribution(inputs[0], inputs[1], inputs[2], np), 3, dtype)
+    return statistics.Summand(plain, weighted, expands)
+
+
+class Key(NamedTuple):
+    kernel: Expression
+    dtype: np.dtype
+    features: int
+    reduction: Reduction
+    formulation: str
+    target: Target
+
+
+class Recipe:
+    def __init__(self, key: Key, is_kept: bool = True) -> None:
+        self.reduction, self.target, self.is_kept = key.reduction, key.target, is_kept
+        self.formula = formula = Formula(key.kernel)
+        self.registers = Registers.of(key.target, key.dtype)
+        self.ingredients = [Ingredient(key, formula, i) for i in range(len(formula.statistics))]
+        self.widest = max(ingredient.features for ingredient in self.ingredients)
+        distances = tuple(statistic.is_distance for statistic in formula.statistics)
+
+        def view(tiles: Any) -> Any:
+            pairs = zip(tiles, self.ingredients, strict=True)
+            scaled = [tile * i.gain if i.statistic.is_distance else tile for tile, i in pairs]
+            return key.reduction.view(formula, scaled, np)
+
+        try:
+            with np.errstate(all="ignore"):
+                recording = record(view, len(distances), key.dtype)
+            graph, constants = lowered(recording, distances, key.dtype)
+        except Unrecordable as reason:
+            raise Obstacle(f"the profile {reason}") from None
+        self.profile = Profile(graph, len(constants), distances)
+        self.constants = struct.pack(f"={len(constants)}d", *constants)
+        self.instructions = instructions(graph)
+
+
+_remembered = functools.lru_cache(maxsize=32)(Recipe)
+
+
+def recipe_for(job: Job, target: Target) -> Recipe:
+    key = Key(job.kernel, job.dtype, job.features, job.reduction, job.options.formulation, target)
+    return _remembered(key) if is_self_contained(job.kernel) else Recipe(key, is_kept=False)

@@ -1,0 +1,69 @@
+"""Runs a row reduction: each task merges its calls' partials, in a fixed order."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gramian._arrays import fold_pairwise, host_block, length, spans
+from gramian._engines.compiled.call import Call, Setting, Strip
+from gramian._engines.compiled.reducers import Reducer
+from gramian._memory import require_memory
+from gramian._reductions import Partial, RowReduction
+from gramian._unordered import empty_partial
+
+
+def reduce_rows(setting: Setting, reducer: Reducer, advance: Callable[[float], None]) -> Any:
+    job, schedule, reduction = setting.job, setting.schedule, setting.job.reduction
+    assert isinstance(reduction, RowReduction)
+    (n, m), merge = job.shape, functools.partial(reduction.merge, xp=np)
+    strips, groups = spans(n, schedule.strip), spans(m, schedule.group)
+
+    def reduce_call(strip: Strip, columns: slice) -> Partial:
+        operand = None if job.operand is None else host_block(job.operand, columns, job.dtype)
+        partial = reducer.reduce(Call(strip, columns), operand)
+        advance(length(strip.span) * length(columns))
+        return partial
+
+    def reduce_task(task: tuple[slice, slice]) -> Partial:
+        strip, pieces = Strip(setting, task[0]), spans(task[1].stop, schedule.piece, task[1].start)
+        return fold_pairwise(merge, (reduce_call(strip, columns) for columns in pieces))
+
+    def concluded(partial: Partial) -> Any:
+        result = job.conclude(partial, setting.recipe.formula, np)
+        if isinstance(result, tuple):
+            return tuple(_narrowed(part, job.dtype) for part in result)
+        return _narrowed(result, job.dtype)
+
+    if len(strips) == len(groups) == 1:
+        return concluded(setting.map(reduce_task, [(strips[0], groups[0])])[0])
+    vectors = 1 if job.operand is None else job.operand.shape[-1]
+    nothing = concluded(empty_partial(reduction, 0, vectors, job.dtype, np.intp, np))
+    results = tuple(_allocate(part, n) for part in _parts(nothing))
+
+    def keep(rows: slice, partial: Partial) -> None:
+        for whole, part in zip(results, _parts(concluded(partial)), strict=True):
+            whole[rows] = part
+
+    if len(groups) == 1:
+        setting.map(lambda s: keep(s, reduce_task((s, groups[0]))), strips)
+    else:
+        for rows in strips:
+            partials = setting.map(reduce_task, [(rows, g) for g in groups])
+            keep(rows, fold_pairwise(merge, partials))
+    return results if isinstance(nothing, tuple) else results[0]
+
+
+def _parts(result: Any) -> Partial:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _narrowed(part: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.ascontiguousarray(part, dtype if part.dtype.kind == "f" else None)
+
+
+def _allocate(like: np.ndarray, rows: int) -> np.ndarray:
+    shape = (rows, *like.shape[1:])
+    require_memory(shape, like.dtype, "Ask for fewer rows or columns at a time.")
+    return np.empty(shape, like.dtype)

@@ -1,0 +1,49 @@
+"""The interface of a reducer."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from gramian._engines.compiled.call import Call
+from gramian._engines.compiled.frames import Frame, Matrix
+from gramian._engines.compiled.ir import Pointer, Value
+from gramian._engines.compiled.nest import Emitter, Nest
+from gramian._engines.compiled.registers import Registers
+from gramian._engines.compiled.schedule import Appetite
+from gramian._engines.compiled.transposing import each_column
+from gramian._reductions import Partial
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """Equal reducers share their code, so a size that is an operand must not be compared."""
+
+    frame: ClassVar[Frame]
+    uses_blas: ClassVar[bool] = False
+
+    @property
+    def code(self) -> "Reducer":
+        """The reducer whose code this one runs."""
+        return self
+
+    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
+        raise NotImplementedError
+
+    def appetite(self, registers: Registers) -> Appetite:
+        raise NotImplementedError
+
+    def reduce(self, call: Call, operand: Any) -> Partial:
+        """For a row reduction: the partial of the call's columns, given their part of its operand."""
+        raise NotImplementedError
+
+
+def pack_operand(
+    nest: Nest, operand: Matrix, columns: int, packed: Matrix, first: Value, width: Value
+) -> None:
+    """packed[k, j] = operand[first + j, k], up to a whole step."""
+    code, lanes, step = nest.code, nest.registers.lanes, nest.registers.step
+    with code.loop(0, (width + (step - 1)) & -step, lanes, never_empty=True) as j:
+
+        def keep(k: Value, column: Value) -> None:
+            (packed.row(k) + j).store(column)
+
+        each_column(code, operand, first + j, first + width - 1, (0, columns), lanes, keep)

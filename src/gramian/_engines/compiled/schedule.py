@@ -1,0 +1,140 @@
+"""Sizes blocks to the caches, tasks to the threads, and all that is held to the memory budget."""
+
+import math
+from typing import NamedTuple
+
+from gramian._arrays import even_step
+from gramian._engines.compiled.obstacle import Obstacle
+from gramian._engines.compiled.registers import Registers, rounded_up
+from gramian._memory import format_bytes
+
+NANOSECONDS_PER_THREAD = 100_000  # less work than this does not repay waking a thread
+_NANOSECONDS_PER_TASK = 1_000_000
+_LONGEST_CALL_NANOSECONDS = 50_000_000  # Ctrl-C is seen between calls
+_MOST_TASKS_PER_THREAD = 8
+_CHUNK_BYTES = 2048  # a row of a tile; the tile stays in the L1 cache
+_OPERAND_CHUNK_BYTES = 16 << 10
+_BLOCK_BYTES = 256 << 10  # half of a small L2 cache
+_STRIP = 504  # rows that share one packing of Y; also the longest running sum down a column
+_LARGEST_STRIP_BYTES = 4 << 20
+_CONVERTED_PIECE_BYTES = 4 << 20  # converted columns are best used while still in a cache
+_STORED_TILE_ENTRIES = 1 << 19
+_MOST_CHUNKS = 1024  # sums added one after another in float64
+
+
+class Appetite(NamedTuple):
+    """Roughly what some part of a job costs. Those of all its parts are added up."""
+
+    pair_nanoseconds: float = 0
+    row_nanoseconds: float = 0
+    column_nanoseconds: float = 0
+    streamed_numbers: int = 0  # for each column of a block, read for every row
+    operand_numbers: int = 0  # those of them that are read beside the profile
+    block_numbers: int = 0  # scratch memory for each column of a block
+    row_bytes: int = 0
+    column_bytes: int = 0  # for each column of a piece
+    entry_bytes: int = 0  # for each entry of a strip by a piece
+
+    def __add__(self, other: "Appetite") -> "Appetite":  # type: ignore[override]
+        return Appetite(*(a + b for a, b in zip(self, other, strict=True)))
+
+    def nanoseconds(self, rows: int, columns: int) -> float:
+        sides = rows * self.row_nanoseconds + columns * self.column_nanoseconds
+        return rows * columns * self.pair_nanoseconds + sides
+
+
+class Schedule(NamedTuple):
+    """A call is a strip of rows by a piece of columns, and a task a strip by a group of pieces.
+
+    Within a call, the code packs a block of columns at a time and sweeps it chunk by chunk.
+    """
+
+    threads: int
+    strip: int
+    group: int
+    piece: int
+    block: int
+    chunk: int
+    memory: int
+
+
+def make_schedule(
+    shape: tuple[int, int],
+    appetite: Appetite,
+    registers: Registers,
+    threads: int,
+    budget: int,
+    half: bool,
+    tile: tuple[int, int] | None,
+) -> Schedule:
+    """`half` is for the upper triangle alone, and `tile` forces the size of a call."""
+    (n, m), step, itemsize = shape, registers.step, registers.itemsize
+
+    def memory(strip: int, piece: int, block: int) -> int:
+        chunk = min(block, _CHUNK_BYTES // itemsize)
+        packed = (block + step) * appetite.block_numbers + registers.rows * (chunk + step)
+        per_piece = piece * (appetite.column_bytes + strip * appetite.entry_bytes)
+        return (
+            packed * itemsize + rounded_up(strip, registers.rows) * appetite.row_bytes + per_piece
+        )
+
+    least = memory(1, min(m, step), step)
+    if least > budget:
+        raise Obstacle(f"it needs a max_memory of {format_bytes(2 * least)} for these points")
+    threads = max(1, min(threads, budget // max(4 * least, 1 << 19)))
+    strip, group = _task(shape, appetite, threads, half)
+    strip = rounded_up(strip, registers.rows)
+    block = _whole(_BLOCK_BYTES // (itemsize * max(1, appetite.streamed_numbers)), step)
+    chunk = min(_CHUNK_BYTES, _OPERAND_CHUNK_BYTES // max(1, appetite.operand_numbers)) // itemsize
+    chunk = min(block, _whole(chunk, step))
+    piece = min(group, _MOST_CHUNKS * chunk, _longest_piece(strip, appetite))
+    while memory(strip, piece, min(block, rounded_up(piece, step))) > budget // threads:
+        if strip > registers.rows and 2 * strip > piece:
+            strip = rounded_up(strip // 2, registers.rows)
+        else:
+            piece = max(step, piece // 2)
+            strip = registers.rows if piece == step and strip < step else strip
+    piece = rounded_up(even_step(group, piece), step) if piece > 4 * step else piece
+    if half and appetite.entry_bytes:
+        strip = piece = min(strip, piece)  # tiles that are made elsewhere lie on one grid
+    strip, piece = tile or (strip, piece)
+    if half:
+        strip = min(strip, piece)  # a strip's first call holds its whole square
+    group = m if half or group == m else piece * math.ceil(group / piece)
+    block = min(block, rounded_up(min(piece, m), step))
+    chunk = min(chunk, block)
+    held = threads * memory(min(strip, n), min(piece, m), block)
+    return Schedule(threads, strip, group, piece, block // chunk * chunk, chunk, held)
+
+
+def _task(shape: tuple[int, int], appetite: Appetite, threads: int, half: bool) -> tuple[int, int]:
+    """Rows and columns: enough tasks for the threads to end together, but none of them tiny."""
+    (n, m), work = shape, appetite.nanoseconds(*shape)
+    each = min(_MOST_TASKS_PER_THREAD, math.ceil(work / threads / _NANOSECONDS_PER_TASK))
+    tasks = 1 if threads == 1 else threads * each
+    if half:
+        # Each strip is shorter than the one before, so it takes more of them to even out.
+        strips = max(2 * tasks - 1, min(8, int(work / _NANOSECONDS_PER_TASK)))
+        return even_step(n, min(_STRIP, max(48, math.ceil(n / strips)))), m
+    longest = int(_NANOSECONDS_PER_TASK * n / work)
+    longest = max(_STRIP, min(longest, _LARGEST_STRIP_BYTES // max(1, appetite.row_bytes)))
+    strips = math.ceil(n / longest)
+    if m <= 2 * n:
+        strips = max(strips, min(tasks, max(threads, n // 192)))
+    if strips >= tasks or m <= 2 * n:
+        return math.ceil(n / rounded_up(strips, threads)), m
+    return math.ceil(n / strips), math.ceil(m / math.ceil(tasks / strips))
+
+
+def _longest_piece(strip: int, appetite: Appetite) -> int:
+    per_column = strip * appetite.pair_nanoseconds + appetite.column_nanoseconds
+    limits = [_LONGEST_CALL_NANOSECONDS / per_column]
+    if appetite.column_bytes:
+        limits.append(max(1024, _CONVERTED_PIECE_BYTES / appetite.column_bytes))
+    if appetite.entry_bytes:
+        limits.append(_STORED_TILE_ENTRIES / strip)
+    return max(64, int(min(limits)))
+
+
+def _whole(size: int, step: int) -> int:
+    return max(step, size // step * step)

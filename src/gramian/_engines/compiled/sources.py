@@ -1,0 +1,212 @@
+"""Where a statistic's tiles come from: compiled sums in registers, or BLAS and sparse products.
+
+A source is chosen from shapes alone where it can be, so that jobs can share it. Its `Feed` holds
+one job's points.
+"""
+
+import functools
+from typing import Any, Protocol
+
+import numpy as np
+
+from gramian._accuracy import centre_of, sample_step
+from gramian._arrays import Array, is_sparse, spans
+from gramian._engines.compiled import statistics
+from gramian._engines.compiled.frames import ABSENT, Scratch, located
+from gramian._engines.compiled.recipe import Ingredient
+from gramian._engines.compiled.registers import rounded_up
+from gramian._engines.compiled.schedule import Appetite, Schedule
+from gramian._engines.numpy import sides
+from gramian._engines.numpy.layout import point_bytes
+from gramian._engines.numpy.tiler import Block, Tiler
+from gramian._engines.numpy.workspace import Workspace
+from gramian._engines.threads import map_in_threads
+from gramian._job import Job
+
+_BYTES_CONVERTED_AT_ONCE = 1 << 20
+_CENTRE_SAMPLE = 64
+
+
+class Feed(Protocol):
+    def rows(self, span: slice) -> Any: ...
+
+    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
+        """The statistic's frame, for those rows against the columns in `span`."""
+
+
+class Source:
+    appetite: Appetite
+    formulation: str
+    shared_bytes: int  # what it takes to prepare all of Y once, rather than for every strip
+    note = ""
+    uses_blas = False
+    is_symmetric = False  # whether a pair gives the same bits either way round
+
+    def scratch_size(self, rows: int, schedule: Schedule) -> int:
+        return 0
+
+    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
+        raise NotImplementedError
+
+
+class InRegisters(Source):
+    """`as_given` says, for each side, whether compiled code can read it where it lies."""
+
+    def __init__(
+        self,
+        ingredient: Ingredient,
+        shape: tuple[int, int],
+        as_given: tuple[bool, bool],
+        tiled: bool,
+    ) -> None:
+        self.ingredient, features, registers = ingredient, ingredient.features, ingredient.registers
+        self.expands = expands = ingredient.expands_at(shape) or (ingredient.expands and tiled)
+        self.reads_x, self.reads_y = (
+            g and ingredient.statistic.embedding is None for g in as_given
+        )
+        self.is_symmetric = not expands
+        self.is_plain = self.reads_x and self.reads_y and not expands
+        self.formulation = (
+            "expansion" if expands or not ingredient.statistic.is_distance else "cdist"
+        )
+        if expands and ingredient.is_guarded:
+            self.note = "tiles with close pairs are redone by direct differences"
+        self.shared_bytes = 0 if self.reads_y else shape[1] * features * registers.itemsize
+        temporaries = 1 if ingredient.statistic.embedding is None else 4
+        self.converting = (8 * temporaries + registers.itemsize) * features
+        copies, per_feature = 1 + expands, 1.5 if expands else 1 + ingredient.instructions
+        self.appetite = Appetite(
+            pair_nanoseconds=registers.nanoseconds(4 + features * per_feature),
+            row_nanoseconds=2 + 0.2 * features * copies + self.converting / 16 * (not self.reads_x),
+            column_nanoseconds=0.3 * features * copies + self.converting / 16 * (not self.reads_y),
+            streamed_numbers=features + expands,
+            block_numbers=copies * features + 1,
+            row_bytes=(copies * rounded_up(features, registers.lanes) + 1) * registers.itemsize
+            + self.converting * (not self.reads_x),
+            column_bytes=self.converting * (not self.reads_y),
+        )
+
+    def scratch_size(self, rows: int, schedule: Schedule) -> int:
+        registers, features = self.ingredient.registers, self.ingredient.features
+        regions = statistics.Regions.sizes(registers, rows, schedule.block, features, self.expands)
+        return registers.rows * (schedule.chunk + registers.step) + sum(regions)
+
+    def sizes(self, rows: int, schedule: Schedule) -> tuple[int, int, int]:
+        """The fields that follow the address of the scratch memory."""
+        return schedule.chunk + self.ingredient.registers.step, rows, schedule.block
+
+    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
+        return _Points(self, job, schedule, shares, budget)
+
+
+class _Points:
+    def __init__(
+        self, source: InRegisters, job: Job, schedule: Schedule, shares: bool, budget: int
+    ) -> None:
+        self._source, self._job, self._schedule = source, job, schedule
+        self._ingredient = source.ingredient
+        self._x, self._y = job.x if source.reads_x else None, job.y if source.reads_y else None
+        if self._y is None and job.y_cache is not None and not is_sparse(job.y):
+            embedding = self._ingredient.statistic.embedding
+            key = type(embedding), sides.signature(self._ingredient.statistic)[1], job.dtype
+            convert = functools.partial(self._converted, budget)
+            self._y = sides.remembered(job.y_cache, "converted", key, convert)
+        elif self._y is None and shares:
+            self._y = self._converted(budget)
+        if job.symmetric:
+            self._x = self._y
+        self._centre = self._find_centre(budget) if source.expands else None
+
+    def _read(self, side: Array, span: slice) -> np.ndarray:
+        return sides.read(side, span, self._ingredient.statistic, self._job.dtype, sparse=False)
+
+    def _converted(self, budget: int) -> np.ndarray:
+        job, threads = self._job, self._schedule.threads
+        whole = np.empty((job.shape[1], self._ingredient.features), job.dtype)
+        step = min(_BYTES_CONVERTED_AT_ONCE, budget // 4 // threads) // self._source.converting
+        parts = spans(len(whole), max(1, step))
+        map_in_threads(lambda p: np.copyto(whole[p], self._read(job.y, p)), parts, threads, False)
+        return whole
+
+    def _find_centre(self, budget: int) -> np.ndarray:
+        job, ingredient = self._job, self._ingredient
+        # Pairs lie closest to the centre of the smaller side; `Points` must use its own.
+        side = job.y if job.y_cache is not None or job.shape[1] <= job.shape[0] else job.x
+        size = min(_CENTRE_SAMPLE, max(2, budget // (64 * ingredient.features)))
+
+        def find() -> np.ndarray:
+            sample = self._read(side, slice(None, None, sample_step(side.shape[0], size)))
+            return centre_of(sample, np)[None, :]
+
+        if job.y_cache is None:
+            return find()
+        key = sides.signature(ingredient.statistic)[1], job.dtype, size
+        return sides.remembered(job.y_cache, "compiled centre", key, find)
+
+    def rows(self, span: slice) -> np.ndarray:
+        return self._read(self._job.x, span) if self._x is None else self._x[span]
+
+    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
+        ingredient, schedule, centre, (n, m) = self._ingredient, self._schedule, self._centre, shape
+        dtype, features = ingredient.dtype, ingredient.features
+        columns = scratch.keep(self._read(self._job.y, span)) if self._y is None else self._y[span]
+        return statistics.FRAME.pack(
+            *located(rows, dtype, (n, features)),
+            *located(columns, dtype, (m, features)),
+            scratch.take(self._source.scratch_size(n, schedule)),
+            *self._source.sizes(n, schedule),
+            *(ABSENT if centre is None else located(centre, dtype, (1, features))),
+            *ingredient.fields,
+        )
+
+
+class Stored(Source):
+    """One of the NumPy engine's tilers writes each tile, and compiled code reads it back."""
+
+    uses_blas = True
+
+    def __init__(self, ingredient: Ingredient, job: Job, tiler: Tiler) -> None:
+        self.ingredient, self.tiler, self.formulation = ingredient, tiler, tiler.formulation
+        self.note = tiler.note or "BLAS makes the tiles" * (tiler.formulation == "expansion")
+        per_point = point_bytes(job, tiler)
+        self.shared_bytes = per_point * job.shape[1]
+        self.appetite = Appetite(
+            pair_nanoseconds=tiler.nanoseconds,
+            row_nanoseconds=per_point / 16,
+            column_nanoseconds=per_point / 16,
+            row_bytes=per_point,
+            column_bytes=per_point,
+            entry_bytes=job.dtype.itemsize + 40,  # float64 sums, masks and repairs
+        )
+
+    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
+        return _Tiles(self, job, shares)
+
+
+class _Tiles:
+    def __init__(self, source: Stored, job: Job, shares: bool) -> None:
+        self._ingredient, self._tiler, self._job = source.ingredient, source.tiler, job
+        self._workspace = Workspace()
+        self._shared: dict[tuple[int, int], Block] | None = {} if shares else None
+
+    def _read(self, side: Array, span: slice) -> Array:
+        statistic, sparse = self._ingredient.statistic, self._tiler.takes_sparse
+        return sides.read(side, span, statistic, self._job.dtype, sparse)
+
+    def rows(self, span: slice) -> Block:
+        return self._tiler.rows(self._read(self._job.x, span))
+
+    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
+        ingredient, size, key = self._ingredient, shape[0] * shape[1], (span.start, span.stop)
+        known = {} if self._shared is None else self._shared
+        if key not in known:
+            known[key] = self._tiler.columns(self._read(self._job.y, span))
+        # The code reads whole steps, so up to one of them past the last row.
+        padded = self._workspace.tile(
+            "tile", (1, size + ingredient.registers.step), ingredient.dtype
+        )
+        padded[0, size:] = 0
+        tile = padded[0, :size].reshape(shape)
+        self._tiler.fill(rows, known[key], tile, self._workspace)
+        fields = *ABSENT * 2, *located(tile, ingredient.dtype, shape), 0, 0, *ABSENT, ingredient.cap
+        return statistics.FRAME.pack(*fields, *[0] * (statistics.FRAME.slots - len(fields)))
