@@ -14,18 +14,15 @@ from gramian._engines.compiled.dense import store
 from gramian._engines.compiled.frames import is_passable
 from gramian._engines.compiled.layout import Layout, Traits
 from gramian._engines.compiled.obstacle import Obstacle
-from gramian._engines.compiled.recipe import Recipe, recipe_for
+from gramian._engines.compiled.recipe import recipe_for
 from gramian._engines.compiled.reduce import reduce_rows
 from gramian._engines.compiled.reducers import Multiply, Store
-from gramian._engines.compiled.sources import Source, Stored
+from gramian._engines.compiled.sources import special_source
 from gramian._engines.compiled.symmetric import multiply_both_ways, multiply_symmetric
-from gramian._engines.numpy.choice import choose_tiler, stays_sparse
 from gramian._engines.numpy.layout import DEFAULT_MEMORY
 from gramian._engines.threads import available_threads
 from gramian._job import Job
 from gramian._progress import progress_bar
-
-_MOST_FEATURES_IN_REGISTERS = 4096
 
 _remembered = functools.lru_cache(maxsize=32)(Layout)
 
@@ -48,23 +45,13 @@ def lay_out(job: Job, both_ways: bool = False) -> Layout:
         options.tile,
     )
     make: Callable[..., Layout] = _remembered if recipe.is_kept else Layout
-    if not all(dense) or recipe.widest > _MOST_FEATURES_IN_REGISTERS:
-        stored = [_stored(job, recipe, i, budget) for i in range(len(recipe.ingredients))]
+    if not all(dense) or recipe.widest > recipe.registers.most_features:
+        stored = [special_source(job, recipe, i, budget) for i in range(len(recipe.ingredients))]
         make = functools.partial(Layout, stored=stored)
     if options.threads:
         return make(recipe, traits, options.threads)
     alone = make(recipe, traits, 1)  # asking for the number of threads takes time too
     return alone if alone.useful_threads == 1 else make(recipe, traits, available_threads())
-
-
-def _stored(job: Job, recipe: Recipe, index: int, budget: int) -> Source | None:
-    ingredient = recipe.ingredients[index]
-    dense = ingredient.registers.nanoseconds((1 + ingredient.instructions) * ingredient.features)
-    deep = ingredient.features > _MOST_FEATURES_IN_REGISTERS
-    if not (deep or stays_sparse(job, ingredient.statistic, dense)):
-        return None
-    tiler = choose_tiler(job, recipe.formula, index, 1 / ingredient.gain, budget)
-    return Stored(ingredient, job, tiler)
 
 
 def run(job: Job, layout: Layout) -> Any:

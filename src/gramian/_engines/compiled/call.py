@@ -8,7 +8,7 @@ from gramian._engines.compiled.frames import Scratch
 from gramian._engines.compiled.jit import Routine
 from gramian._engines.compiled.recipe import Recipe
 from gramian._engines.compiled.schedule import Schedule
-from gramian._engines.compiled.sources import Feed
+from gramian._engines.compiled.sources.base import Feed
 from gramian._engines.threads import map_in_threads, raise_if_stopped
 from gramian._job import Job
 
@@ -64,7 +64,7 @@ class Call:
             offset if job.symmetric else nest.NO_DIAGONAL,
             nest.NO_DIAGONAL if skipped is None else offset + skipped,
         )
-        frame += reducer_frame
+        frame += reducer_frame + recipe.constants
         for feed, rows in zip(feeds, self._strip.points, strict=True):
             frame += feed.frame(rows, self.columns, self.shape, self._scratch)
-        routine.run(frame + recipe.constants)
+        routine.run(frame)

@@ -7,18 +7,19 @@ import struct
 import threading
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gramian._engines.compiled.ir import ADDRESS, Pointer, Type, Value
 
 # A field is an index, a number or a function; or a matrix, which is an address and a row stride.
-INTEGER, NUMBER, FUNCTION = "integer", "number", "function"
+INTEGER, NUMBER, WIDE_NUMBER, FUNCTION = "integer", "number", "wide number", "function"
 MATRIX, WIDE_MATRIX, INDEX_MATRIX = "matrix", "double", "i64"
 ABSENT = 0, 0
+T = TypeVar("T")
 
-_FORMATS = {INTEGER: "q", NUMBER: "d", FUNCTION: "Q"}
+_FORMATS = {INTEGER: "q", NUMBER: "d", WIDE_NUMBER: "d", FUNCTION: "Q"}
 CACHE_LINE = 64
 _MOST_KEPT_BYTES = 4 << 20
 
@@ -47,8 +48,8 @@ class Frame:
         for name, kind in self._fields.items():
             slot = next(slots)
             value: Any = slot.load()
-            if kind == NUMBER:
-                value = value.reinterpreted().to(element)
+            if kind in (NUMBER, WIDE_NUMBER):
+                value = value.reinterpreted().to(element if kind == NUMBER else "double")
             elif kind != INTEGER:
                 value = slot.address.code.value(ADDRESS, f"load ptr, {slot.address}, align 1")
             if kind not in _FORMATS:
@@ -100,7 +101,8 @@ class Scratch:
             address = memory.ctypes.data
             if size <= _MOST_KEPT_BYTES:
                 _kept.memory, _kept.address = memory, address
-        self._alive, self._itemsize = [memory], dtype.itemsize
+        self._alive: list[Any] = [memory]
+        self._itemsize = dtype.itemsize
         self._next, self._end = address, address + size
 
     def take(self, numbers: int) -> int:
@@ -110,7 +112,7 @@ class Scratch:
             raise AssertionError("compiled code needs more working memory than was set aside")
         return start
 
-    def keep(self, array: np.ndarray) -> np.ndarray:
+    def keep(self, array: T) -> T:
         """Keeps a temporary alive until the code has run."""
         self._alive.append(array)
         return array

@@ -96,7 +96,7 @@ class Value:
     def select(self, chosen: Any, other: Any) -> "Value":
         a, b = self.code.alike(chosen, other)
         a, b = (value.wide(self.type.lanes) for value in (a, b))
-        return self.code.value(a.type, f"select {self}, {a}, {b}")
+        return self.code.value(a.type, f"select {self}, {a}, {b}, !unpredictable !{{}}")
 
     def at_most(self, limit: Any) -> "Value":
         """NaN stays NaN, and a limit of NaN is none: that is one instruction on x86."""
@@ -160,6 +160,10 @@ class Value:
         """A mask as an index, with lane 0 in its lowest bit."""
         packed = self.cast("bitcast", Type(f"i{self.type.lanes}"))
         return packed if packed.type == INDEX else packed.cast("zext", INDEX)
+
+    def trailing_zeros(self) -> "Value":
+        """Of an index that is not 0."""
+        return self.code.call("llvm.cttz.i64", INDEX, self, self.code.like(1, Type("i1")))
 
     def any(self) -> "Value":
         return self.code.call(f"llvm.vector.reduce.or.{self.type.suffix}", Type("i1"), self)
@@ -373,6 +377,15 @@ class Code:
                 yield index
                 counter.value = index + step
             self._variables = [other for other in self._variables if other is not counter]
+
+    @contextlib.contextmanager
+    def each_bit(self, bits: Value) -> Iterator[Value]:
+        """A loop over the places of an index's set bits, lowest first."""
+        with self.branch(bits != 0):
+            left = self.variable(bits)
+            with self.repeat(lambda: left.value != 0):
+                yield left.value.trailing_zeros()
+                left.value &= left.value - 1
 
     def _fresh(self, kind: Type) -> Value:
         return Value(self, kind, f"%v{next(self._numbers)}")

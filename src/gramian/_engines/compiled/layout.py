@@ -42,8 +42,10 @@ class Layout:
             for index, ingredient in enumerate(recipe.ingredients)
         ]
         appetite = Appetite(
+            call_nanoseconds=50_000,
             pair_nanoseconds=registers.nanoseconds(recipe.instructions),
             column_bytes=4 * traits.outputs * registers.itemsize,
+            tile_entries=traits.has_out << 22,
             entry_bytes=3 * registers.itemsize * traits.has_out,
         )
         appetite = sum((source.appetite for source in self.sources), appetite)
@@ -73,8 +75,9 @@ class Layout:
 
     def _gains_by_half(self, appetite: Appetite, fits: bool) -> bool:
         if type(self.reducer) is not Store:
-            return type(self.reducer) is Multiply and fits
-        cheap = appetite.pair_nanoseconds < _MIRRORING_NANOSECONDS * self.recipe.registers.itemsize
+            return type(self.reducer) is Multiply and fits and not appetite.whole_pieces
+        mirroring = _MIRRORING_NANOSECONDS * self.recipe.registers.itemsize
+        cheap = appetite.pair_nanoseconds < mirroring or appetite.whole_pieces > 0
         return not (cheap and all(source.is_symmetric for source in self.sources))
 
     @functools.cached_property

@@ -6,7 +6,7 @@ of its rows, and meets the profile's values in registers.
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gramian._core.expression import Graph
 from gramian._engines.compiled import statistics
@@ -15,7 +15,7 @@ from gramian._engines.compiled.ir import Code, Module, Pointer, Type, Value
 from gramian._engines.compiled.operations import emit
 from gramian._engines.compiled.registers import Registers
 
-# It is followed by the reducer's frame, each statistic's, and the profile's constants.
+# It is followed by the reducer's frame, the profile's constants, and each statistic's frame.
 FRAME = Frame(
     n=INTEGER,
     m=INTEGER,
@@ -25,6 +25,7 @@ FRAME = Frame(
     zero_diagonal=INTEGER,  # distances (i, i + this) are exactly 0
     skipped_diagonal=INTEGER,
 )
+_HEAD = Frame(**statistics.HEAD)
 NO_DIAGONAL = -(1 << 62)
 
 
@@ -72,12 +73,14 @@ class Nest:
         self.code, self.profile, self.registers = code, profile, registers
         self.given = FRAME.read(frame, registers.element)
         self._emitter = reducer.emitter(self, frame + FRAME.slots)
-        first, size = FRAME.slots + reducer.frame.slots, statistics.FRAME.slots
-        *self._frames, last = (
-            frame + (first + i * size) for i in range(len(profile.distances) + 1)
-        )
-        self.sources = [statistics.FRAME.read(f, registers.element) for f in self._frames]
-        self.constants = numbers(last, profile.constants, registers.vector(0))
+        start = frame + (FRAME.slots + reducer.frame.slots)
+        self.constants = numbers(start, profile.constants, registers.vector(0))
+        # Frames of statistics differ in size, so each says how many slots it has.
+        self._frames, self.sources, start = [], [], start + profile.constants
+        for _ in profile.distances:
+            self._frames.append(start)
+            self.sources.append(_HEAD.read(start, registers.element))
+            start += self.sources[-1].slots
 
     def write(self) -> None:
         code, given = self.code, self.given
@@ -94,7 +97,7 @@ class Nest:
 
     def _tile(self, top: Value, first: Value, offset: Value, width: Value) -> None:
         code, given, column = self.code, self.given, first + offset
-        self._call("tile", top, offset, width)
+        self._call("tile", top, first, offset, width)
         tiles = [
             source.out.start
             + self._is_made(source).select(0 * top, top * source.out.stride + column)
@@ -111,8 +114,8 @@ class Nest:
                         (values + zero).store(0)
             self._emitter.row(Sweep(self, rows, row, column, offset, width))
 
-    def _is_made(self, source: object) -> Value:
-        return Pointer(source.tile, "i8").is_given  # type: ignore[attr-defined]
+    def _is_made(self, source: Any) -> Value:
+        return Pointer(source.tile, "i8").is_given
 
     def _call(self, function: str, *arguments: Value) -> None:
         for frame, source in zip(self._frames, self.sources, strict=True):

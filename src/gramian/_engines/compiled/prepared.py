@@ -27,13 +27,8 @@ def prepared(job: Job, layout: Layout) -> Repeat | None:
         head = nest.FRAME.pack(
             *shape, schedule.block, schedule.chunk, first, zero, nest.NO_DIAGONAL
         )
-        tails = [
-            (
-                source.scratch_size(shape[0], schedule),
-                (*source.sizes(shape[0], schedule), *ABSENT, *source.ingredient.fields),
-            )
-            for source in sources
-        ]
+        height = shape[0]
+        tails = [(s.scratch_size(height, schedule), s.fields(height, schedule)) for s in sources]
         return rows.start * dtype.itemsize, columns.start * dtype.itemsize, head, tails
 
     strips = [prepare(rows) for rows in spans(n, schedule.strip)]
@@ -49,11 +44,11 @@ def prepared(job: Job, layout: Layout) -> Repeat | None:
         def fill(strip: tuple) -> None:
             (top, left, frame, tails), scratch = strip, Scratch(layout.scratch_bytes, dtype)
             corner = out_at + top * m + left
-            frame += Store.frame.pack(corner, m, 0, *((corner, m) if half else ABSENT))
+            frame += Store.frame.pack(corner, m, 0, *((corner, m) if half else ABSENT)) + constants
             sides = x_at + top * x_stride, x_stride, y_at + left * y_stride, y_stride
             for size, fields in tails:
-                frame += statistics.FRAME.pack(*sides, scratch.take(size), *fields)
-            routine.run(frame + constants)
+                frame += statistics.FRAME.pack(scratch.take(size), *fields, *sides, *ABSENT)
+            routine.run(frame)
 
         threads = (
             schedule.threads

@@ -11,7 +11,6 @@ from gramian._accuracy import allowance, expansion_error
 from gramian._arrays import FLOAT32
 from gramian._core.expression import Unrecordable, record
 from gramian._engines.compiled import jit, statistics
-from gramian._engines.compiled.frames import ABSENT, located
 from gramian._engines.compiled.nest import Profile
 from gramian._engines.compiled.obstacle import Obstacle
 from gramian._engines.compiled.operations import instructions, lowered
@@ -38,14 +37,15 @@ class Ingredient:
         self._choose_units(statistic)
         self.cap = formula.ceiling(self.dtype) / self.gain
         # Two levels of running sums, each as short as it can cheaply be.
-        self.run = max(64 if self.dtype == FLOAT32 else 128, math.isqrt(self.features))
+        short = self.dtype == FLOAT32 and (statistic.is_distance or self.features > 4096)
+        self.run = max(64 if short else 128, math.isqrt(self.features))
         self.expands = type(statistic) is SquaredDistance and _expands(recipe, self.features)
         self.guard = math.inf, 0.0, 0.0
         self.is_guarded = recipe.formulation == "auto"
         self._fewest_products = _FEWEST_PRODUCTS_TO_EXPAND[recipe.target.adds_beside_multiplying]
         if self.expands and self.is_guarded:
             self.guard = self._guard(recipe, formula, index)
-        self.summand = _summand(type(statistic), self.dtype, self.expands)
+        self.summand = summand_of(type(statistic), self.dtype, self.expands)
         self.instructions = instructions(self.summand.plain.graph) - 3
 
     def _choose_units(self, statistic: Statistic) -> None:
@@ -73,13 +73,8 @@ class Ingredient:
         return self.expands and (worthwhile or not self.is_guarded)
 
     @functools.cached_property
-    def fields(self) -> tuple[Any, ...]:
-        """The end of the statistic's frame, which is the same for any points."""
-        self._routine = jit.compiled(statistics.write, self.summand, self.registers)
-        functions = (self._routine.addresses[name] for name in statistics.FUNCTIONS)
-        shape = 1, self.features
-        weights = ABSENT if self.weights is None else located(self.weights, self.dtype, shape)
-        return self.cap, *functions, self.features, self.run, self.prescale, *weights, *self.guard
+    def routine(self) -> jit.Routine:
+        return jit.compiled(statistics.write, self.summand, self.registers)
 
 
 def _expands(recipe: "Key", features: int) -> bool:
@@ -91,7 +86,7 @@ def _expands(recipe: "Key", features: int) -> bool:
 
 
 @functools.cache
-def _summand(kind: type[Statistic], dtype: np.dtype, expands: bool) -> statistics.Summand:
+def summand_of(kind: type[Statistic], dtype: np.dtype, expands: bool) -> statistics.Summand:
     contribution = kind().contribution
     plain = record(lambda inputs: contribution(inputs[0], inputs[1], 1.0, np), 2, dtype)
     weighted = record(lambda inputs: contribution(inputs[0], inputs[1], inputs[2], np), 3, dtype)

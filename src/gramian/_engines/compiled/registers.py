@@ -31,6 +31,11 @@ class Registers(NamedTuple):
     def itemsize(self) -> int:
         return Type(self.element).bits // 8
 
+    @property
+    def most_features(self) -> int:
+        """Beyond this a panel outgrows the L2 cache, or two levels of sums lose digits."""
+        return min(6144, (512 << 10) // (self.panel * self.itemsize))
+
     def nanoseconds(self, operations: float) -> float:
         """For one pair, at about three vector instructions a cycle."""
         return operations / self.lanes / 8

@@ -9,22 +9,24 @@ from gramian._engines.compiled.registers import Registers, rounded_up
 from gramian._memory import format_bytes
 
 NANOSECONDS_PER_THREAD = 100_000  # less work than this does not repay waking a thread
-_NANOSECONDS_PER_TASK = 1_000_000
+_TASK_PER_CALL = 20  # a task should take this many times as long as setting up a call
 _LONGEST_CALL_NANOSECONDS = 50_000_000  # Ctrl-C is seen between calls
 _MOST_TASKS_PER_THREAD = 8
 _CHUNK_BYTES = 2048  # a row of a tile; the tile stays in the L1 cache
 _OPERAND_CHUNK_BYTES = 16 << 10
 _BLOCK_BYTES = 256 << 10  # half of a small L2 cache
-_STRIP = 504  # rows that share one packing of Y; also the longest running sum down a column
+_STRIP = 1032  # rows that share one packing of Y
+_SHORT_STRIP = 504  # the longest running sum down a column
 _LARGEST_STRIP_BYTES = 4 << 20
 _CONVERTED_PIECE_BYTES = 4 << 20  # converted columns are best used while still in a cache
-_STORED_TILE_ENTRIES = 1 << 19
+_LONGEST_WHOLE_PIECE = 4096  # also bounds the running sum in a lane
 _MOST_CHUNKS = 1024  # sums added one after another in float64
 
 
 class Appetite(NamedTuple):
     """Roughly what some part of a job costs. Those of all its parts are added up."""
 
+    call_nanoseconds: float = 0
     pair_nanoseconds: float = 0
     row_nanoseconds: float = 0
     column_nanoseconds: float = 0
@@ -34,6 +36,9 @@ class Appetite(NamedTuple):
     row_bytes: int = 0
     column_bytes: int = 0  # for each column of a piece
     entry_bytes: int = 0  # for each entry of a strip by a piece
+    tile_entries: int = 0  # how many of those suit it best
+    whole_pieces: int = 0  # if not 0, a piece must be one block and one chunk
+    sums_columns: int = 0  # if not 0, strips must be short
 
     def __add__(self, other: "Appetite") -> "Appetite":  # type: ignore[override]
         return Appetite(*(a + b for a, b in zip(self, other, strict=True)))
@@ -71,7 +76,8 @@ def make_schedule(
     (n, m), step, itemsize = shape, registers.step, registers.itemsize
 
     def memory(strip: int, piece: int, block: int) -> int:
-        chunk = min(block, _CHUNK_BYTES // itemsize)
+        block = rounded_up(piece, step) if appetite.whole_pieces else block
+        chunk = block if appetite.whole_pieces else min(block, _CHUNK_BYTES // itemsize)
         packed = (block + step) * appetite.block_numbers + registers.rows * (chunk + step)
         per_piece = piece * (appetite.column_bytes + strip * appetite.entry_bytes)
         return (
@@ -87,6 +93,8 @@ def make_schedule(
     block = _whole(_BLOCK_BYTES // (itemsize * max(1, appetite.streamed_numbers)), step)
     chunk = min(_CHUNK_BYTES, _OPERAND_CHUNK_BYTES // max(1, appetite.operand_numbers)) // itemsize
     chunk = min(block, _whole(chunk, step))
+    if appetite.whole_pieces:
+        block = chunk = max(_LONGEST_WHOLE_PIECE, rounded_up(tile[1] if tile else 0, step))
     piece = min(group, _MOST_CHUNKS * chunk, _longest_piece(strip, appetite))
     while memory(strip, piece, min(block, rounded_up(piece, step))) > budget // threads:
         if strip > registers.rows and 2 * strip > piece:
@@ -110,15 +118,16 @@ def make_schedule(
 def _task(shape: tuple[int, int], appetite: Appetite, threads: int, half: bool) -> tuple[int, int]:
     """Rows and columns: enough tasks for the threads to end together, but none of them tiny."""
     (n, m), work = shape, appetite.nanoseconds(*shape)
-    each = min(_MOST_TASKS_PER_THREAD, math.ceil(work / threads / _NANOSECONDS_PER_TASK))
+    shortest = _TASK_PER_CALL * appetite.call_nanoseconds
+    each = min(_MOST_TASKS_PER_THREAD, max(1, int(work / threads / shortest)))
     tasks = 1 if threads == 1 else threads * each
     if half:
         # Each strip is shorter than the one before, so it takes more of them to even out.
-        strips = max(2 * tasks - 1, min(8, int(work / _NANOSECONDS_PER_TASK)))
-        return even_step(n, min(_STRIP, max(48, math.ceil(n / strips)))), m
-    longest = int(_NANOSECONDS_PER_TASK * n / work)
+        strips = max(2 * tasks - 1, min(8, int(work / shortest)))
+        return even_step(n, min(_SHORT_STRIP, max(48, math.ceil(n / strips)))), m
+    longest = int(shortest * n / work)
     longest = max(_STRIP, min(longest, _LARGEST_STRIP_BYTES // max(1, appetite.row_bytes)))
-    strips = math.ceil(n / longest)
+    strips = math.ceil(n / (_SHORT_STRIP if appetite.sums_columns else longest))
     if m <= 2 * n:
         strips = max(strips, min(tasks, max(threads, n // 192)))
     if strips >= tasks or m <= 2 * n:
@@ -130,9 +139,11 @@ def _longest_piece(strip: int, appetite: Appetite) -> int:
     per_column = strip * appetite.pair_nanoseconds + appetite.column_nanoseconds
     limits = [_LONGEST_CALL_NANOSECONDS / per_column]
     if appetite.column_bytes:
-        limits.append(max(1024, _CONVERTED_PIECE_BYTES / appetite.column_bytes))
-    if appetite.entry_bytes:
-        limits.append(_STORED_TILE_ENTRIES / strip)
+        limits.append(max(strip, _CONVERTED_PIECE_BYTES / appetite.column_bytes))
+    if appetite.tile_entries:
+        limits.append(appetite.tile_entries / strip)
+    if appetite.whole_pieces:
+        return _LONGEST_WHOLE_PIECE
     return max(64, int(min(limits)))
 
 

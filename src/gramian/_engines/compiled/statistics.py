@@ -10,21 +10,18 @@ from typing import Any, NamedTuple
 
 from gramian._core.expression import Recording
 from gramian._engines.compiled.frames import FUNCTION, INTEGER, MATRIX, NUMBER, Frame, Matrix
-from gramian._engines.compiled.ir import DOUBLE, Code, Module, Pointer, Type, Value
+from gramian._engines.compiled.ir import DOUBLE, INDEX, Code, Module, Pointer, Type, Value
 from gramian._engines.compiled.operations import emit
 from gramian._engines.compiled.registers import Registers, rounded_up
 from gramian._engines.compiled.transposing import each_column
 
-FUNCTIONS = "rows", "columns", "tile"
+FUNCTIONS = {"rows": 0, "columns": 2, "tile": 4}  # and how many indices each takes
+# How the frame of any statistic starts. Without functions, `out` is a whole finished tile.
+HEAD = {"out": MATRIX, "slots": INTEGER, "cap": NUMBER, **dict.fromkeys(FUNCTIONS, FUNCTION)}
 FRAME = Frame(
-    x=MATRIX,
-    y=MATRIX,
-    out=MATRIX,  # the tile, which starts the scratch memory; with no functions, a finished one
+    **HEAD,  # the scratch memory follows `out`
     n=INTEGER,
     block=INTEGER,
-    centre=MATRIX,  # if given, the norm expansion is tried first
-    cap=NUMBER,
-    **dict.fromkeys(FUNCTIONS, FUNCTION),
     features=INTEGER,
     run=INTEGER,  # the most features in one running sum
     prescale=NUMBER,  # a power of two, which every coordinate is multiplied by
@@ -32,6 +29,9 @@ FRAME = Frame(
     safe_norms=NUMBER,
     close_ratio=NUMBER,
     underflow=NUMBER,
+    x=MATRIX,
+    y=MATRIX,
+    centre=MATRIX,  # if given, the norm expansion is tried first
 )
 # After a tile that the expansion could not do, this many go straight to direct differences.
 _TILES_AFTER_A_MISS = 8
@@ -65,7 +65,7 @@ class Regions(NamedTuple):
 
 def write(summand: Summand, registers: Registers) -> Module:
     module = registers.module()
-    for name, indices in zip(FUNCTIONS, (0, 2, 3), strict=True):
+    for name, indices in FUNCTIONS.items():
         with module.function(name, indices) as (code, (frame, *arguments)):
             getattr(_Writer(code, frame, summand, registers), name)(*arguments)
     return module
@@ -92,14 +92,13 @@ class _Writer:
         with code.loop(0, rounded_up(given.n, self.registers.rows)) as i:
             source, start = given.x.row(i.at_most(given.n - 1)), i * self.pitch
 
-            def read(values: Pointer, k: Value) -> Value:
-                return (values + k).load(lanes, code.first_lanes(given.features - k, vector))
-
             with code.loop(0, given.features, lanes, never_empty=True) as k:
-                (scratch.rows + (start + k)).store(read(source, k) * given.prescale)
+                (scratch.rows + (start + k)).store(self._read(source, k) * given.prescale)
 
             def centred(k: Value) -> Value:
-                value = self._centred((scratch.rows + (start + k)).load(lanes), k, read)
+                value = self._difference(
+                    (scratch.rows + (start + k)).load(lanes), given.centre.start, k, self._read
+                )
                 (scratch.centred_rows + (start + k)).store(value * -2)
                 return value
 
@@ -124,7 +123,9 @@ class _Writer:
             def centred(k: Value) -> Value:
                 at = start + k * panel
                 value = (scratch.columns + at).load(panel)
-                value = self._centred(value, k, lambda values, k: (values + k).load())
+                value = self._difference(
+                    value, given.centre.start, k, lambda values, k: (values + k).load()
+                )
                 (scratch.centred_columns + at).store(value)
                 return value
 
@@ -133,9 +134,18 @@ class _Writer:
                     norms = self._squares(centred, 1, panel)
                     (scratch.column_norms + offset).store(norms.to(self.registers.element))
 
-    def _centred(self, point: Value, k: Value, read: Callable[[Pointer, Value], Value]) -> Value:
+    def _read(self, point: Pointer, k: Value) -> Value:
+        """A vector of features, with zeros past the last."""
+        vector = self.registers.vector(self.registers.lanes)
+        return (point + k).load(
+            vector.lanes, self.code.first_lanes(self.given.features - k, vector)
+        )
+
+    def _difference(
+        self, point: Value, other: Pointer, k: Value, read: Callable[[Pointer, Value], Value]
+    ) -> Value:
         given = self.given
-        value = self.code.variable(point - read(given.centre.start, k) * given.prescale)
+        value = self.code.variable(point - read(other, k) * given.prescale)
         with self.code.branch(given.weights.is_given):
             value.value *= read(given.weights.start, k)
         return value.value
@@ -152,7 +162,7 @@ class _Writer:
             total.value += part.value
         return total.value
 
-    def tile(self, row: Value, offset: Value, width: Value) -> None:
+    def tile(self, row: Value, first: Value, offset: Value, width: Value) -> None:
         code, given, scratch = self.code, self.given, self.scratch
         misses = code.variable(scratch.misses.load().to("i64"))
         with code.loop(0, width, self.registers.panel, never_empty=True) as j:
@@ -160,7 +170,8 @@ class _Writer:
             undone = code.variable(1, Type("i1"))
             if self.summand.expands:
                 with code.branch(given.centre.is_given & (misses.value == 0)):
-                    undone.value = ~self._expand(row, column, out)
+                    last = first + offset + width - 1
+                    undone.value = ~self._expand(row, first, column, last, out)
                     misses.value = undone.value.to("i64") * (_TILES_AFTER_A_MISS + 1)
                 misses.value = (misses.value - 1).at_least(0)
             for weighted in (False, True):
@@ -206,8 +217,8 @@ class _Writer:
                     out.row(r).store(total.value)
         return [total.value for total in sums]
 
-    def _expand(self, row: Value, column: Value, out: Matrix) -> Value:
-        """Writes the tile from the norm expansion, and returns whether that keeps the promise."""
+    def _expand(self, row: Value, first: Value, column: Value, last: Value, out: Matrix) -> Value:
+        """Writes the tile from the norm expansion, and returns whether it could be kept."""
         code, given, scratch, panel = self.code, self.given, self.scratch, self.registers.panel
         sides = scratch.centred_rows, scratch.centred_columns
         products = self._sums(lambda x, y, k: x * y, *sides, row, column, out)
@@ -215,12 +226,34 @@ class _Writer:
         norms = [(scratch.row_norms + (row + r)).load() for r in range(len(products))]
         for r, (a, product) in enumerate(zip(norms, products, strict=True)):
             out.row(r).store((a + b + product).at_least(0))
-        # NaN and overflow fail each of these comparisons. A row of NaN is NaN either way.
-        safe = code.variable((functools.reduce(Value.at_least, norms) + b < given.safe_norms).all())
-        with code.branch(~safe.value):
-            kept = code.variable(1, Type("i1", panel))
-            for r, a in enumerate(norms):
-                apart = out.row(r).load(panel) - (a + b) * given.close_ratio > given.underflow
-                kept.value &= apart | (a + b < given.safe_norms)
-            safe.value = kept.value.all()
-        return safe.value
+
+        def risky(r: Any) -> Value:
+            # NaN and overflow fail both comparisons.
+            both = (scratch.row_norms + (row + r)).load() + b
+            apart = out.row(r).load(panel) - both * given.close_ratio > given.underflow
+            return ~(apart | (both < given.safe_norms))
+
+        count = code.variable(0, INDEX)
+        with code.branch(~(functools.reduce(Value.at_least, norms) + b < given.safe_norms).all()):
+            count.value = sum(risky(r).lane_bits().intrinsic("ctpop") for r in range(len(norms)))
+        kept = count.value <= (given.features >> 2).at_most(len(norms) * panel // 8)
+        with (
+            code.branch(kept & (count.value > 0), rarely=True),
+            code.loop(0, len(norms), never_empty=True) as r,
+            code.each_bit(risky(r).lane_bits()) as lane,
+        ):
+            exact = self._distance(row + r, (first + column + lane).at_most(last))
+            (out.row(r) + lane).store(exact)
+        return kept
+
+    def _distance(self, row: Value, column: Value) -> Value:
+        """Of one pair, from its direct differences."""
+        x, y, lanes = (
+            self.scratch.rows + row * self.pitch,
+            self.given.y.row(column),
+            self.registers.lanes,
+        )
+        squares = self._squares(
+            lambda k: self._difference((x + k).load(lanes), y, k, self._read), lanes, lanes
+        )
+        return squares.sum().to(self.registers.element)

@@ -12,7 +12,7 @@ from gramian._engines.numpy.guard import repair_nanoseconds
 from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
 from gramian._formula import Formula
 from gramian._job import Job
-from gramian._statistics import Dot, SquaredDistance, Statistic
+from gramian._statistics import Dot, SquaredDistance
 
 _SETUP_NANOSECONDS = 80_000  # sampling, centring and the extra calls of an expansion
 _SEARCH_NANOSECONDS = 0.5  # per pair, for finding the entries to repair
@@ -24,11 +24,15 @@ def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: in
     statistic = formula.statistics[index]
     features = statistic.width(job.features)
     target = Target(statistic, factor, job.dtype, formula.ceiling(job.dtype), features)
-    expands = _may_expand(job, statistic)
+    expands = (
+        isinstance(statistic, SquaredDistance)
+        and job.options.formulation != "cdist"
+        and is_moderate(statistic, FLOAT64)
+    )
     guarded = expands and job.options.formulation == "auto"
     allowed = allowance(formula, index, job.reduction, job.dtype) if guarded else None
-    if stays_sparse(job, statistic):
-        return _sparse_tiler(job, target, expands, allowed)
+    if _stays_sparse(job, by_product=expands or isinstance(statistic, Dot)):
+        return sparse_tiler(job, target, expands, allowed)
     if isinstance(statistic, Dot):
         return DotProducts(target)
     direct = direct_tiler(target)
@@ -38,28 +42,20 @@ def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: in
     return _cheapest_expansion(job, target, allowed, direct, size)
 
 
-def _may_expand(job: Job, statistic: Statistic) -> bool:
-    return (
-        isinstance(statistic, SquaredDistance)
-        and job.options.formulation != "cdist"
-        and is_moderate(statistic, FLOAT64)
-    )
-
-
-def stays_sparse(job: Job, statistic: Statistic, dense: float | None = None) -> bool:
-    """Whether sparse arithmetic beats making blocks dense, at `dense` nanoseconds a pair."""
+def _stays_sparse(job: Job, by_product: bool) -> bool:
+    """Whether sparse arithmetic beats making each block dense."""
     if not (is_sparse(job.x) or is_sparse(job.y)):
         return False
     stored = sides.stored_per_row(job.x), sides.stored_per_row(job.y)
     filling = job.features * (1 / job.shape[0] + 1 / job.shape[1])
-    if not (_may_expand(job, statistic) or isinstance(statistic, Dot)):
-        return 10 + 8 * max(stored) < (dense or 0.43 * job.features) + filling
+    if not by_product:
+        return 10 + 8 * max(stored) < 0.43 * job.features + filling
     matches = stored[0] * stored[1] / job.features
-    dense = dense or product_nanoseconds(job.features, job.dtype)
-    return 3 + 8 * min(1, matches) + matches < dense + filling
+    dense = product_nanoseconds(job.features, job.dtype) + filling
+    return 3 + 8 * min(1, matches) + matches < dense
 
 
-def _sparse_tiler(job: Job, target: Target, expands: bool, allowed: Allowance | None) -> Tiler:
+def sparse_tiler(job: Job, target: Target, expands: bool, allowed: Allowance | None) -> Tiler:
     from gramian._engines.numpy import sparse
 
     if isinstance(target.statistic, Dot):
@@ -67,7 +63,10 @@ def _sparse_tiler(job: Job, target: Target, expands: bool, allowed: Allowance | 
     longest = min(map(sides.most_stored_in_a_row, (job.x, job.y)))
     longest = target.statistic.width(longest)
     if expands:
-        return sparse.SparseExpansion(target, allowed, longest)
+        centre = np.empty(0, int), np.empty(0)
+        if target.statistic.embedding is None:
+            centre = sparse.centre_of_filled_features(job.y if is_sparse(job.y) else job.x)
+        return sparse.SparseExpansion(target, allowed, longest, centre)
     return sparse.SparseDirect(target, longest)
 
 

@@ -22,22 +22,22 @@ class Guard:
 
     def __init__(self, target: Target, allowed: Allowance | None, error: float) -> None:
         self._target, self._gain, self._rising = target, abs(target.gain), target.factor > 0
-        self._safe_norms, self._close_ratio, self._underflow = math.inf, 0.0, 0.0
+        self.safe_norms, self.close_ratio, self.underflow = math.inf, 0.0, 0.0
         if allowed is not None:
-            self._safe_norms = allowed.safe_norms(error) * abs(target.factor)
-            self._close_ratio = allowed.close_ratio(error)
+            self.safe_norms = allowed.safe_norms(error) * abs(target.factor)
+            self.close_ratio = allowed.close_ratio(error)
             if allowed.absolute == 0:
-                self._underflow = 1024 * float(np.finfo(target.dtype).tiny)
+                self.underflow = 1024 * float(np.finfo(target.dtype).tiny)
         # By the triangle inequality, a close pair's norms differ by at most this factor.
-        far = 1 - self._close_ratio
+        far = 1 - self.close_ratio
         self._partner = ((1 + math.sqrt(1 - far * far)) / far) ** 2 if far > 0.01 else 1e30
 
     def is_risky(self, distances: np.ndarray, norm_sums: np.ndarray) -> np.ndarray:
-        close = distances < self._close_ratio * norm_sums + self._underflow
-        return close & (norm_sums >= self._safe_norms)
+        close = distances < self.close_ratio * norm_sums + self.underflow
+        return close & (norm_sums >= self.safe_norms)
 
     def is_idle(self, norm_sum: float) -> bool:
-        return norm_sum < self._safe_norms
+        return norm_sum < self.safe_norms
 
     def mend(self, tile: np.ndarray, rows: Block, columns: Block, most_repairs: float) -> bool:
         """Clamp the tile at zero and repair it; False if that would take too many repairs."""
@@ -45,9 +45,9 @@ class Guard:
         if self.is_idle(row_top + min(self._partner * row_top, column_top)):
             self._clamp(tile, self._nearest(tile, axis=None))
             return True
-        if self._target.features > MOST_FEATURES_CROWDED and self._close_ratio < _RARELY_CLOSE:
+        if self._target.features > MOST_FEATURES_CROWDED and self.close_ratio < _RARELY_CLOSE:
             closest = self._nearest(tile, axis=None)
-            if closest >= self._close_ratio * (row_top + column_top) + self._underflow:
+            if closest >= self.close_ratio * (row_top + column_top) + self.underflow:
                 return True
         nearest = self._nearest(tile, axis=1)
         self._clamp(tile, nearest.min())
@@ -60,7 +60,7 @@ class Guard:
             suspects, part = np.arange(len(tile)), tile
         else:
             part = tile[suspects]
-        limits = (self._close_ratio * worst[suspects] + self._underflow).astype(tile.dtype)[:, None]
+        limits = (self.close_ratio * worst[suspects] + self.underflow).astype(tile.dtype)[:, None]
         found = np.flatnonzero(part < limits if self._rising else part > -limits)
         if len(found) > 4 * most_repairs:
             return False

@@ -61,11 +61,11 @@ def squared_norms(points: np.ndarray) -> np.ndarray:
     return np.square(points).sum(axis=1)  # the only one of the three that adds pairwise
 
 
-def row_sums(matrix: Array, values: np.ndarray) -> np.ndarray:
+def row_sums(matrix: Array, values: np.ndarray, add: np.ufunc = np.add) -> np.ndarray:
     """Sums, row by row, one value for each stored entry of a CSR matrix."""
     sums = np.zeros(matrix.shape[0])
     filled = np.flatnonzero(np.diff(matrix.indptr))
-    sums[filled] = np.add.reduceat(values, matrix.indptr[filled])
+    sums[filled] = add.reduceat(values, matrix.indptr[filled])
     return sums
 
 

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gramian._arrays import FLOAT64, Array, host_block, is_sparse
+from gramian._engines.numpy.pairs import squared_norms
 from gramian._job import Cache
-from gramian._statistics import Circle, Statistic
+from gramian._statistics import Circle, Sphere, Statistic
 
 T = TypeVar("T")
 _KEPT_VARIANTS = 3
+_SQUARES_AT_ONCE = 256  # BLAS adds these in several lanes, so each running sum is short
 
 
 def read(side: Array, span: slice, statistic: Statistic, dtype: np.dtype, sparse: bool) -> Array:
@@ -21,11 +23,39 @@ def read(side: Array, span: slice, statistic: Statistic, dtype: np.dtype, sparse
 
         from gramian._engines.numpy.sparse import embed_sparse
 
-        block = side[span] if is_sparse(side) else host_block(side, span, FLOAT64)
-        return embed_sparse(statistic, csr_array(block, dtype=FLOAT64))
+        block = (
+            _sparse_rows(side, span)
+            if is_sparse(side)
+            else csr_array(host_block(side, span, FLOAT64))
+        )
+        return embed_sparse(statistic, block)
     if statistic.embedding is None:
         return host_block(side, span, dtype)
+    if type(statistic.embedding) is Sphere:
+        return _on_sphere(host_block(side, span, dtype))
     return statistic.embed(host_block(side, span, FLOAT64), np).astype(dtype, copy=False)
+
+
+def _sparse_rows(side: Array, span: slice) -> Array:
+    """Consecutive rows in float64, without the copy that SciPy's indexing makes."""
+    starts = side.indptr[span.start : span.stop + 1]
+    stored, shape = slice(starts[0], starts[-1]), (len(starts) - 1, side.shape[1])
+    values = side.data[stored].astype(FLOAT64, copy=False)
+    return type(side)((values, side.indices[stored], starts - starts[0]), shape)
+
+
+def _on_sphere(points: np.ndarray) -> np.ndarray:
+    """In two passes. Only rows whose squares near the ends of the range need the general way."""
+    count, features = points.shape
+    whole = features - features % _SQUARES_AT_ONCE
+    runs = points[:, :whole].reshape(count, whole // _SQUARES_AT_ONCE, _SQUARES_AT_ONCE)
+    squares = np.vecdot(runs, runs).sum(axis=1, dtype=FLOAT64) + squared_norms(points[:, whole:])
+    result = points / np.sqrt(squares).astype(points.dtype)[:, None]
+    least = math.sqrt(np.finfo(points.dtype).tiny)
+    extreme = ~((squares > least) & (squares < 1 / least))
+    if extreme.any():
+        result[extreme] = Sphere()(points[extreme].astype(FLOAT64), np)
+    return result
 
 
 def stored_per_row(side: Array) -> float:

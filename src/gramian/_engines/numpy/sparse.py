@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from gramian._accuracy import Allowance, expansion_error
+from gramian._accuracy import Allowance, expansion_error, sample_step
 from gramian._arrays import FLOAT64, Array, length, spans
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import GuardedTiler
@@ -16,6 +16,7 @@ from gramian._engines.numpy.workspace import Workspace
 from gramian._statistics import Circle, Statistic
 
 _ROWS_AT_ONCE = 16
+_CENTRE_SAMPLE = 16
 
 
 def embed_sparse(statistic: Statistic, points: Array) -> Array:
@@ -27,11 +28,16 @@ def embed_sparse(statistic: Statistic, points: Array) -> Array:
         period = np.broadcast_to(embedding.period, points.shape[1])[points.indices, None]
         halves = Circle(period)(points.data[:, None], np)
         return hstack([_with_data(points, half) for half in halves.T], format="csr")
-    lengths = np.diff(points.indptr)
-    peaks = np.repeat(abs(points).max(axis=1).toarray().ravel(), lengths)
-    data = points.data / np.where(peaks == 0, 1, peaks)
-    norms = np.repeat(np.sqrt(row_sums(points, data * data)), lengths)
-    return _with_data(points, data / np.where(norms == 0, 1, norms))
+    lengths, data = np.diff(points.indptr), points.data.astype(FLOAT64, copy=False)
+    with np.errstate(all="ignore"):
+        squares = row_sums(points, data * data)
+    if not (((squares > 1e-200) | (lengths == 0)) & (squares < 1e200)).all():
+        peaks = row_sums(points, np.abs(data), np.maximum)
+        data = data / np.repeat(np.where(peaks == 0, 1, peaks), lengths)
+        squares = row_sums(points, data * data)
+    return _with_data(
+        points, data / np.repeat(np.sqrt(np.where(squares == 0, 1, squares)), lengths)
+    )
 
 
 def _with_data(points: Array, data: np.ndarray) -> Array:
@@ -60,9 +66,24 @@ def _by_feature(points: Array) -> tuple[np.ndarray | None, Array]:
     return used, _keep_features(points, used)[0].T.tocsr()
 
 
+def on_features_of(rows: Array, columns: tuple[np.ndarray | None, Array]) -> Array:
+    """The rows, with their features numbered as `_by_feature` numbered those of the columns."""
+    return rows if columns[0] is None else _keep_features(rows, columns[0])[0]
+
+
 def _products(rows: Array, columns: tuple[np.ndarray | None, Array], out: np.ndarray) -> None:
-    used, transposed = columns
-    ((rows if used is None else _keep_features(rows, used)[0]) @ transposed).toarray(out=out)
+    (on_features_of(rows, columns) @ columns[1]).toarray(out=out)
+
+
+def centre_of_filled_features(side: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The features that most points store, and their medians. Centring others would fill them."""
+    rows = range(0, side.shape[0], sample_step(side.shape[0], _CENTRE_SAMPLE))
+    stored = np.concatenate([np.arange(*side.indptr[row : row + 2]) for row in rows])
+    features, counts = np.unique(side.indices[stored], return_counts=True)
+    features = features[counts > 0.75 * len(rows)]
+    if not len(features):
+        return features, np.empty(0)
+    return features, np.median(_keep_features(side[list(rows)], features)[0].toarray(), axis=0)
 
 
 class SparseDotProducts(Tiler):
@@ -81,23 +102,35 @@ class SparseDotProducts(Tiler):
 
 
 class SparseExpansion(GuardedTiler):
-    """Uncentred, since centring would fill the zeros in."""
+    """Centred only in the `centre`'s features, since centring fills the zeros in."""
 
     takes_sparse = True
     nanoseconds = 8.0
     note = "sparse products"
 
-    def __init__(self, target: Target, allowed: Allowance | None, longest_row: int) -> None:
+    def __init__(
+        self,
+        target: Target,
+        allowed: Allowance | None,
+        longest_row: int,
+        centre: tuple[np.ndarray, np.ndarray],
+    ) -> None:
+        self._centre, longest_row = centre, longest_row + len(centre[0])
         error = expansion_error(longest_row, FLOAT64, longest_row)
         guard = Guard(target, allowed, error)
         super().__init__(target, FLOAT64, guard, SparseDirect(target, longest_row))
         self._repair_cost = repair_nanoseconds(20 * longest_row, FLOAT64)
 
     def rows(self, points: Array) -> Block:
-        weights = self.target.weights
-        scaled = (
-            points if weights is None else _with_data(points, points.data * weights[points.indices])
-        )
+        weights, (features, medians), scaled = self.target.weights, self._centre, points
+        if len(features):
+            count = points.shape[0]
+            parts = np.tile(medians, count), np.tile(features, count)
+            scaled = points - csr_array(
+                (*parts, len(features) * np.arange(count + 1)), points.shape
+            )
+        if weights is not None:
+            scaled = _with_data(scaled, scaled.data * weights[scaled.indices])
         norms = row_sums(scaled, scaled.data * scaled.data)
         return Block(points, scaled, norms, float(norms.max()))
 

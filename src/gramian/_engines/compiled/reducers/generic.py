@@ -31,6 +31,7 @@ class ByTiles(Reducer):
         return Appetite(
             pair_nanoseconds=registers.nanoseconds(8 + 1.5 * self.outputs),
             row_bytes=16 * registers.itemsize * self.outputs,
+            tile_entries=1 << 19,
             entry_bytes=3 * registers.itemsize,
         )
 

@@ -45,6 +45,7 @@ class Multiply(Reducer):
             streamed_numbers=ways,
             operand_numbers=ways,
             block_numbers=ways,
+            sums_columns=self.both_ways,
             row_bytes=128 * self.columns,
         )
 

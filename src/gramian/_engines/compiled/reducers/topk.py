@@ -1,5 +1,5 @@
 """Each row's best scores. Candidates that reach the row's threshold are appended in the order of
-their columns; whenever twice as many as wanted have gathered, the worse half goes."""
+their columns; whenever three times as many as wanted have gathered, all but the best go."""
 
 import math
 from dataclasses import dataclass, field
@@ -17,8 +17,8 @@ from gramian._engines.compiled.schedule import Appetite
 from gramian._reductions import Partial
 
 _INT64 = np.dtype(np.int64)
+_GATHERED = 3
 _WIDEST_STEP = 64
-_LONGEST_STABLE_SORT = 32  # NumPy's unstable sort is several times faster on longer rows
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Select(Reducer):
     @property
     def _capacity(self) -> int:
         """A step may add all its lanes to a full row, and a vector load may pass the last one."""
-        return 2 * self.count + 2 * _WIDEST_STEP
+        return _GATHERED * self.count + 2 * _WIDEST_STEP
 
     def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
         return _Select(nest, frame)
@@ -53,25 +53,35 @@ class Select(Reducer):
 
     def reduce(self, call: Call, operand: Any) -> Partial:
         (n, m), dtype = call.shape, call.dtype
-        scores, columns = (np.empty((n, self._capacity), kind) for kind in (dtype, _INT64))
+        scores, columns = (
+            np.empty((n, min(self._capacity, m + _WIDEST_STEP)), kind) for kind in (dtype, _INT64)
+        )
         thresholds, counts = np.full((n, 1), -math.inf, dtype), np.zeros((n, 1), _INT64)
         arrays = scores, columns, thresholds, counts
         fields = (field for a in arrays for field in located(a, a.dtype, a.shape))
         call(self.frame.pack(*fields, *call.scratch(1), self.count, call.columns.start))
-        order = _descending(scores[:, : min(m, self.count)])
-        order += self._capacity * np.arange(n)[:, None]
-        return scores.take(order), columns.take(order).astype(np.intp, copy=False)
+        return _descending(np.ascontiguousarray(scores[:, : min(m, self.count)]), columns)
 
 
-def _descending(scores: np.ndarray) -> np.ndarray:
-    """The order of each row, with ties left as they are."""
-    losses = -scores
-    if scores.shape[1] <= _LONGEST_STABLE_SORT:
-        return np.argsort(losses, axis=1, stable=True)
-    order, ranked = np.argsort(losses, axis=1), np.sort(losses, axis=1)
-    tied = ~(ranked[:, :-1] < ranked[:, 1:]).all(axis=1)
-    order[tied] = np.argsort(losses[tied], axis=1, stable=True)
-    return order
+def _descending(scores: np.ndarray, columns: np.ndarray) -> Partial:
+    """Each row in order, with ties left as they are.
+
+    NumPy sorts integers several times faster than it finds an order. So each score becomes one,
+    with its place in the lowest bits. The rare row where those bits mattered is sorted again.
+    """
+    count, places = scores.shape[1], 1 << scores.shape[1].bit_length()
+    keys = np.subtract(0, scores, dtype=np.float64).view(_INT64)
+    keys ^= (keys >> 63) & np.iinfo(_INT64).max
+    keys &= -places
+    keys |= np.arange(count)
+    keys.sort(axis=1)
+    keys &= places - 1
+    rows = np.arange(len(keys))[:, None]
+    ranked = scores.take(keys + rows * count)
+    wrong = ~(ranked[:, :-1] >= ranked[:, 1:]).all(axis=1)
+    keys[wrong] = np.argsort(-scores[wrong], axis=1, stable=True)
+    ranked[wrong] = scores[rows[wrong], keys[wrong]]
+    return ranked, columns.take(keys + rows * columns.shape[1]).astype(np.intp, copy=False)
 
 
 def _comparable(scores: Value) -> Value:
@@ -120,39 +130,48 @@ class _Select(Emitter):
         scores, columns = given.scores.row(row), given.columns.row(row)
         count = code.variable(given.counts.row(row).load())
         threshold = code.variable(given.thresholds.row(row).load())
-        with code.loop(0, sweep.width, step, never_empty=True) as j:
-            values, left = _comparable((given.sweep.start + j).load(step)), sweep.width - j
-            passing = code.variable((values >= threshold.value.at_least(floor)).lane_bits())
-            passing.value &= code.like(-1, INDEX) >> (64 - left.at_most(step))
-            with code.branch(passing.value != 0), code.repeat(lambda: passing.value != 0):
-                zeros = code.call("llvm.cttz.i64", INDEX, passing.value, code.like(1, Type("i1")))
-                (scores + count.value).store((given.sweep.start + (j + zeros)).load())
-                (columns + count.value).store(given.first_column + sweep.column + j + zeros)
-                count.value += 1
-                passing.value &= passing.value - 1
-            most = (is_last & (left <= step)).select(given.wanted, given.wanted * 2)
-            with code.branch(count.value > most, rarely=True):
-                threshold.value = self._keep_best(scores, columns, count.value)
-                count.value = given.wanted
+
+        def passing(j: Value) -> Value:
+            values = _comparable((given.sweep.start + j).load(step))
+            return values >= threshold.value.at_least(floor)
+
+        def is_end(j: Value) -> Value:
+            return is_last & (j + step >= sweep.width)
+
+        with code.loop(0, sweep.width, 64 * step, never_empty=True) as start:
+            # Listing the steps first leaves few branches to mispredict.
+            steps, bit = code.variable(0, INDEX), code.variable(1, INDEX)
+            with code.loop(start, (start + 64 * step).at_most(sweep.width), step, True) as j:
+                steps.value |= (passing(j).any() | is_end(j)).select(bit.value, 0)
+                bit.value += bit.value
+            with code.each_bit(steps.value) as place:
+                j = start + place * step
+                real = code.like(-1, INDEX) >> (64 - (sweep.width - j).at_most(step))
+                with code.each_bit(passing(j).lane_bits() & real) as lane:
+                    (scores + count.value).store((given.sweep.start + (j + lane)).load())
+                    (columns + count.value).store(given.first_column + sweep.column + j + lane)
+                    count.value += 1
+                most = is_end(j).select(given.wanted, given.wanted * _GATHERED)
+                with code.branch(count.value > most, rarely=True):
+                    threshold.value = self._keep_best(scores, columns, count.value)
+                    count.value = given.wanted
         given.counts.row(row).store(count.value)
         given.thresholds.row(row).store(threshold.value)
 
     def _keep_best(self, scores: Pointer, columns: Pointer, count: Value) -> Value:
-        """Moves the best to the front, in their order, and returns the least score to beat them."""
-        code, wanted = self.code, self.given.wanted
+        """Moves the best to the front, in their order, and returns the next threshold."""
+        code = self.code
         low, high, spare = self._cut(scores, count)
         kept, ties = code.variable(0, INDEX), code.variable(spare)
-        worst = code.variable(math.inf, low.type)
         with code.loop(0, count, never_empty=True) as at:
             score, column = (scores + at).load(), (columns + at).load()
             (scores + kept.value).store(score)
             (columns + kept.value).store(column)
-            score = _comparable(score)
-            tied = (score >= low) & ~(score >= high) & (ties.value > 0)
-            stays = (tied | (score >= high)) & (kept.value < wanted)
-            worst.value = worst.value.at_most(stays.select(score, math.inf))
-            kept.value, ties.value = kept.value + stays.to("i64"), ties.value - tied.to("i64")
-        return _score_of(_rank_of(worst.value) + 1, low)
+            above = score >= high
+            tied = (_comparable(score) >= low) & ~above
+            kept.value += (above | (tied & (ties.value > 0))).to("i64")
+            ties.value -= tied.to("i64")
+        return (_rank_of(low) + 1 == _rank_of(high)).select(high, low)
 
     def _cut(self, scores: Pointer, count: Value) -> tuple[Value, Value, Value]:
         """By bisection: all from `high` up stay, and so many of the first from `low` up."""

@@ -1,11 +1,7 @@
-"""Where a statistic's tiles come from: compiled sums in registers, or BLAS and sparse products.
-
-A source is chosen from shapes alone where it can be, so that jobs can share it. Its `Feed` holds
-one job's points.
-"""
+"""Statistics summed in registers, from dense points. Jobs of one shape share this source."""
 
 import functools
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,37 +12,13 @@ from gramian._engines.compiled.frames import ABSENT, Scratch, located
 from gramian._engines.compiled.recipe import Ingredient
 from gramian._engines.compiled.registers import rounded_up
 from gramian._engines.compiled.schedule import Appetite, Schedule
+from gramian._engines.compiled.sources.base import Feed, Source
 from gramian._engines.numpy import sides
-from gramian._engines.numpy.layout import point_bytes
-from gramian._engines.numpy.tiler import Block, Tiler
-from gramian._engines.numpy.workspace import Workspace
 from gramian._engines.threads import map_in_threads
 from gramian._job import Job
 
-_BYTES_CONVERTED_AT_ONCE = 1 << 20
+_BYTES_CONVERTED_AT_ONCE = 4 << 20
 _CENTRE_SAMPLE = 64
-
-
-class Feed(Protocol):
-    def rows(self, span: slice) -> Any: ...
-
-    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
-        """The statistic's frame, for those rows against the columns in `span`."""
-
-
-class Source:
-    appetite: Appetite
-    formulation: str
-    shared_bytes: int  # what it takes to prepare all of Y once, rather than for every strip
-    note = ""
-    uses_blas = False
-    is_symmetric = False  # whether a pair gives the same bits either way round
-
-    def scratch_size(self, rows: int, schedule: Schedule) -> int:
-        return 0
-
-    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
-        raise NotImplementedError
 
 
 class InRegisters(Source):
@@ -91,9 +63,26 @@ class InRegisters(Source):
         regions = statistics.Regions.sizes(registers, rows, schedule.block, features, self.expands)
         return registers.rows * (schedule.chunk + registers.step) + sum(regions)
 
-    def sizes(self, rows: int, schedule: Schedule) -> tuple[int, int, int]:
-        """The fields that follow the address of the scratch memory."""
-        return schedule.chunk + self.ingredient.registers.step, rows, schedule.block
+    def fields(self, rows: int, schedule: Schedule) -> tuple[Any, ...]:
+        """Those of the frame between the address of the scratch memory and the points."""
+        part = self.ingredient
+        functions = map(part.routine.addresses.get, statistics.FUNCTIONS)
+        weights = (
+            ABSENT
+            if part.weights is None
+            else located(part.weights, part.dtype, (1, part.features))
+        )
+        head = schedule.chunk + part.registers.step, statistics.FRAME.slots, part.cap, *functions
+        return (
+            *head,
+            rows,
+            schedule.block,
+            part.features,
+            part.run,
+            part.prescale,
+            *weights,
+            *part.guard,
+        )
 
     def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
         return _Points(self, job, schedule, shares, budget)
@@ -151,62 +140,9 @@ class _Points:
         dtype, features = ingredient.dtype, ingredient.features
         columns = scratch.keep(self._read(self._job.y, span)) if self._y is None else self._y[span]
         return statistics.FRAME.pack(
+            scratch.take(self._source.scratch_size(n, schedule)),
+            *self._source.fields(n, schedule),
             *located(rows, dtype, (n, features)),
             *located(columns, dtype, (m, features)),
-            scratch.take(self._source.scratch_size(n, schedule)),
-            *self._source.sizes(n, schedule),
             *(ABSENT if centre is None else located(centre, dtype, (1, features))),
-            *ingredient.fields,
         )
-
-
-class Stored(Source):
-    """One of the NumPy engine's tilers writes each tile, and compiled code reads it back."""
-
-    uses_blas = True
-
-    def __init__(self, ingredient: Ingredient, job: Job, tiler: Tiler) -> None:
-        self.ingredient, self.tiler, self.formulation = ingredient, tiler, tiler.formulation
-        self.note = tiler.note or "BLAS makes the tiles" * (tiler.formulation == "expansion")
-        per_point = point_bytes(job, tiler)
-        self.shared_bytes = per_point * job.shape[1]
-        self.appetite = Appetite(
-            pair_nanoseconds=tiler.nanoseconds,
-            row_nanoseconds=per_point / 16,
-            column_nanoseconds=per_point / 16,
-            row_bytes=per_point,
-            column_bytes=per_point,
-            entry_bytes=job.dtype.itemsize + 40,  # float64 sums, masks and repairs
-        )
-
-    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
-        return _Tiles(self, job, shares)
-
-
-class _Tiles:
-    def __init__(self, source: Stored, job: Job, shares: bool) -> None:
-        self._ingredient, self._tiler, self._job = source.ingredient, source.tiler, job
-        self._workspace = Workspace()
-        self._shared: dict[tuple[int, int], Block] | None = {} if shares else None
-
-    def _read(self, side: Array, span: slice) -> Array:
-        statistic, sparse = self._ingredient.statistic, self._tiler.takes_sparse
-        return sides.read(side, span, statistic, self._job.dtype, sparse)
-
-    def rows(self, span: slice) -> Block:
-        return self._tiler.rows(self._read(self._job.x, span))
-
-    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
-        ingredient, size, key = self._ingredient, shape[0] * shape[1], (span.start, span.stop)
-        known = {} if self._shared is None else self._shared
-        if key not in known:
-            known[key] = self._tiler.columns(self._read(self._job.y, span))
-        # The code reads whole steps, so up to one of them past the last row.
-        padded = self._workspace.tile(
-            "tile", (1, size + ingredient.registers.step), ingredient.dtype
-        )
-        padded[0, size:] = 0
-        tile = padded[0, :size].reshape(shape)
-        self._tiler.fill(rows, known[key], tile, self._workspace)
-        fields = *ABSENT * 2, *located(tile, ingredient.dtype, shape), 0, 0, *ABSENT, ingredient.cap
-        return statistics.FRAME.pack(*fields, *[0] * (statistics.FRAME.slots - len(fields)))

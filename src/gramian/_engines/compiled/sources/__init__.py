@@ -1,0 +1,37 @@
+"""Where a statistic's tiles come from: sums in registers, sparse sums, or BLAS."""
+
+import dataclasses
+
+from gramian._arrays import is_sparse
+from gramian._engines.compiled.obstacle import Obstacle
+from gramian._engines.compiled.recipe import Recipe
+from gramian._engines.compiled.sources.base import Source
+from gramian._engines.compiled.sources.registers import InRegisters
+from gramian._engines.compiled.sources.stored import Stored
+from gramian._engines.numpy.choice import choose_tiler
+from gramian._job import Job
+from gramian._reductions import TopK
+
+__all__ = ["InRegisters", "Source", "special_source"]
+
+
+def special_source(job: Job, recipe: Recipe, index: int, budget: int) -> Source | None:
+    """For sparse or very long points. None if they are best summed in registers after all."""
+    ingredient = recipe.ingredients[index]
+    ranks = isinstance(job.reduction, TopK) and recipe.formula.ranks_by_distance
+    given = job
+    if ranks:  # the expansion's rounding must never decide an order or a tie
+        job = dataclasses.replace(
+            job, options=dataclasses.replace(job.options, formulation="cdist")
+        )
+    source: Source | None = None
+    if is_sparse(job.x) or is_sparse(job.y):
+        from gramian._engines.compiled.sources.sparse import Sparse  # SciPy is slow to import
+
+        source = Sparse.if_faster(job, recipe, index)
+    if source is None and ingredient.features > ingredient.registers.most_features:
+        tiler = choose_tiler(job, recipe.formula, index, 1 / ingredient.gain, budget)
+        source = Stored(ingredient, job, tiler)
+    if ranks and (source or is_sparse(job.x)) and given.options.backend is None:
+        raise Obstacle("for such points it is faster to rank by products, and then again exactly")
+    return source
