@@ -35,6 +35,7 @@ class Job:
     skipped_diagonal: int | None = None  # entries (i, i + this) do not count
     x_cache: Cache | None = None  # kept by `Points` for whatever depends on that side alone
     y_cache: Cache | None = None
+    kernel_cache: Cache | None = None  # kept by a driver for jobs that differ only in their arrays
     out: np.ndarray | None = None  # its last entry is written last
     finish: bool = True  # False returns the partial, for a driver to merge
 

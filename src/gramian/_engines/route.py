@@ -13,6 +13,7 @@ import array_api_compat
 import numpy as np
 
 from gramian._arrays import (
+    FLOAT64,
     Array,
     device_of,
     is_sparse,
@@ -113,7 +114,7 @@ def _choose(job: Job) -> tuple[Any, Job, Array | None]:
     if library in ("jax", "other") and _leaves_library(lead, options):
         x, y, operand = map(to_host, (job.x, job.y, job.operand))
         job, library, home = dataclasses.replace(job, x=x, y=y, operand=operand), "host", lead
-    if library in ("host", "dask") and any(type(p) is not float for p in job.kernel._leaves()):
+    if library in ("host", "dask") and not all(map(_is_host_parameter, job.kernel._leaves())):
         job = dataclasses.replace(job, kernel=job.kernel._map(_host_parameter))
     if library == "dask":
         return _engine("dask"), job, None
@@ -143,6 +144,12 @@ def _leaves_library(lead: Array, options: Options) -> bool:
 
 def _on_cpu(array: Array) -> bool:
     return "cpu" in str(device_of(array)).lower()
+
+
+def _is_host_parameter(value: Any) -> bool:
+    return type(value) is float or (
+        type(value) is np.ndarray and value.ndim > 0 and value.dtype == FLOAT64
+    )
 
 
 def _host_parameter(value: Any) -> Any:

@@ -78,9 +78,7 @@ def _run(job: Job, layout: Layout, advance: Callable[[float], None]) -> Any:
 def both_ways(job: Job, layout: Layout, row_operand: Array) -> tuple[np.ndarray, np.ndarray]:
     """K @ job.operand and Kᵀ @ row_operand: from one pass over K, unless they are wide."""
     if type(layout.reducer) is Multiply:
-        setting = _setting(job, layout)
-        reducer = layout.reducer
-        return setting.map(lambda u: multiply_both_ways(setting, reducer, u), [row_operand])[0]
+        return multiply_both_ways(_setting(job, layout), layout.reducer, row_operand)
     mirror = Job(job.kernel, job.y, job.x, job.dtype, job.reduction, job.options, row_operand)
     forward = _run(dataclasses.replace(job, finish=True), layout, _ignore)
     return forward, _run(mirror, lay_out(mirror), _ignore)

@@ -132,4 +132,10 @@ _remembered = functools.lru_cache(maxsize=32)(Recipe)
 
 def recipe_for(job: Job, target: Target) -> Recipe:
     key = Key(job.kernel, job.dtype, job.features, job.reduction, job.options.formulation, target)
-    return _remembered(key) if is_self_contained(job.kernel) else Recipe(key, is_kept=False)
+    if job.kernel_cache is None:
+        return _remembered(key) if is_self_contained(job.kernel) else Recipe(key, is_kept=False)
+    if job.reduction not in job.kernel_cache:
+        job.kernel_cache[job.reduction] = (
+            _remembered(key) if is_self_contained(job.kernel) else Recipe(key)
+        )
+    return job.kernel_cache[job.reduction]

@@ -1,10 +1,12 @@
 """Products that use each value twice, for its row and for its column."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
 from gramian._arrays import Array, host_block, length, spans
+from gramian._engines.blas import serial_blas
 from gramian._engines.compiled.call import Call, Setting, Strip
 from gramian._engines.compiled.reducers.product import Multiply
 
@@ -45,9 +47,10 @@ def multiply_both_ways(
     job, schedule, (n, m) = setting.job, setting.schedule, setting.job.shape
     u, v = (host_block(a, slice(None), job.dtype) for a in (row_operand, job.operand))
     forward, backward = np.zeros(u.shape), np.zeros(v.shape[::-1])
-    for rows in spans(n, schedule.strip):
-        strip = Strip(setting, rows)
-        for columns in spans(m, schedule.piece):
-            call = Call(strip, columns)
-            forward[rows] += reducer.reduce(call, v[columns], u[rows], backward[:, columns])[0]
+    with serial_blas() if setting.uses_blas else contextlib.nullcontext():
+        for rows in spans(n, schedule.strip):
+            strip = Strip(setting, rows)
+            for columns in spans(m, schedule.piece):
+                call = Call(strip, columns)
+                forward[rows] += reducer.reduce(call, v[columns], u[rows], backward[:, columns])[0]
     return forward.astype(job.dtype, copy=False), backward.T.astype(job.dtype, copy=False)

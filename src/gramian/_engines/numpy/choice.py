@@ -4,8 +4,8 @@ import numpy as np
 
 from gramian._accuracy import Allowance, allowance, centre_of, sample_step
 from gramian._arrays import FLOAT32, FLOAT64, Array, is_sparse
-from gramian._engines.numpy import sides
 from gramian._engines.blas import serial_blas
+from gramian._engines.numpy import sides
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import DotProducts, Expansion, product_nanoseconds
 from gramian._engines.numpy.guard import repair_nanoseconds

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gramian._arrays import length, spans
-from gramian._engines.threads import map_in_threads
 from gramian._engines.numpy.tiles import Stretch, Tiles, share_columns
+from gramian._engines.threads import map_in_threads
 
 _TRANSPOSED_AT_ONCE = 64  # rows, so that what a transposed copy reads stays in the L1 cache
 

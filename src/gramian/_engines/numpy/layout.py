@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from gramian._arrays import even_step
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.direct import FeatureByFeature
-from gramian._engines.threads import available_threads
 from gramian._engines.numpy.tiler import Tiler
+from gramian._engines.threads import available_threads
 from gramian._job import Job
 from gramian._memory import format_bytes
 from gramian._reductions import Dense, Product, TopK

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gramian._arrays import FLOAT64, Array, host_block, length, spans
-from gramian._engines.threads import map_in_threads
 from gramian._engines.numpy.tiles import Stretch, Tiles
+from gramian._engines.threads import map_in_threads
 from gramian._job import Job
 from gramian._reductions import Product
 

@@ -10,9 +10,9 @@ from gramian._engines.numpy.choice import choose_tiler
 from gramian._engines.numpy.expansion import Expansion
 from gramian._engines.numpy.layout import DEFAULT_MEMORY, make_layout
 from gramian._engines.numpy.program import Program
-from gramian._engines.threads import map_in_threads, raise_if_stopped
 from gramian._engines.numpy.tiler import Block, Tiler
 from gramian._engines.numpy.workspace import Workspace
+from gramian._engines.threads import map_in_threads, raise_if_stopped
 from gramian._formula import Formula
 from gramian._job import Job
 

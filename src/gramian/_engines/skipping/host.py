@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays import even_step, spans
+from gramian._arrays import even_step, length, spans
 from gramian._engines import host as engine
-from gramian._engines.threads import available_threads, map_in_threads
 from gramian._engines.skipping.layout import Layout
 from gramian._engines.skipping.leaves import Leaves, feature_weights, sort_into_leaves
 from gramian._engines.skipping.selection import BYTES_PER_BOUND, Selector, log_masses
+from gramian._engines.threads import available_threads, map_in_threads
 from gramian._formula import Formula
 from gramian._job import Cache, Job
 from gramian._plan import Plan
@@ -90,6 +90,7 @@ class SortedJob:
         results = self.leaves_per_piece * self.vectors + 2 * getattr(job.reduction, "count", 1)
         waiting = max(1, min(share // 2 // (8 * layout.leaf * results), _PIECES_PER_THREAD))
         self.wave = self.threads * waiting
+        self.kernel_cache: Cache = {}
         self.options = dataclasses.replace(
             job.options, max_memory=share, threads=1, progress=False, tile=None
         )
@@ -116,15 +117,27 @@ class SortedJob:
         shape = len(self.rows.order), len(self.columns.order)
         bounds = min(_BOUNDS_AT_ONCE, self.layout.spare_memory // BYTES_PER_BOUND)
         batches = spans(shape[0], max(1, bounds // shape[1]))
-        kept = np.empty(shape, bool)
+        kept = np.zeros(shape, bool)
+
+        def add_needed(partial: Partial, most_per_leaf: float = math.inf) -> bool:
+            floors = selector.row_floors(partial).astype(self.job.dtype)
+            floors = np.minimum.reduceat(floors, np.arange(0, len(floors), self.layout.leaf))
+            for batch in batches:
+                kept[batch] |= selector.needed(self.rows.boxes.select(batch), floors[batch])
+                if np.count_nonzero(kept[batch]) > most_per_leaf * length(batch):
+                    return False
+            return True
+
+        if self.mirrors and self.job.skipped_diagonal is None:
+            # The diagonal is a floor too. If it leaves few tiles, a first pass could not pay.
+            zeros = [np.zeros(1, self.job.dtype) for _ in self.formula.statistics]
+            magnitudes = np.abs(self.operand.reshape(-1, self.vectors)[: self.job.shape[0]])
+            if add_needed((magnitudes * self.formula.values(zeros, np),), 2 * self.layout.nearest):
+                return kept | kept.T
         for batch in batches:
             own = np.arange(batch.start, batch.stop) if self.job.symmetric else None
             kept[batch] = selector.nearest(self.rows.boxes.select(batch), own, self.layout.nearest)
-        first_pass = self._reduce(self._pieces(kept), np.abs(self.operand), False, lambda _: None)
-        floors = selector.row_floors(first_pass).astype(self.job.dtype)
-        floors = np.minimum.reduceat(floors, np.arange(0, len(floors), self.layout.leaf))
-        for batch in batches:
-            kept[batch] |= selector.needed(self.rows.boxes.select(batch), floors[batch])
+        add_needed(self._reduce(self._pieces(kept), np.abs(self.operand), False, lambda _: None))
         return kept | kept.T if self.mirrors else kept
 
     def result(self, kept: np.ndarray) -> Any:
@@ -175,10 +188,10 @@ class SortedJob:
                 for part, update in zip(so_far, merged, strict=True):
                     part[...] = update
                 if mirror is not None:
-                    mirror = np.pad(mirror, ((0, -len(mirror) % size), (0, 0)))
                     own = int(others[0] == leaf)  # counted already, from its rows
-                    by_leaf = total[0].reshape(operand.shape)
-                    by_leaf[others[own:]] += mirror.reshape(-1, *operand.shape[1:])[own:]
+                    for place, other in enumerate(others[own:].tolist(), own):
+                        part = mirror[place * size : (place + 1) * size]
+                        total[0][other * size : other * size + len(part)] += part
                 advance(len(others))
             del results
         return tuple(part[: job.shape[0]] for part in total)
@@ -191,9 +204,12 @@ class SortedJob:
         columns = (len(others) - 1) * size + min(size, job.shape[1] - others[-1] * size)
 
         def gather(by_leaf: np.ndarray) -> np.ndarray:
-            return by_leaf[others].reshape(-1, *by_leaf.shape[2:])[:columns]
+            return by_leaf.take(others, axis=0).reshape(-1, *by_leaf.shape[2:])[:columns]
 
-        own = np.flatnonzero((others == leaf) & (job.skipped_diagonal is not None))
+        own = np.flatnonzero(others == leaf) if job.skipped_diagonal is not None else ()
+        vectors = None if job.operand is None else gather(operand)
+        if vectors is not None and isinstance(self.reduction, LogSumExp):
+            vectors = vectors[:, 0]
         local = Job(
             job.kernel,
             self.rows.points[leaf, :rows],
@@ -201,7 +217,9 @@ class SortedJob:
             job.dtype,
             self.reduction,
             self.options,
+            vectors,
             skipped_diagonal=int(own[0]) * size if len(own) else None,
+            kernel_cache=self.kernel_cache,
             finish=False,
         )
         if isinstance(self.reduction, TopK):
@@ -213,10 +231,6 @@ class SortedJob:
                 dataclasses.replace(local, y=local.y[ranks], reduction=reduction)
             )
             return (scores, names[ranks[best]]), None
-        if job.operand is not None:
-            vectors = gather(operand)
-            weights = isinstance(self.reduction, LogSumExp)
-            local = dataclasses.replace(local, operand=vectors[:, 0] if weights else vectors)
         if not mirrored:
             return engine.run(local), None
         forward, backward = engine.both_ways(local, operand[leaf, :rows])
