@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests.engine_fixtures import engine  # noqa: F401
+from tests.engine_fixtures import engine, host_backend  # noqa: F401
 
 # Sharding tests need several devices, and the count is fixed when JAX starts.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")

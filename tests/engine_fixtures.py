@@ -62,8 +62,25 @@ def require_torch():
     return importlib.import_module("torch")
 
 
+def require_compiler():
+    """Skips only where the environment says that llvmlite was left out on purpose."""
+    if importlib.util.find_spec("llvmlite") is None and os.environ.get("GRAMIAN_WITHOUT_LLVMLITE"):
+        pytest.skip("llvmlite is not installed")
+
+
+@pytest.fixture(params=["compiled", "numpy"])
+def host_backend(request):
+    """Forces each host engine in turn on every matrix that the test makes."""
+    if request.param == "compiled":
+        require_compiler()
+    with overridden(backend=request.param):
+        yield request.param
+
+
 @pytest.fixture(params=[*HOST_ENGINES, "xla", "xla-gpu", "array_api_strict", "torch"])
 def engine(request):
     if request.param == "torch":
         require_torch()
+    if request.param.startswith("compiled"):
+        require_compiler()
     return Engine(request.param)

@@ -105,11 +105,11 @@ def test_scipy_solvers_take_the_matrix():
 
 
 def test_the_plan_prints_what_was_chosen():
-    x, _ = datasets.points("normal", 3000, 1, 20, np.float32)
+    x, _ = datasets.points("normal", 3000, 1, 64, np.float32)
     assert KERNEL.lazy(x).plan.formulation == "expansion"
     plan = KERNEL.lazy(x, formulation="cdist", max_memory="3MB").plan
     assert plan.memory <= 3e6
-    assert "numpy on cpu" in str(plan)
+    assert f"{plan.engine} on cpu" in str(plan)
     assert "cdist" in str(plan)
 
 

@@ -1,6 +1,6 @@
 """The accuracy promise on every engine, against the long-double oracle.
 
-Shapes are fixed, so that JAX compiles each program once; tests/engines/numpy varies them.
+Shapes are fixed, so that JAX compiles each program once; test_host_properties varies them.
 """
 
 import numpy as np

@@ -166,7 +166,12 @@ def _add_bench_flags(bench: argparse.ArgumentParser) -> None:
     axis("--dims", nargs="+", type=_count, metavar="D", help="features of synthetic data")
     choice("--dtypes", cases.DTYPES)
     choice("--devices", cases.DEVICES, " (default: all that are found)", default=())
-    choice("--engines", cases.ENGINES, "; xla is jax without the fused GPU kernels")
+    choice(
+        "--engines",
+        cases.ENGINES,
+        "; xla is jax without the fused GPU kernels (default: compiled where it is usable, or "
+        "else numpy; jax on a GPU)",
+    )
     choice("--kernels", cases.KERNELS)
     choice("--operations", cases.OPERATIONS, "; product is K @ V")
     axis("--columns", nargs="+", type=_count, metavar="R", help="columns of V (default 1)")

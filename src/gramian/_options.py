@@ -99,7 +99,8 @@ def _parse(given: Mapping[str, Any]) -> Options:
         _require_choice("device", options.device, (None, "cpu", "gpu"), " or a jax.Device")
     if options.asks_for_host and options.asks_for_jax:
         raise ValueError(
-            f"backend={options.backend!r} cannot run on device={options.device!r}; leave backend out"
+            f"backend={options.backend!r} cannot run on device={options.device!r}; "
+            "leave backend out"
         )
     return options
 

@@ -20,17 +20,21 @@ _SLACK = 100  # times the promised tolerance: a kernel of any form must fit with
 
 
 def check_kernel(
-    kernel: Kernel, *, positive_definite: bool = True, backends: tuple[str, ...] | None = None
+    kernel: Kernel,
+    *,
+    positive_definite: bool = True,
+    backends: tuple[str | None, ...] | None = None,
 ) -> None:
     """Raise AssertionError, naming the fault, unless `kernel` keeps the contract of a kernel.
 
     It checks pickling, the optional hooks against the profile, positive semidefiniteness (unless
-    turned off), and every operation in both dtypes on each backend: by default, those installed.
+    turned off), and every operation in both dtypes on each backend: by default on those installed,
+    and on None, which is the compiled engine wherever it can run the kernel.
     """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"check_kernel needs an instance of a gramian.Kernel, got {kernel!r}")
     if backends is None:
-        backends = ("numpy", "jax") if importlib.util.find_spec("jax") else ("numpy",)
+        backends = (None, "numpy", "jax") if importlib.util.find_spec("jax") else (None, "numpy")
     if isinstance(backends, str) or not backends:
         raise ValueError(f"backends must list one or more, as in ('numpy',), got {backends!r}")
     _check_copies(kernel)

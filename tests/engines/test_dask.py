@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 
 import gramian as gm
-from gramian._engines import numpy as numpy_engine
+from gramian._engines import host as host_engine
 from gramian._options import overridden
 from tests import datasets, oracle
 
@@ -177,9 +177,9 @@ def test_too_many_blocks_are_refused():
 
 
 def test_each_task_takes_one_core(monkeypatch):
-    threads, run = [], numpy_engine.run
+    threads, run = [], host_engine.run
     monkeypatch.setattr(
-        numpy_engine, "run", lambda job: threads.append(job.options.threads) or run(job)
+        host_engine, "run", lambda job: threads.append(job.options.threads) or run(job)
     )
     KERNEL(da.from_array(sides()[0], 30)).compute()
     assert threads == [1, 1, 1]

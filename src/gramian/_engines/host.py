@@ -72,7 +72,7 @@ def _is_tiny(job: Job) -> bool:
 
 
 def _layout(job: Job, both_ways: bool = False) -> Layout | str:
-    """The compiled engine's layout, or else why the NumPy engine takes the job, if that needs saying."""
+    """The compiled layout, or why the NumPy engine takes the job, if that needs saying."""
     # A diagonal has only n pairs, which is no work beside reading the points.
     if job.options.backend == "numpy" or isinstance(job.reduction, Paired) or _is_tiny(job):
         return ""
@@ -86,5 +86,5 @@ def _layout(job: Job, both_ways: bool = False) -> Layout | str:
 
 def _refusal(reason: str) -> ValueError:
     return ValueError(
-        f"backend='compiled' cannot run: {reason}. Leave backend out to use the NumPy engine instead"
+        f"backend='compiled' cannot run: {reason}. Leave backend out to use the NumPy engine"
     )

@@ -67,7 +67,7 @@ def is_passable(array: np.ndarray, dtype: np.dtype) -> bool:
     """Whether compiled code can use the array where it lies."""
     return (
         array.dtype == dtype
-        and (array.strides[1] == dtype.itemsize or array.shape[1] == 1)
+        and (array.strides[1] == dtype.itemsize or array.shape[1] <= 1)
         and array.flags.aligned
     )
 

@@ -134,9 +134,9 @@ class Value:
         """
         code, (bits, constraint) = self.code, self.code.module.register
         lanes = bits // self.type.bits
-        parts = [self.pick(range(at, at + lanes)) for at in range(0, self.type.lanes, lanes)]
-        if not 1 < len(parts) <= 4 or self.type.lanes % lanes:
+        if not constraint or self.type.lanes not in (2 * lanes, 4 * lanes):
             return self
+        parts = [self.pick(range(at, at + lanes)) for at in range(0, self.type.lanes, lanes)]
         kind = Type(f"{{{', '.join(str(part.type) for part in parts)}}}")
         ties = ",".join([f"={constraint}"] * len(parts) + [str(i) for i in range(len(parts))])
         tied = code.value(

@@ -66,20 +66,16 @@ class Routine:
         engine = llvm.create_mcjit_compiler(parsed, machine_for(target))
         engine.finalize_object()
         self.addresses = {name: engine.get_function_address(name) for name in module.functions}
-        weakref.finalize(self, _release, engine, context).atexit = False
+        weakref.finalize(self, _retired.append, (engine, context)).atexit = False
+        self._run = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self.addresses.get("run", 0))
 
-    @functools.cached_property
-    def run(self) -> Callable[[bytes], None]:
-        """The function of that name, which takes a frame and releases the interpreter lock."""
-        return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self.addresses["run"])
-
-
-def _release(engine: Any, context: Any) -> None:
-    with _lock:
-        engine.close()
-        context.close()
+    def run(self, frame: bytes) -> None:
+        """Calls the function of that name, with the interpreter lock released."""
+        self._run(frame)
 
 
+# Any thread may drop the last reference, so the code is freed later, under the lock.
+_retired: list[tuple[Any, Any]] = []
 _kept: collections.OrderedDict[Hashable, Routine] = collections.OrderedDict()
 
 
@@ -92,5 +88,8 @@ def compiled(write: Callable[..., Module], *arguments: Hashable) -> Routine:
             _kept[key] = Routine(write(*arguments), target)
             if len(_kept) > MOST_KEPT:
                 _kept.popitem(last=False)
+            while _retired:
+                for owner in _retired.pop():
+                    owner.close()
         _kept.move_to_end(key)
         return _kept[key]

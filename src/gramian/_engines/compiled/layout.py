@@ -1,6 +1,5 @@
 """How a job will run. It follows from the job's traits alone, so equal calls work it out once."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -71,6 +70,7 @@ class Layout:
         numbers = own.block_numbers * (schedule.block + registers.step)
         numbers += sum(s.scratch_size(min(n, schedule.strip), schedule) for s in self.sources)
         self.scratch_bytes = numbers * registers.itemsize + CACHE_LINE * (len(self.sources) + 2)
+        self._routine: jit.Routine | None = None
         self.uses_blas = self.reducer.uses_blas or any(s.uses_blas for s in self.sources)
 
     def _gains_by_half(self, appetite: Appetite, fits: bool) -> bool:
@@ -80,10 +80,12 @@ class Layout:
         cheap = appetite.pair_nanoseconds < mirroring or appetite.whole_pieces > 0
         return not (cheap and all(source.is_symmetric for source in self.sources))
 
-    @functools.cached_property
+    @property
     def routine(self) -> jit.Routine:
-        recipe = self.recipe
-        return jit.compiled(nest.write, recipe.profile, self.reducer.code, recipe.registers)
+        if self._routine is None:
+            recipe, code = self.recipe, self.reducer.code
+            self._routine = jit.compiled(nest.write, recipe.profile, code, recipe.registers)
+        return self._routine
 
     def plan(self) -> Plan:
         schedule, (n, m) = self.schedule, self.traits.shape

@@ -52,11 +52,10 @@ _OPERATIONS: dict[Any, Callable[..., Value]] = {
     _DECAY: exponential.decay,
 }
 # Instructions, where there is more than one.
-_COSTS = {
-    **{_DECAY: 12, np.sqrt: 6, np.divide: 6, np.reciprocal: 6, np.exp: 24, np.expm1: 24},
-    **{np.tanh: 32, np.log: 32, np.log1p: 36, np.logaddexp: 64, np.power: 40},
-    **{np.sin: 64, np.cos: 64, INPUT: 1, CONSTANT: 0},
-}
+_COSTS: dict[Any, int] = {CONSTANT: 0, _DECAY: 12, np.power: 40}
+_COSTS |= dict.fromkeys([np.sqrt, np.divide, np.reciprocal], 6)
+_COSTS |= dict.fromkeys([np.exp, np.expm1, np.tanh, np.log, np.log1p], 30)
+_COSTS |= dict.fromkeys([np.logaddexp, np.sin, np.cos], 64)
 _NEVER_NEGATIVE = {np.sqrt, np.absolute, np.square, np.exp}
 _KEEP_THE_SIGN = {np.add, np.multiply, np.power, np.log1p, np.minimum, np.maximum}
 

@@ -17,7 +17,7 @@ from gramian._engines.compiled.operations import instructions, lowered
 from gramian._engines.compiled.registers import Registers
 from gramian._engines.compiled.target import Target
 from gramian._engines.numpy.tiler import is_moderate
-from gramian._formula import Expression, Formula, is_self_contained
+from gramian._formula import Formula, is_self_contained
 from gramian._job import Job
 from gramian._reductions import Reduction, TopK
 from gramian._statistics import SquaredDistance, Statistic
@@ -45,7 +45,8 @@ class Ingredient:
         self._fewest_products = _FEWEST_PRODUCTS_TO_EXPAND[recipe.target.adds_beside_multiplying]
         if self.expands and self.is_guarded:
             self.guard = self._guard(recipe, formula, index)
-        self.summand = summand_of(type(statistic), self.dtype, self.expands)
+        self.summand = summand_of(statistic, self.dtype, self.expands)
+        self._routine: jit.Routine | None = None
         self.instructions = instructions(self.summand.plain.graph) - 3
 
     def _choose_units(self, statistic: Statistic) -> None:
@@ -72,9 +73,12 @@ class Ingredient:
         worthwhile = min(shape) >= 32 and math.prod(shape) * self.features >= self._fewest_products
         return self.expands and (worthwhile or not self.is_guarded)
 
-    @functools.cached_property
+    @property
     def routine(self) -> jit.Routine:
-        return jit.compiled(statistics.write, self.summand, self.registers)
+        # Not a cached_property: in Python 3.11 that holds a lock, which a fork could inherit.
+        if self._routine is None:
+            self._routine = jit.compiled(statistics.write, self.summand, self.registers)
+        return self._routine
 
 
 def _expands(recipe: "Key", features: int) -> bool:
@@ -85,8 +89,13 @@ def _expands(recipe: "Key", features: int) -> bool:
     return features >= fewest and not isinstance(recipe.reduction, TopK)
 
 
+def summand_of(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:
+    kind: Any = type(statistic)
+    return _summand(kind, dtype, expands)
+
+
 @functools.cache
-def summand_of(kind: type[Statistic], dtype: np.dtype, expands: bool) -> statistics.Summand:
+def _summand(kind: Any, dtype: np.dtype, expands: bool) -> statistics.Summand:
     contribution = kind().contribution
     plain = record(lambda inputs: contribution(inputs[0], inputs[1], 1.0, np), 2, dtype)
     weighted = record(lambda inputs: contribution(inputs[0], inputs[1], inputs[2], np), 3, dtype)
@@ -94,7 +103,7 @@ def summand_of(kind: type[Statistic], dtype: np.dtype, expands: bool) -> statist
 
 
 class Key(NamedTuple):
-    kernel: Expression
+    kernel: Any
     dtype: np.dtype
     features: int
     reduction: Reduction

@@ -16,12 +16,13 @@ class Registers(NamedTuple):
     rows: int
     panel: int
     step: int  # several vectors, so that their long chains of instructions overlap
-    constraint: str  # any vector register, as an operand of inline assembly
+    constraint: str  # a vector register as an operand of inline assembly, for `Value.in_step`
 
     @classmethod
     def of(cls, target: Target, dtype: np.dtype) -> "Registers":
         lanes = target.lanes(dtype)
-        panel, constraint = lanes * target.registers // 8, "w" if target.is_arm else "v"
+        panel = lanes * target.registers // 8
+        constraint = "" if target.registers > 16 else "x"  # with more, LLVM needs no help
         return cls(Type.of(dtype).element, lanes, 6, panel, 4 * lanes, constraint)
 
     def module(self) -> Module:

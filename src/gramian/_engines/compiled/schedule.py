@@ -1,6 +1,7 @@
 """Sizes blocks to the caches, tasks to the threads, and all that is held to the memory budget."""
 
 import math
+import operator
 from typing import NamedTuple
 
 from gramian._arrays import even_step
@@ -41,7 +42,7 @@ class Appetite(NamedTuple):
     sums_columns: int = 0  # if not 0, strips must be short
 
     def __add__(self, other: "Appetite") -> "Appetite":  # type: ignore[override]
-        return Appetite(*(a + b for a, b in zip(self, other, strict=True)))
+        return self._make(map(operator.add, self, other))
 
     def nanoseconds(self, rows: int, columns: int) -> float:
         sides = rows * self.row_nanoseconds + columns * self.column_nanoseconds

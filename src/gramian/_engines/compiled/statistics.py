@@ -235,15 +235,16 @@ class _Writer:
 
         count = code.variable(0, INDEX)
         with code.branch(~(functools.reduce(Value.at_least, norms) + b < given.safe_norms).all()):
-            count.value = sum(risky(r).lane_bits().intrinsic("ctpop") for r in range(len(norms)))
+            for r in range(len(norms)):
+                count.value += risky(r).lane_bits().intrinsic("ctpop")
         kept = count.value <= (given.features >> 2).at_most(len(norms) * panel // 8)
         with (
             code.branch(kept & (count.value > 0), rarely=True),
-            code.loop(0, len(norms), never_empty=True) as r,
-            code.each_bit(risky(r).lane_bits()) as lane,
+            code.loop(0, len(norms), never_empty=True) as at,
+            code.each_bit(risky(at).lane_bits()) as lane,
         ):
-            exact = self._distance(row + r, (first + column + lane).at_most(last))
-            (out.row(r) + lane).store(exact)
+            exact = self._distance(row + at, (first + column + lane).at_most(last))
+            (out.row(at) + lane).store(exact)
         return kept
 
     def _distance(self, row: Value, column: Value) -> Value:

@@ -16,7 +16,7 @@ def each_column(
     lanes: int,
     use: Callable[[Value, Value], None],
 ) -> None:
-    """use(k, matrix[first_row:][:lanes, k]) for k in range(*columns). `last_row` repeats as padding."""
+    """use(k, matrix[first_row:][:lanes, k]) for k in range(*columns), padded with `last_row`."""
     rows = [matrix.row((first_row + lane).at_most(last_row)) for lane in range(lanes)]
     side = 128 // Type(matrix.start.element).bits
     start, stop = columns

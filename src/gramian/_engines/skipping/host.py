@@ -206,7 +206,7 @@ class SortedJob:
         def gather(by_leaf: np.ndarray) -> np.ndarray:
             return by_leaf.take(others, axis=0).reshape(-1, *by_leaf.shape[2:])[:columns]
 
-        own = np.flatnonzero(others == leaf) if job.skipped_diagonal is not None else ()
+        own = np.flatnonzero(others == leaf).tolist() if job.skipped_diagonal is not None else []
         vectors = None if job.operand is None else gather(operand)
         if vectors is not None and isinstance(self.reduction, LogSumExp):
             vectors = vectors[:, 0]
@@ -218,7 +218,7 @@ class SortedJob:
             self.reduction,
             self.options,
             vectors,
-            skipped_diagonal=int(own[0]) * size if len(own) else None,
+            skipped_diagonal=own[0] * size if own else None,
             kernel_cache=self.kernel_cache,
             finish=False,
         )

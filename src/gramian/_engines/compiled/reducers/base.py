@@ -32,7 +32,7 @@ class Reducer:
         raise NotImplementedError
 
     def reduce(self, call: Call, operand: Any) -> Partial:
-        """For a row reduction: the partial of the call's columns, given their part of its operand."""
+        """The partial of the call's columns, given their part of a row reduction's operand."""
         raise NotImplementedError
 
 

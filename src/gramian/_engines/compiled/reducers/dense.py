@@ -30,7 +30,7 @@ class Store(Reducer):
     def store(
         cls, call: Call, out: np.ndarray, mirror: np.ndarray | None = None, masked: float = 0.0
     ) -> None:
-        """With a `mirror`, only what is right of the diagonal is needed, and is transposed there."""
+        """With a `mirror`, only the right of the diagonal is computed, and is transposed there."""
         image = ABSENT if mirror is None else located(mirror, call.dtype, call.shape[::-1])
         frame = cls.frame.pack(*located(out, call.dtype, call.shape), masked, *image)
         call(frame, upper=mirror is not None)

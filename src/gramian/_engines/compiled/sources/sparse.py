@@ -79,7 +79,7 @@ class _Fields(NamedTuple):
         kept = [
             a
             if a is None
-            else np.require(a, FLOAT64 if a.dtype.kind == "f" else _INT64, "CA")[None]
+            else np.require(a, FLOAT64 if a.dtype.kind == "f" else _INT64, ["C", "A"])[None]
             for a in arrays
         ]
         places = (ABSENT if a is None else located(a, a.dtype, a.shape) for a in kept)
@@ -114,7 +114,7 @@ class _Entries:
         self._ingredient, self._tiler = ingredient, tiler = source.ingredient, source.tiler
         self._multiplies = tiler.formulation == "expansion"
         statistic, target = ingredient.statistic, tiler.target
-        contribution = summand_of(type(statistic), FLOAT64, False).weighted
+        contribution = summand_of(statistic, FLOAT64, False).weighted
         self._routine = jit.compiled(sparse.write, contribution, ingredient.registers)
         self._weights = _Fields.of(target.weights)
         # Direct sums scale each term, and products their total.
@@ -162,7 +162,7 @@ class _Entries:
         left = (
             on_features_of(rows.block.operand, columns.block.operand) if self._multiplies else None
         )
-        parts = rows.points, columns.points, _Fields.of_rows(left), columns.factor
+        parts = [rows.points, columns.points, _Fields.of_rows(left), columns.factor]
         parts += rows.norms, columns.norms, self._weights
         scratch.keep(parts)
         assert shape == (rows.block.points.shape[0], columns.block.points.shape[0])

@@ -1,14 +1,16 @@
-"""The promise on the NumPy engine, over shapes, tiles, threads and kinds of data."""
+"""The promise on both host engines, over shapes, tiles, threads and kinds of data."""
 
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gramian as gm
 from gramian._options import overridden
 from tests import datasets, oracle
+
+pytestmark = pytest.mark.usefixtures("host_backend")
 
 KERNELS = {
     "rbf": (lambda w: gm.RBF(lengthscale=w), oracle.rbf),
@@ -55,7 +57,7 @@ def problems(draw):
     return matrix, exact(x, y, width), y is x
 
 
-@settings(max_examples=120)
+@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(problems())
 def test_entries_products_and_sums(problem):
     matrix, exact, symmetric = problem

@@ -1,0 +1,90 @@
+"""A read or write past an array would kill the process, so these arrays end at unreadable pages."""
+
+import ctypes
+import itertools
+import mmap
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gramian as gm
+from gramian._engines.compiled import call, frames
+from gramian._engines.compiled.frames import located
+from gramian._engines.compiled.registers import Registers
+from gramian._options import overridden
+from tests.engines.compiled.targets import TARGETS
+
+
+def fenced(values, at_end=True):
+    """A copy that touches an unreadable page."""
+    values, page = np.asarray(values), mmap.PAGESIZE
+    inside = -(-values.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
+    for start in (0, page + inside):
+        fence = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
+    start = page + (inside - values.nbytes) * at_end
+    copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+class FencedScratch(frames.Scratch):
+    def take(self, numbers):
+        super().take(numbers)
+        return self.keep(fenced(np.full(numbers * self._itemsize, 255, np.uint8))).ctypes.data
+
+
+def run_ragged_shapes(target):
+    if target in TARGETS:
+        of = Registers.of
+        Registers.of = lambda _, dtype: of(TARGETS[target], dtype)
+    call.Scratch, rng, kernel = FencedScratch, np.random.default_rng(0), gm.Matern(nu=0.5)
+    sizes = (1, 7), (1, 3, 17, 64, 67), (1, 3, 5, 49, 67), ("f4", "f8"), (False, True)
+    for n, m, d, dtype, at_end in itertools.product(*sizes):
+        x, y, v, w = (fenced(rng.random(s, dtype), at_end) for s in ((n, d), (m, d), (m, 3), m))
+        y[-1] = x[-1]  # a pair to repair, in the last corner
+        with overridden(tile=(5, 64)):
+            matrices = kernel.lazy(x, y, backend="compiled"), kernel.lazy(y, backend="compiled")
+        for matrix in matrices:
+            dense = matrix.to_dense(fenced(np.empty(matrix.shape, dtype), at_end))
+            np.testing.assert_allclose(matrix @ v, dense @ v, rtol=1e-4)
+            np.testing.assert_allclose(np.exp(matrix.logsumexp(weights=w)), dense @ w, rtol=1e-4)
+            np.testing.assert_allclose(matrix.topk(1)[0][:, 0], dense.max(axis=1), rtol=1e-4)
+
+
+def run_past_the_end():
+    """Shows that the fence works: the code is told of one row more than there is."""
+    y = fenced(np.ones((8, 4)))
+    longer = np.lib.stride_tricks.as_strided(y, (9, 4))
+    gm.RBF(gamma=1).lazy(y, gm.Points._wrap(longer), backend="compiled").sum()
+
+
+def status_of(statement):
+    program = f"from tests.engines.compiled.test_edges_of_memory import *\n{statement}"
+    return subprocess.run([sys.executable, "-c", program], timeout=300).returncode
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("target", ["this machine", "AVX-512", "NEON"])
+def test_ragged_edges_stay_inside_their_arrays(target, request, monkeypatch):
+    monkeypatch.chdir(request.config.rootpath)
+    assert status_of(f"run_ragged_shapes({target!r})") == 0
+    assert status_of("run_past_the_end()") < 0
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.ones((3, 4), np.float32),
+        np.ones((4, 3)),
+        np.ones((3, 4), order="F"),
+        np.ones((3, 4), ">f8"),
+        np.zeros(97, np.uint8)[1:].view(float).reshape(3, 4),
+    ],
+)
+def test_an_array_that_the_code_would_misread_gets_no_address(array):
+    with pytest.raises(AssertionError, match="needs float64 rows of shape"):
+        located(array, np.dtype(float), (3, 4))
