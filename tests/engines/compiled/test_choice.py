@@ -191,5 +191,6 @@ def test_a_machine_that_cannot_compile_says_why(setup, reason):
         f"import sys, numpy as np, gramian as gm\n{setup}\n"
         "K = gm.RBF(gamma=1).lazy(np.ones((99, 2)))\n"
         f"assert K.plan.engine == 'numpy' and {reason!r} in K.plan.notes[-1] and K.sum() == 99**2\n"
-        f"np.testing.assert_raises_regex(ValueError, {reason!r}, gm.sqdist, [[1]], backend='compiled')"
+        f"with np.testing.assert_raises_regex(ValueError, {reason!r}):\n"
+        "    gm.sqdist([[1]], backend='compiled')"
     )

@@ -27,7 +27,7 @@ def named_functions(assembly):
     patterns = (
         r"\b(?:callq|bl)[ \t]+([\w.]+)",
         r"(?:movabsq\s+\$|_nc:)([A-Za-z_]\w+)",
-        r"(_\w+)@GOT",
+        r"\b(_[a-z]\w+)@GOT",
     )
     names = {name for pattern in patterns for name in re.findall(pattern, assembly)}
     return {name for name in names if not re.match(r"__(real|[xyz]mm)|__chkstk", name)}
