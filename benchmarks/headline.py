@@ -33,9 +33,11 @@ def chosen_contests(platform):
         contest
         for contest in platform.contests()
         if setting(contest.problem) == "RBF matrix on normal data"
-        and (contest.problem.dtype, contest.engine) == ("float32", usual_engine(platform.device))
+        and contest.problem.dtype == "float32"
         and contest.auto
     ]
+    engine = usual_engine(platform.device, {contest.engine for contest in contests})
+    contests = [contest for contest in contests if contest.engine == engine]
     if not contests:
         raise BenchError(f"{platform.name} has no dense float32 RBF case on normal data.")
     size = max(contests, key=lambda contest: contest.problem.pairs).problem.size

@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import pytest
 import gramian
 from gramian._bench import store
 from gramian._cli import main
+from gramian._engines.compiled import jit
+from tests.bench.samples import needs_compiler
 
 TINY = ["--quick", "--sizes", "30x20", "--dtypes", "float32"]
 
@@ -50,6 +53,39 @@ def test_bench_on_a_file_then_report(tmp_path, capsys):
     assert (merged / "report.html").read_bytes() == (out / "report.html").read_bytes()
 
 
+@needs_compiler
+def test_bench_on_both_cpu_engines(tmp_path):
+    flags = ["--dims", "3", "--devices", "cpu", "--baselines", "--engines", "compiled", "numpy"]
+    assert main(["bench", *TINY, *flags, "--out", str(tmp_path)]) == 0
+    (run,) = store.load(tmp_path)
+    assert [case.engine for case in run.outcomes] == 3 * ["compiled"] + 3 * ["numpy"]
+    assert all(o.right and o.plan.startswith(case.engine) for case, o in run.outcomes.items())
+    assert "llvmlite" in run.machine.versions
+    assert run.ceiling("cpu", "float32").written_to_cache
+
+
+def test_the_command_without_llvmlite(tmp_path):
+    # A module that shadows it, since the harness' own processes must miss it too.
+    (tmp_path / "llvmlite.py").write_text("raise ImportError('hidden')")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "COLUMNS": "300"}
+
+    def command(*arguments):
+        line = [sys.executable, "-m", "gramian", *arguments]
+        return subprocess.run(line, env=environment, capture_output=True, encoding="utf-8")
+
+    reason = "llvmlite cannot be imported (hidden)"
+    assert f"not usable: {reason}" in command("info").stdout
+    bench = ["bench", *TINY, "--dims", "3", "--devices", "cpu", "--baselines"]
+    refused = command(*bench, "--engines", "compiled")
+    assert refused.returncode == 2
+    assert f"The compiled engine cannot run here: {reason}" in refused.stderr
+    assert command(*bench, "--out", tmp_path / "out").returncode == 0
+    (run,) = store.load(tmp_path / "out")
+    assert {(case.engine, o.status) for case, o in run.outcomes.items()} == {("numpy", "ok")}
+    assert run.ceiling("cpu", "float32")
+
+
 def test_out_without_the_extra_is_refused_before_measuring(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["bench", *TINY, "--out", str(tmp_path / "out")]) == 2
@@ -58,7 +94,7 @@ def test_out_without_the_extra_is_refused_before_measuring(tmp_path, monkeypatch
 
 
 def test_the_command_imports_no_optional_package():
-    optional = {"jax", "matplotlib", "jinja2", "sklearn", "torch"}
+    optional = {"jax", "matplotlib", "jinja2", "sklearn", "torch", "llvmlite"}
     script = f"import sys, gramian.__main__; print(sorted({optional} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
@@ -95,6 +131,13 @@ def test_info(capsys, monkeypatch):
     text = capsys.readouterr().out
     assert f"numpy {np.__version__}" in text
     assert "usable on" in text
+
+
+@needs_compiler
+def test_info_names_the_instruction_set(capsys):
+    assert main(["info"]) == 0
+    words = " ".join(capsys.readouterr().out.split())
+    assert f"compiled engine usable with {jit.host().instruction_set}" in words
 
 
 def test_info_without_jax(capsys, monkeypatch):

@@ -1,7 +1,13 @@
 import pytest
 
 from gramian._bench.results import Ceiling, Run
+from gramian._engines.compiled import jit
 from tests.bench.samples import MACHINE
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    monkeypatch.setattr(jit, "host", lambda: "llvmlite is away")
 
 
 @pytest.fixture

@@ -40,6 +40,20 @@ def test_the_worst_gap_and_the_losses_of_auto_are_stated(run):
     assert "auto was wrong in 1 of 2 cases" in text
 
 
+def test_the_two_cpu_engines_are_kept_apart(run):
+    add(run, problem(), ["numpy"], expansion=4, cdist=6, auto=4, sklearn=2, numpy=1)
+    assert "engine" not in said(run)
+    add(run, problem(), engines=["compiled"], expansion=2, cdist=1, auto=1)
+    main, _, other = said(run).partition("The numpy engine: ")
+    assert "40×30, cdist is faster" in main
+    assert "40×30 on the numpy engine, expansion is faster" in main
+    assert "auto was 2.00× as fast" in main
+    assert "numpy in 1 of 1" in main
+    assert "auto was 0.50× as fast" in other
+    assert "of 2 cases" not in main + other
+    assert "numpy in 1 of 1" not in other
+
+
 def test_studies(run):
     add(run, problem(study="points"), auto=6, points=2)
     add(run, shaped(2, study="features", kernel="poly2"), auto=2, features=1)

@@ -4,13 +4,18 @@ import time
 import numpy as np
 import pytest
 
-from gramian._bench import baselines, memory, timing
+from gramian._bench import baselines, calls, memory, timing
 from gramian._bench.baselines import BASELINES
 from gramian._bench.cases import KERNELS, Case
-from gramian._bench.ceilings import device_rates
 from gramian._bench.measure import measure, reason_for
 from gramian._bench.runtimes import Runtime
-from tests.bench.samples import problem
+from gramian._engines import compiled
+from gramian._engines import numpy as numpy_engine
+from tests.bench.samples import needs_compiler, problem
+
+on_host_engines = pytest.mark.parametrize(
+    "name", [pytest.param("compiled", marks=needs_compiler), "numpy"]
+)
 
 
 def measured(method, engine="", **fields):
@@ -30,10 +35,11 @@ def test_gradients(method, engine):
     assert measured(method, engine, operation="gradient").status == "ok"
 
 
+@on_host_engines
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_gramian_is_given_the_oracles_kernel(kernel):
-    outcome = measured("cdist", "numpy", kernel=kernel, operation="product")
-    assert (outcome.status, outcome.plan) == ("ok", "numpy cdist")
+def test_gramian_is_given_the_oracles_kernel(kernel, name):
+    outcome = measured("cdist", name, kernel=kernel, operation="product")
+    assert (outcome.status, outcome.plan) == ("ok", f"{name} cdist")
     assert outcome.repeats >= 3
     assert outcome.upload_time is None
 
@@ -42,8 +48,26 @@ def test_gramian_is_given_the_oracles_kernel(kernel):
     ("method", "fields"),
     [("points", {}), ("sparse", {"data": "sparse", "d": 200}), ("features", {"kernel": "poly3"})],
 )
-def test_studies(method, fields):
-    assert measured(method, "numpy", study=method, **fields).status == "ok"
+@on_host_engines
+def test_studies(method, fields, name):
+    assert measured(method, name, study=method, **fields).status == "ok"
+
+
+@on_host_engines
+@pytest.mark.parametrize("n", [3, 300])
+def test_the_recorded_engine_is_the_one_that_runs(name, n, monkeypatch):
+    monkeypatch.delattr(numpy_engine if name == "compiled" else compiled, "run")
+    assert measured("auto", name, n=n).status == "ok"
+
+
+def test_a_result_that_goes_wrong_when_repeated_is_marked(monkeypatch):
+    solver, scales = calls._solver, iter([1])
+
+    def fading(*arguments):
+        return lambda *arrays: solver(*arguments)(*arrays) * next(scales, 0)
+
+    monkeypatch.setattr(calls, "_solver", fading)
+    assert measured("auto", "numpy").status == "wrong"
 
 
 def test_a_fast_wrong_result_is_marked():
@@ -97,10 +121,6 @@ def test_interleaved_calls_take_turns():
     order = []
     timing.interleave([lambda: order.append("a"), lambda: order.append("b")], rounds=3, turn=0)
     assert "".join(order) == "ababab"
-
-
-def test_the_ceilings_of_a_jax_device_are_rates():
-    assert all(1e3 < rate < 1e15 for rate in device_rates("cpu", "float64", side=64))
 
 
 def test_reasons_hold_no_path():

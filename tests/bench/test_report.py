@@ -58,6 +58,20 @@ def test_the_report_needs_nothing_but_itself(page):
         assert ElementTree.fromstring(svg).tag.endswith("svg")
 
 
+def test_a_report_does_not_depend_on_the_machine_that_renders_it(page, no_compiler):
+    assert Page(render(store.load(VERSION_1))).attributes == page.attributes
+    assert "(numpy)" not in page.text
+
+
+def test_the_numpy_engine_is_named_beside_the_compiled_one(run):
+    for d in (2, 4):
+        add(run, problem(d=d), auto=2)
+        add(run, problem(d=d), engines=["compiled"], auto=1)
+    text = Page(render([run])).text
+    assert (text.count("auto (numpy)"), text.count("auto (compiled)")) == (2, 0)
+    assert all(f"{name} engine" in printed(run, width=200) for name in ("numpy", "compiled"))
+
+
 def test_a_run_stopped_before_its_first_case_has_a_report(run):
     assert "Nothing has been measured yet." in render([run])
 

@@ -86,7 +86,9 @@ def test_auto_is_timed_against_what_may_be_fastest(run, wrong, expected):
     assert [case.method for case in close] == expected
 
 
-def test_what_the_machine_lacks_is_refused_before_measuring(sweep, tmp_path):
+def test_what_the_machine_lacks_is_refused_before_measuring(sweep, tmp_path, no_compiler):
+    with pytest.raises(BenchError, match="compiled engine cannot run here: llvmlite is away"):
+        sweep(Sweep(axes={"engines": ["numpy", "compiled"]}))
     with pytest.raises(BenchError, match="cuda12"):
         sweep(devices=["gpu"])
     with pytest.raises(BenchError, match="'gradient' needs JAX"):

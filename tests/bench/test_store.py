@@ -8,7 +8,7 @@ import pytest
 from gramian._bench import store
 from gramian._bench.cases import Case
 from gramian._bench.errors import BenchError
-from gramian._bench.results import Outcome
+from gramian._bench.results import Ceiling, Outcome
 from tests.bench.samples import VERSION_1, add, problem
 
 
@@ -20,6 +20,7 @@ def test_version_1_still_opens():
         "Example GPU",
     )
     assert cpu.ceiling("cpu", "float32").flops == 1e11
+    assert cpu.ceiling("cpu", "float32").written_to_cache is None
     clustered = problem(data="clustered", n=1000, m=1000, d=2, lengthscale=1)
     outcome = cpu.outcomes[Case(clustered, "expansion", "numpy")]
     assert (outcome.status, outcome.time, outcome.error) == ("wrong", 0.001, 0.002)
@@ -29,6 +30,8 @@ def test_version_1_still_opens():
 
 def test_saving_and_loading_loses_nothing(tmp_path):
     runs = store.load(VERSION_1)
+    add(runs[0], problem(), engines=["compiled"], auto=1)
+    runs[0].ceilings.append(Ceiling("cpu", "float64", 1.0, 2.0, 3.0, 4.0))
     store.save(runs, tmp_path)
     assert store.load(tmp_path) == runs
 

@@ -6,6 +6,7 @@ from gramian._bench.cases import STUDIES
 from gramian._bench.data import DataFile
 from gramian._bench.errors import BenchError
 from gramian._bench.sweep import Sweep
+from tests.bench.samples import needs_compiler
 
 ONE = {"sizes": [(10, 20)], "dims": [4], "dtypes": ["float32"]}
 
@@ -34,14 +35,26 @@ def test_only_methods_that_apply_are_listed(monkeypatch):
         ("torch", ""),
         ("keops", ""),
     ]
-    assert methods(baselines=every, kernels=["laplacian"]) == [
+    assert methods(baselines=every, kernels=["laplacian"], engines=["numpy"]) == [
         ("cdist", "numpy"),
         ("auto", "numpy"),
     ]
     assert {engine for _, engine in methods(operations=["gradient"])} == {"jax"}
 
 
-def test_the_full_preset_leaves_out_what_needs_an_absent_jax():
+@needs_compiler
+def test_the_sweep_and_the_studies_default_to_the_compiled_engine():
+    cases = Sweep(quick=True, baselines=(), studies=STUDIES).cases(["cpu"], has_jax=True)
+    assert {case.engine for case in cases} == {"compiled"}
+
+
+def test_both_cpu_engines_get_cases_and_share_their_gradients():
+    both = ["compiled", "numpy"]
+    assert [engine for _, engine in methods(engines=both)] == 3 * ["compiled"] + 3 * ["numpy"]
+    assert [engine for _, engine in methods(engines=both, operations=["gradient"])] == 3 * ["jax"]
+
+
+def test_the_full_preset_leaves_out_what_is_absent(no_compiler):
     sweep = Sweep(baselines=(), studies=STUDIES)
     assert {case.engine for case in sweep.cases(["cpu"], has_jax=True)} == {"numpy", "jax"}
     assert {case.engine for case in sweep.cases(["cpu"], has_jax=False)} == {"numpy"}

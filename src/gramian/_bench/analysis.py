@@ -1,10 +1,11 @@
 """Comparisons between the methods that solved one problem."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from gramian._bench.cases import FORMULATIONS, Case, Problem
+from gramian._bench.cases import FORMULATIONS, Case, Problem, usual_engine
 from gramian._bench.data import SYNTHETIC
 from gramian._bench.results import Outcome, Run
 
@@ -70,6 +71,22 @@ class Platform:
     run: Run
     device: str
     outcomes: dict[Case, Outcome]
+
+    @functools.cached_property
+    def usual_engine(self) -> str:
+        """The engine that goes without saying. It follows from the results alone."""
+        swept = [case for case in self.outcomes if case.problem.study == "sweep"]
+        return usual_engine(self.device, {case.engine for case in swept or self.outcomes})
+
+    def label(self, case: Case) -> str:
+        return case.method if case.engine == self.usual_engine else case.label
+
+    def is_unusual(self, case: Case) -> bool:
+        """Whether the case ran on an engine that was asked for by name."""
+        return case.engine not in ("", self.usual_engine) and case.problem.operation != "gradient"
+
+    def where(self, keep: Callable[[Case], bool]) -> "Platform":
+        return replace(self, outcomes={c: o for c, o in self.outcomes.items() if keep(c)})
 
     def contests(self, study: str = "sweep") -> list[Contest]:
         contests = []

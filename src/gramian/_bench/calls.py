@@ -11,7 +11,7 @@ import scipy.sparse
 
 import gramian as gm
 from gramian._bench.baselines import BASELINES, Solver, gradient_solver
-from gramian._bench.cases import FORMULATIONS, MATERN_NU, POLYNOMIAL_DEGREE, Case, Problem
+from gramian._bench.cases import HOST_ENGINES, MATERN_NU, POLYNOMIAL_DEGREE, Case, Problem
 from gramian._bench.data import Inputs
 from gramian._bench.runtimes import JaxRuntime, Runtime
 from gramian._options import overridden
@@ -28,13 +28,17 @@ class Call:
 
 
 @contextlib.contextmanager
-def prepared(case: Case, inputs: Inputs) -> Iterator[Call]:
-    problem = case.problem
+def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[Call]:
+    """Without `force_engine`, gramian chooses between the host's engines as it does for a user."""
+    problem, on_host = case.problem, case.engine in HOST_ENGINES
+    options = {"formulation": case.method} if case.method in ("expansion", "cdist") else {}
+    if on_host and force_engine:
+        options["backend"] = case.engine
     if case.is_baseline:
         runtime, solver = BASELINES[case.method].build(problem)
     else:
-        runtime = Runtime() if case.engine == "numpy" else JaxRuntime(problem.device)
-        solver = _solver(case)
+        runtime = Runtime() if on_host else JaxRuntime(problem.device)
+        solver = _solver(case, options)
     forced = overridden(engine="xla") if case.engine == "xla" else contextlib.nullcontext()
     with runtime.scope(problem.dtype), forced:
         runtime.put(inputs.v)  # The first transfer also starts the device.
@@ -49,15 +53,10 @@ def prepared(case: Case, inputs: Inputs) -> Iterator[Call]:
         def describe_plan() -> str | None:
             if case.is_baseline or case.method == "features":
                 return None
-            kernel = _kernel(problem, problem.lengthscale)
-            plan = kernel.lazy(x, y, formulation=_formulation(case)).plan
+            plan = _kernel(problem, problem.lengthscale).lazy(x, y, **options).plan
             return f"{plan.engine} {plan.formulation}"
 
         yield Call(lambda: runtime.wait(solver(x, y, u, v)), runtime, upload_time, describe_plan)
-
-
-def _formulation(case: Case) -> Any:
-    return case.method if case.method in FORMULATIONS else "auto"
 
 
 def _kernel(problem: Problem, lengthscale: Any) -> Any:
@@ -71,17 +70,17 @@ def _kernel(problem: Problem, lengthscale: Any) -> Any:
     return gm.Polynomial(degree=POLYNOMIAL_DEGREE[problem.kernel], gamma=problem.gamma)
 
 
-def _solver(case: Case) -> Solver:
-    problem, formulation = case.problem, _formulation(case)
+def _solver(case: Case, options: dict[str, str]) -> Solver:
+    problem = case.problem
     kernel = _kernel(problem, problem.lengthscale)
     if case.method == "features":
         return lambda x, y, u, v: kernel.features(x) @ kernel.features(y).T
     if problem.operation == "dense":
-        return lambda x, y, u, v: kernel(x, y, formulation=formulation)
+        return lambda x, y, u, v: kernel(x, y, **options)
     if problem.operation == "product":
-        return lambda x, y, u, v: kernel.lazy(x, y, formulation=formulation) @ v
+        return lambda x, y, u, v: kernel.lazy(x, y, **options) @ v
 
     def objective(x: Any, y: Any, lengthscale: Any, u: Any, v: Any) -> Any:
-        return (u * (_kernel(problem, lengthscale).lazy(x, y, formulation=formulation) @ v)).sum()
+        return (u * (_kernel(problem, lengthscale).lazy(x, y, **options) @ v)).sum()
 
     return gradient_solver(objective, problem.lengthscale)

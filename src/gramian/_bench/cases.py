@@ -1,11 +1,13 @@
 """What is measured: a problem, and a case that solves it one way."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 FORMULATIONS = ("expansion", "cdist", "auto")
 DTYPES = ("float32", "float64")
 DEVICES = ("cpu", "gpu")
-ENGINES = ("numpy", "jax", "xla")
+HOST_ENGINES = ("compiled", "numpy")
+ENGINES = (*HOST_ENGINES, "jax", "xla")
 OPERATIONS = ("dense", "product", "gradient")
 MATERN_NU = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 KERNELS = ("rbf", *MATERN_NU, "laplacian")
@@ -73,10 +75,11 @@ class Case:
 
     @property
     def label(self) -> str:
-        if self.engine in ("", usual_engine(self.problem.device)):
-            return self.method
-        return f"{self.method} ({self.engine})"
+        return self.method if self.is_baseline else f"{self.method} ({self.engine})"
 
 
-def usual_engine(device: str) -> str:
-    return "numpy" if device == "cpu" else "jax"
+def usual_engine(device: str, engines: Container[str]) -> str:
+    """The engine that stands for gramian on a device, given those that ran or can run there."""
+    if device != "cpu":
+        return "jax"
+    return "compiled" if "compiled" in engines else "numpy"

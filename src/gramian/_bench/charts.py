@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gramian._bench.analysis import Platform, grouped, setting
-from gramian._bench.cases import FORMULATIONS, POLYNOMIAL_DEGREE, Case, Problem, usual_engine
+from gramian._bench.cases import FORMULATIONS, POLYNOMIAL_DEGREE, Case, Problem
 from gramian._bench.results import Outcome
 from gramian._bench.units import format_count, format_ratio, format_time
 from gramian._memory import format_bytes
@@ -96,14 +96,11 @@ def _time_chart(title: str, platform: Platform, items: Measured, along: str) -> 
     for line in grouped(items, lambda item: item[0].label).values():
         case = line[0][0]
         points = sorted((getattr(c.problem, along), o.time, o.right) for c, o in line)
-        usual = (
-            case.engine == usual_engine(case.problem.device) or case.problem.operation == "gradient"
-        )
         axes.plot(
             *list(zip(*points, strict=True))[:2],
             color=COLOURS[case.method],
             linewidth=1 if case.is_baseline else 2,
-            linestyle="--" if case.is_baseline else "-" if usual else ":",
+            linestyle="--" if case.is_baseline else ":" if platform.is_unusual(case) else "-",
             marker="o",
             markersize=2.5 if case.is_baseline else 4,
             zorder=2 if case.is_baseline else 3,
@@ -159,12 +156,14 @@ def _drawn_error(outcome: Outcome) -> float:
 def error_against_speed(platform: Platform) -> Iterator[Chart]:
     for dtype, items in grouped(platform.measured(), lambda item: item[0].problem.dtype).items():
         axes = _axes("pairs a second", "error ÷ what is allowed")
-        for method, same in grouped(items, lambda item: item[0].method).items():
+        clouds = grouped(items, lambda item: (item[0].method, platform.is_unusual(item[0])))
+        for (method, unusual), same in clouds.items():
             own = method in FORMULATIONS
             axes.scatter(
                 [case.problem.pairs / outcome.time for case, outcome in same],
                 [_drawn_error(outcome) for _, outcome in same],
                 s=20 if own else 12,
+                marker="^" if unusual else "o",
                 edgecolors=COLOURS[method],
                 facecolors=COLOURS[method] if own else "none",
                 linewidths=0.8,
@@ -187,7 +186,7 @@ def memory(platform: Platform) -> Iterator[Chart]:
         sizes = [(o.device_bytes or 0) if on_device else o.host_bytes for _, o in items]
         axes = _axes(f"peak {'device' if on_device else 'host'} memory", "", left=0.27)
         colours = [COLOURS[case.method] for case, _ in items]
-        bars = axes.barh([case.label for case, _ in items], sizes, color=colours)
+        bars = axes.barh([platform.label(case) for case, _ in items], sizes, color=colours)
         axes.bar_label(bars, [format_bytes(size) for size in sizes], padding=3)
         axes.set(xticks=[], xlim=(0, 1.25 * max(*sizes, 1)))
         axes.invert_yaxis()

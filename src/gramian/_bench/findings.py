@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from gramian._bench.analysis import AUTO_MARGIN, Contest, Platform, grouped, setting
 from gramian._bench.baselines import BASELINES
-from gramian._bench.cases import Problem, usual_engine
+from gramian._bench.cases import Problem
 from gramian._bench.memory import feature_count
 from gramian._bench.units import format_error, format_ratio
 
@@ -16,17 +16,25 @@ BUSY_LOAD = 0.15
 
 
 def findings(platform: Platform) -> list[str]:
-    contests = platform.contests()
+    # Beside the compiled engine, the NumPy engine would blur every count and median.
+    apart = "numpy" if platform.usual_engine == "compiled" else None
+    main = platform.where(lambda case: case.engine != apart)
+    other = platform.where(lambda case: case.engine in (apart, ""))
     return [
         *_disturbance(platform),
-        *_crossovers(contests),
-        *_accuracy(platform),
-        *_auto_gap(contests),
-        *_against_baselines(contests),
-        *_share_of_limit(platform),
+        *_crossovers(platform),
+        *_accuracy(main),
+        *_wrong_baselines(platform),
+        *_speed(main),
+        *(f"The {apart} engine: {text}" for text in [*_accuracy(other), *_speed(other)]),
         *_studies(platform),
         *_missing(platform),
     ]
+
+
+def _speed(platform: Platform) -> list[str]:
+    contests = platform.contests()
+    return [*_auto_gap(contests), *_against_baselines(contests), *_share_of_limit(platform)]
 
 
 def _disturbance(platform: Platform) -> Iterator[str]:
@@ -47,12 +55,12 @@ def _range(ratios: Sequence[float]) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _crossovers(contests: list[Contest]) -> Iterator[str]:
+def _crossovers(platform: Platform) -> Iterator[str]:
     """Which formulation wins as d grows, at the largest size.
 
     Tasks after the first get a sentence only if the expansion does not win throughout.
     """
-    both = [c for c in contests if c.measured("expansion") and c.measured("cdist")]
+    both = [c for c in platform.contests() if c.measured("expansion") and c.measured("cdist")]
     groups = grouped(both, lambda c: (setting(c.problem), c.engine, c.problem.dtype))
     for (task, engine, dtype), group in groups.items():
         largest = max(group, key=lambda c: c.problem.pairs).problem
@@ -66,7 +74,7 @@ def _crossovers(contests: list[Contest]) -> Iterator[str]:
             dims = [contest.problem.d for contest in stretch]
             where = f"at d = {dims[0]}" if len(dims) == 1 else f"from d = {dims[0]} to {dims[-1]}"
             parts.append(f"{name} {where}")
-        on = "" if engine == usual_engine(largest.device) else f" on the {engine} engine"
+        on = "" if engine == platform.usual_engine else f" on the {engine} engine"
         yield (f"For the {task} in {dtype} at {largest.n}×{largest.m}{on}, {', and '.join(parts)}.")
 
 
@@ -95,7 +103,12 @@ def _accuracy(platform: Platform) -> Iterator[str]:
                 f"by {format_error(worst.error)} where {format_error(worst.limit)} is allowed "
                 f"({case.problem})."
             )
-    counts = [f"{n} in {len(wrong[n])} of {len(by_method[n])}" for n in BASELINES if wrong.get(n)]
+
+
+def _wrong_baselines(platform: Platform) -> Iterator[str]:
+    total = Counter(case.method for case, _ in platform.measured())
+    wrong = Counter(case.method for case, outcome in platform.measured() if not outcome.right)
+    counts = [f"{name} in {wrong[name]} of {total[name]}" for name in BASELINES if wrong[name]]
     if counts:
         yield f"Baselines that were wrong by the same measure: {', '.join(counts)} cases."
 

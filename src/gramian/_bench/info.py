@@ -9,6 +9,7 @@ from rich.text import Text
 
 from gramian._bench import machine
 from gramian._bench.baselines import BASELINES
+from gramian._engines.compiled import jit
 
 
 def print_info(console: Console) -> None:
@@ -28,6 +29,10 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "threads", str(described.threads)
     yield "blas", described.blas
     yield "devices", ", ".join(f"{d} ({d.device_kind})" for d in devices) or "cpu"
+    if isinstance(target := jit.host(), str):
+        yield "compiled engine", f"not usable: {target}"
+    else:
+        yield "compiled engine", f"usable with {target.instruction_set}"
     yield "numpy engine", "usable"
     yield "array api engine", "usable"
     if devices:

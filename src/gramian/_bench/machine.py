@@ -12,10 +12,22 @@ from typing import Any
 import psutil
 import threadpoolctl
 
+from gramian._bench.cases import usual_engine
 from gramian._bench.errors import BenchError
+from gramian._engines.compiled import jit
 from gramian._engines.threads import available_threads
 
-PACKAGES = ("gramian", "numpy", "scipy", "jax", "jaxlib", "scikit-learn", "torch", "pykeops")
+PACKAGES = (
+    "gramian",
+    "numpy",
+    "scipy",
+    "llvmlite",
+    "jax",
+    "jaxlib",
+    "scikit-learn",
+    "torch",
+    "pykeops",
+)
 # JAX would otherwise take most of the GPU's memory at start, and leave PyTorch none.
 SHARED_GPU_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
@@ -78,6 +90,16 @@ def require_gpu(machine: Machine) -> None:
             "A GPU was asked for, but JAX finds none. With an NVIDIA GPU, install gramian's "
             "cuda12 or cuda13 extra; `gramian info` shows what is found."
         )
+
+
+def default_engine(device: str) -> str:
+    """The engine that a call with no options gets here. Stored results must not depend on it."""
+    return usual_engine(device, () if isinstance(jit.host(), str) else ("compiled",))
+
+
+def require_compiler() -> None:
+    if isinstance(reason := jit.host(), str):
+        raise BenchError(f"The compiled engine cannot run here: {reason}")
 
 
 def _cpu_model() -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from gramian._bench import memory, oracle, timing
 from gramian._bench.baselines import BASELINES
 from gramian._bench.calls import prepared
-from gramian._bench.cases import Case, Problem
+from gramian._bench.cases import HOST_ENGINES, Case, Problem
 from gramian._bench.data import DataFile, inputs_for
 from gramian._bench.results import Outcome
 
@@ -35,6 +35,9 @@ def measure(case: Case, file: DataFile | None, budget: float) -> Outcome:
         del result
         host_bytes, device_bytes = memory.peak_bytes(call.run, call.runtime)
         warm = timing.repeat(call.run, budget)
+        if case.engine in HOST_ENGINES and warm.median < timing.SLOW_CALL:
+            # A repeated call may take a shorter way than the first, and that is the one timed.
+            error = max(error, sample.error(call.runtime.take(call.run(), sample.index)))
         plan = call.describe_plan()
     return Outcome(
         "ok" if error <= sample.limit else "wrong",

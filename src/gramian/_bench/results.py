@@ -7,6 +7,8 @@ from gramian._bench.machine import Machine
 
 MEASURED = ("ok", "wrong")
 STATUSES = (*MEASURED, "skipped", "failed", "crashed", "timeout")
+# Up to this many bytes, a result can reuse the last one's memory, which a cache may still hold.
+LARGEST_CACHED_RESULT = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,21 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Ceiling:
-    """The most a device does in a second: matrix product flops, exponentials, bytes written."""
+    """The most a device does in a second: matrix product flops, exponentials, bytes written.
+
+    `written_to_cache` is known only where there is code fast enough to measure it.
+    """
 
     device: str
     dtype: str
     flops: float
     exps: float
     written: float
+    written_to_cache: float | None = None
+
+    def seconds_to_write(self, size: int) -> float:
+        cached = self.written_to_cache if size <= LARGEST_CACHED_RESULT else None
+        return size / max(self.written, cached or 0)
 
 
 @dataclass
@@ -75,7 +85,8 @@ class Run:
         ceiling = self.ceiling(problem.device, problem.dtype)
         if ceiling is None or problem.study != "sweep" or not outcome.measured:
             return None
-        per_pair = [2 * problem.d / ceiling.flops, 1 / ceiling.exps]
+        times = [problem.pairs * 2 * problem.d / ceiling.flops, problem.pairs / ceiling.exps]
         if problem.operation == "dense":
-            per_pair.append({"float32": 4, "float64": 8}[problem.dtype] / ceiling.written)
-        return problem.pairs * max(per_pair) / outcome.time
+            itemsize = {"float32": 4, "float64": 8}[problem.dtype]
+            times.append(ceiling.seconds_to_write(problem.pairs * itemsize))
+        return max(times) / outcome.time

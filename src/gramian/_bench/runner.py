@@ -21,7 +21,7 @@ from gramian._bench.baselines import BASELINES
 from gramian._bench.cases import FORMULATIONS, Case
 from gramian._bench.ceilings import measure_ceiling
 from gramian._bench.errors import BenchError
-from gramian._bench.machine import Machine, describe, require_gpu
+from gramian._bench.machine import Machine, describe, require_compiler, require_gpu
 from gramian._bench.measure import load_baselines, measure, time_in_turns
 from gramian._bench.results import Outcome, Run
 from gramian._bench.sweep import Sweep
@@ -70,6 +70,8 @@ def _cases(sweep: Sweep, devices: Sequence[str], machine: Machine) -> list[Case]
     if "gpu" in devices:
         require_gpu(machine)
     asked = {*sweep.axes.get("engines", ()), *sweep.axes.get("operations", ())}
+    if "compiled" in asked:
+        require_compiler()
     if not has_jax and (needing := asked & {"jax", "xla", "gradient"}):
         raise BenchError(f"{min(needing)!r} needs JAX: install gramian's jax extra.")
     return sweep.cases(devices or machine.devices, has_jax)

@@ -36,6 +36,8 @@ CHOICES = {
     "status": STATUSES,
 }
 POSITIVE = ("lengthscale", "n", "m", "d", "r", "flops", "exps", "written")
+# Version 1 files need not have these.
+OPTIONAL = ("written_to_cache",)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -142,7 +144,7 @@ def _run(stored: dict[str, Any]) -> Run:
 def _build(kind: Any, stored: dict[str, Any], **built: Any) -> Any:
     """The dataclass `kind`, with the fields not yet `built` taken from `stored` and checked."""
     for field in dataclasses.fields(kind):
-        if field.name not in built:
+        if field.name not in built and (field.name in stored or field.name not in OPTIONAL):
             value = built[field.name] = stored[field.name]
             if (
                 not _has_type(value, field.type)

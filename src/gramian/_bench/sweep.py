@@ -8,9 +8,10 @@ from typing import Any
 
 from gramian._bench import data
 from gramian._bench.baselines import BASELINES
-from gramian._bench.cases import DTYPES, FORMULATIONS, Case, Problem, usual_engine
+from gramian._bench.cases import DTYPES, FORMULATIONS, HOST_ENGINES, Case, Problem
 from gramian._bench.data import DataFile
 from gramian._bench.errors import BenchError
+from gramian._bench.machine import default_engine
 
 # A preset adds one size on a GPU, this many times its largest.
 GPU_GROWTH = 8
@@ -96,7 +97,7 @@ class Sweep:
                 grid = dataclasses.replace(grid, sizes=[*grid.sizes, *grown])
             yield dataclasses.replace(grid, **self.axes)  # type: ignore[arg-type]
         for grid in STUDY_GRIDS:
-            # Sparse input is the NumPy engine's alone.
+            # Sparse input is for the host's engines.
             if grid.study in self.studies and (device == "cpu" or grid.study != "sparse"):
                 yield dataclasses.replace(grid, dtypes=self.axes.get("dtypes", grid.dtypes))
 
@@ -129,16 +130,15 @@ class Sweep:
     def _methods(self, problem: Problem, engines: Sequence[str]) -> Iterator[Case]:
         if problem.study != "sweep":
             for method in ("auto", problem.study):
-                yield Case(problem, method, usual_engine(problem.device))
+                yield Case(problem, method, default_engine(problem.device))
             return
         needs_jax = problem.device == "gpu" or problem.operation == "gradient"
-        for engine in engines or ["numpy"]:
+        for asked in engines or [default_engine(problem.device)]:
+            engine = "jax" if needs_jax and asked in HOST_ENGINES else asked
             for formulation in FORMULATIONS:
                 # An L1 distance has no expansion.
                 if (problem.kernel, formulation) != ("laplacian", "expansion"):
-                    yield Case(
-                        problem, formulation, "jax" if needs_jax and engine == "numpy" else engine
-                    )
+                    yield Case(problem, formulation, engine)
         for name in self.baselines:
             if BASELINES[name].solves(problem) and BASELINES[name].installed:
                 yield Case(problem, name)

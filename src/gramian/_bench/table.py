@@ -80,7 +80,7 @@ def _ratio(contest: Contest) -> str:
 
 def _reasons(platform: Platform) -> list[str]:
     missing = [(c, o) for c, o in platform.outcomes.items() if not o.measured]
-    lines = [f"{c.label} ({c.problem}), {o.status}: {o.reason}" for c, o in missing]
+    lines = [f"{platform.label(c)} ({c.problem}), {o.status}: {o.reason}" for c, o in missing]
     rest = len(lines) - MOST_REASONS
     return (
         lines if rest <= 0 else [*lines[:MOST_REASONS], f"{rest} more are in the report (--out)."]
