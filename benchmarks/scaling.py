@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from targets import Row
+from racing import Row
 
 import gramian as gm
 from gramian._accuracy import TOLERANCE

@@ -1,10 +1,33 @@
 """The scripts in benchmarks/, at a trial size."""
 
+import importlib
+from pathlib import Path
+
+import numpy as np
 import pytest
 
-from benchmarks import headline, targets
-from gramian._bench import machine
-from tests.bench.samples import MACHINE, VERSION_1
+import gramian as gm
+from benchmarks import exact, headline, points
+from gramian._bench import machine, store
+from tests.bench.samples import MACHINE, VERSION_1, add, problem
+
+
+@pytest.fixture
+def targets(monkeypatch):
+    """As a script it finds its neighbours by their bare names."""
+    monkeypatch.syspath_prepend(Path(headline.__file__).parent)
+    return importlib.import_module("targets")
+
+
+@pytest.fixture
+def rows(targets, capsys):
+    def run(*arguments):
+        status = targets.main([*map(str, arguments), "--shrink", "100", "--rounds", "1"])
+        found = [line for line in capsys.readouterr().out.splitlines() if line[:2] == "| "][1:]
+        assert status == any(row.endswith("**no** |") for row in found)
+        return found
+
+    return run
 
 
 def test_the_headline_chart_shows_the_measured_times(tmp_path):
@@ -14,16 +37,85 @@ def test_the_headline_chart_shows_the_measured_times(tmp_path):
         assert text in svg
 
 
-def test_the_status_says_whether_every_target_was_met(capsys):
-    status = targets.main(["dense", "peak", "--shrink", "200", "--rounds", "1"])
-    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| RBF")]
-    assert len(rows) == 7
-    assert not any("WRONG" in row for row in rows)
-    assert status == any(row.endswith("**no** |") for row in rows)
+def test_the_headline_chart_prefers_the_compiled_engine(run):
+    add(run, problem(), auto=0.007)
+    assert "7 ms" in headline.draw([run])
+    add(run, problem(), engines=["compiled"], auto=0.003)
+    svg = headline.draw([run])
+    assert "3 ms" in svg
+    assert "7 ms" not in svg
 
 
-def test_gpu_targets_fail_without_a_gpu(monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("section", "peer", "count"),
+    [
+        ("dense", "sklearn", 6),
+        ("peak", "numpy", 1),
+        ("linear", "sklearn", 12),
+        ("sparse", "sklearn", 12),
+        ("keops_topk", "pykeops", 1),
+        ("faiss_topk", "faiss", 1),
+        ("compiled", "numpy", 16),
+        ("tiny", "numpy", 4),
+        ("symmetric", "numpy", 8),
+        ("cliffs", "numpy", 7),
+        ("skipping", "numpy", 2),
+        ("first", "numpy", 4),
+    ],
+)
+def test_each_section_measures_right_results(rows, section, peer, count, monkeypatch):
+    if not importlib.util.find_spec(peer):
+        pytest.skip(f"needs {peer}")
+    monkeypatch.setattr("gramian._bench.timing.MOST_REPEATS", 1)
+    found = rows(section)
+    assert len(found) == count
+    assert not any("WRONG" in row or "not measured" in row for row in found)
+
+
+def test_a_file_of_many_features_races_the_bare_expansion(rows, tmp_path):
+    for name, d in (("wide", 120), ("narrow", 3)):
+        np.save(tmp_path / name, points.normal(50, d, "float32"))
+    (row,) = rows("bare", "--data", tmp_path / "wide.npy", "--data", tmp_path / "narrow.npy")
+    assert "wide.npy" in row
+    assert "WRONG" not in row
+
+
+def test_a_stored_sweep_may_trail_only_at_large_d_and_small_n(rows, run, tmp_path):
+    for n, d in ((100, 3), (256, 32), (256, 128), (4096, 128)):
+        add(run, problem(n=n, m=n, d=d), ["numpy"], auto=1.2, sklearn=1, numpy=0.1)
+    store.save([run], tmp_path)
+    assert [row.endswith("yes |") for row in rows("sweep", "--results", tmp_path)] == [0, 1, 0]
+
+
+def test_the_checks_tell_right_results_from_wrong_ones():
+    x, y, v = points.normal(20, 3, "float64"), points.normal(300, 3, "float64", 1), np.ones(300)
+    rbf = gm.RBF(lengthscale=2)
+    values, columns = rbf.lazy(x, y).topk(6)
+    best = values[:, :5], columns[:, :5]
+    for check, right, wrong, *others in [
+        (exact.rbf, rbf(x, y), rbf(x, y) + 1e-12, 2),
+        (exact.rbf, rbf(x, y), rbf(x, y) * np.nan, 2),
+        (exact.linear, x @ y.T, x @ y.T * (1 + 1e-12)),
+        (exact.cosine, gm.Cosine()(x, y), x @ y.T),
+        (exact.rbf_product, rbf(x, y) @ v, rbf(x, y) @ v * (1 + 1e-10), 2, v),
+        (exact.rbf_topk, best, (values[:, 1:], columns[:, 1:]), 2),
+        (exact.rbf_topk, best, (values[:, :5], columns[:, 1:]), 2),
+    ]:
+        (error, limit), (worse, _) = (check(result, x, y, *others) for result in (right, wrong))
+        assert error <= limit < worse
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--gpu", "JAX finds none"),
+        ("bare", "needs a --data FILE"),
+        ("sweep", "needs --results"),
+        ("tiny --shrink 0", "at least 1"),
+    ],
+)
+def test_targets_that_cannot_run_say_why(targets, arguments, message, monkeypatch, capsys):
     monkeypatch.setattr(machine, "describe", lambda look_for_gpu: MACHINE)
     with pytest.raises(SystemExit, match="2"):
-        targets.main(["--gpu"])
-    assert "JAX finds none" in capsys.readouterr().err
+        targets.main(arguments.split())
+    assert message in capsys.readouterr().err
