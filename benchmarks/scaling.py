@@ -22,15 +22,15 @@ import numpy as np
 from racing import Row
 
 import gramian as gm
-from gramian._accuracy import TOLERANCE
-from gramian._arrays import spans
+from gramian._arrays.libraries import spans
+from gramian._arrays.memory import format_bytes
 from gramian._bench import timing
 from gramian._bench.units import format_count, format_ratio, format_time
-from gramian._engines import skipping
+from gramian._core.accuracy import TOLERANCE
+from gramian._core.options import overridden
+from gramian._core.reductions import Product
+from gramian._engines.drivers import skipping
 from gramian._engines.threads import available_threads
-from gramian._memory import format_bytes
-from gramian._options import overridden
-from gramian._reductions import Product
 
 SECTIONS = ("cities", "overhead", "stream", "dask", "growth")
 MEMORY = 256_000_000

@@ -4,10 +4,10 @@ import dataclasses
 
 from racing import Goal, Row, Sections
 
+from gramian._arrays.memory import format_bytes
 from gramian._bench import data, memory, timing
 from gramian._bench.runtimes import JaxRuntime
 from gramian._bench.units import format_time
-from gramian._memory import format_bytes
 
 
 class Gpu(Sections):

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from racing import Checked, Row, Sections
 
+from gramian._arrays.memory import format_bytes
 from gramian._bench import data, oracle, timing
 from gramian._bench.units import format_time
-from gramian._memory import format_bytes
 
 # A fresh process, so that nothing but gramian and its inputs counts. ru_maxrss would not do:
 # Linux carries it over from the parent.

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from gramian._options import overridden
-
+from gramian._core.options import overridden
 
 HOST_ENGINES = "compiled", "compiled-tiled", "numpy", "numpy-tiled"
 

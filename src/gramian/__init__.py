@@ -1,5 +1,6 @@
 """Fast, accurate kernel matrices and products on NumPy and JAX."""
 
+from gramian._arrays.points import Points
 from gramian._features.fourier import RandomFourier
 from gramian._features.nystroem import Nystroem
 from gramian._kernels.base import Kernel
@@ -15,12 +16,11 @@ from gramian._kernels.polynomial import Polynomial
 from gramian._kernels.rational_quadratic import RationalQuadratic
 from gramian._kernels.rbf import RBF
 from gramian._kernels.sigmoid import Sigmoid
-from gramian._matrix import KernelMatrix
+from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.kde import kde_logpdf
 from gramian._methods.median import median_distance
 from gramian._methods.mmd import mmd2, mmd_test
 from gramian._methods.solve import ConvergenceError, solve
-from gramian._points import Points
 
 __version__ = "0.1.0"
 

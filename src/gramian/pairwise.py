@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import gramian as _gm
-from gramian import _pairwise_inputs as _inputs
-from gramian._arrays import Array, Namespace, is_sparse
-from gramian._inputs import require_finite
+from gramian._arrays.inputs import require_finite
+from gramian._arrays.libraries import Array, Namespace, is_sparse
+from gramian._core.options import Formulation
 from gramian._kernels.distance import Euclidean
-from gramian._options import Formulation
+from gramian._matrix import pairwise_inputs as _inputs
 
 __all__ = [
     "additive_chi2_kernel",

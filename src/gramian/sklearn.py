@@ -16,8 +16,8 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import gramian
+from gramian._arrays.inputs import require_nonnegative
 from gramian._features.arguments import require_kernel
-from gramian._inputs import require_nonnegative
 from gramian._kernels.base import Composite
 from gramian._kernels.parameters import whole_number
 

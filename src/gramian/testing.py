@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gramian._accuracy import TOLERANCE
-from gramian._arrays import FLOAT32, FLOAT64
-from gramian._formula import Formula, Term
+from gramian._arrays.libraries import FLOAT32, FLOAT64
+from gramian._core.accuracy import TOLERANCE
+from gramian._core.formula import Formula, Term
+from gramian._core.options import overridden
 from gramian._kernels.base import Kernel
 from gramian._kernels.families import Elementary
-from gramian._options import overridden
 
 __all__ = ["check_kernel"]
 

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 
 import gramian as gm
-from gramian._options import overridden
+from gramian._core.options import overridden
 
 X = np.pad(10 * np.arange(40, dtype=np.float32)[:, None], ((0, 0), (0, 7)))
 OTHERS = np.nonzero(1 - np.eye(40))[1].reshape(40, 39)

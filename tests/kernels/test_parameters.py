@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gramian as gm
-from gramian._formula import Formula
+from gramian._core.formula import Formula
 from tests import oracle
 
 

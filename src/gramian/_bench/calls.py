@@ -14,7 +14,7 @@ from gramian._bench.baselines import BASELINES, Solver, gradient_solver
 from gramian._bench.cases import HOST_ENGINES, MATERN_NU, POLYNOMIAL_DEGREE, Case, Problem
 from gramian._bench.data import Inputs
 from gramian._bench.runtimes import JaxRuntime, Runtime
-from gramian._options import overridden
+from gramian._core.options import overridden
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import psutil
 
+from gramian._arrays.memory import available_host_memory, format_bytes
 from gramian._bench.baselines import BASELINES, strip_rows
 from gramian._bench.cases import POLYNOMIAL_DEGREE, Case
 from gramian._bench.runtimes import JaxRuntime, Runtime
-from gramian._memory import available_host_memory, format_bytes
 
 POLL_INTERVAL = 0.0005
 USABLE_SHARE = 0.8

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.job import Job, Repeat
+from gramian._core.plan import Plan
+from gramian._core.reductions import Dense, Paired
 from gramian._engines import compiled
 from gramian._engines import numpy as numpy_engine
 from gramian._engines.compiled import jit
@@ -14,9 +17,6 @@ from gramian._engines.compiled.layout import Layout
 from gramian._engines.compiled.obstacle import Obstacle
 from gramian._engines.compiled.prepared import prepared
 from gramian._engines.numpy import small, symmetric
-from gramian._job import Job, Repeat
-from gramian._plan import Plan
-from gramian._reductions import Dense, Paired
 
 _MOST_TINY_ENTRIES = 512
 _MOST_TINY_DIFFERENCES = 8192

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.inputs import require_finite
+from gramian._core.formula import Expression, is_self_contained
+from gramian._core.job import Job, Repeat
+from gramian._core.options import Options
 from gramian._engines import route
-from gramian._formula import Expression, is_self_contained
-from gramian._inputs import require_finite
-from gramian._job import Job, Repeat
-from gramian._options import Options
 
 _MOST_KEPT = 32
 _MOST_ENTRIES = 1 << 21

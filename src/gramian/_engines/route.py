@@ -12,7 +12,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from gramian._arrays import (
+from gramian._arrays.inputs import leading_array
+from gramian._arrays.libraries import (
     FLOAT64,
     Array,
     device_of,
@@ -22,17 +23,16 @@ from gramian._arrays import (
     library_of,
     namespace_of,
 )
-from gramian._formula import Expression
-from gramian._inputs import leading_array
-from gramian._job import Job, Repeat
-from gramian._memory import DENSE_REMEDY, require_memory
-from gramian._options import Options
-from gramian._plan import Plan
-from gramian._reductions import Dense, LogSumExp, Product, TopK
-from gramian._workspace import is_sharded
+from gramian._arrays.memory import DENSE_REMEDY, require_memory
+from gramian._arrays.placement import is_sharded
+from gramian._core.formula import Expression
+from gramian._core.job import Job, Repeat
+from gramian._core.options import Options
+from gramian._core.plan import Plan
+from gramian._core.reductions import Dense, LogSumExp, Product, TopK
 
 # Drivers that recast a job as cheaper ones. Each has `applies(job)`, beside `plan` and `run`.
-_SHORTCUTS: tuple[str, ...] = ("factored", "skipping")
+_SHORTCUTS: tuple[str, ...] = ("drivers.factored", "drivers.skipping")
 
 
 def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
@@ -117,7 +117,7 @@ def _choose(job: Job) -> tuple[Any, Job, Array | None]:
     if library in ("host", "dask") and not all(map(_is_host_parameter, job.kernel._leaves())):
         job = dataclasses.replace(job, kernel=job.kernel._map(_host_parameter))
     if library == "dask":
-        return _engine("dask"), job, None
+        return _engine("drivers.dask"), job, None
     in_host_memory = library == "host" or (library == "other" and _on_cpu(lead))
     if in_host_memory and isinstance(job.reduction, Dense) and job.out is None:
         require_memory(job.shape, job.dtype, DENSE_REMEDY)

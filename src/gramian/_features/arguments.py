@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gramian._arrays import is_tracked
+from gramian._arrays.libraries import is_tracked
 from gramian._kernels.base import Kernel
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, Array, matmul
-from gramian._checks import check_parameters
+from gramian._arrays.libraries import FLOAT64, Array, matmul
+from gramian._arrays.memory import require_memory
+from gramian._arrays.placement import Workspace
+from gramian._arrays.points import as_points
 from gramian._engines.route import leader
 from gramian._features.arguments import require_kernel
 from gramian._kernels.base import Kernel, Multiple
@@ -16,9 +18,7 @@ from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.matern import Matern
 from gramian._kernels.parameters import whole_number
 from gramian._kernels.rbf import RBF
-from gramian._memory import require_memory
-from gramian._points import as_points
-from gramian._workspace import Workspace
+from gramian._matrix.checks import check_parameters
 
 _REMEDY = "Lower n_features, or map the rows in batches."
 

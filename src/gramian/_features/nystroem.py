@@ -4,15 +4,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._arrays.points import Points
+from gramian._core.options import LazyOptions
 from gramian._engines.route import to_host
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._features.pivoting import for_reuse, pivoted_cholesky
-from gramian._indexing import select_rows
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import whole_number
-from gramian._options import LazyOptions
-from gramian._points import Points
+from gramian._matrix.indexing import select_rows
 
 
 class Nystroem:

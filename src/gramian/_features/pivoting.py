@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gramian._accuracy import TOLERANCE
-from gramian._arrays import library_of
+from gramian._arrays.libraries import library_of
+from gramian._arrays.memory import require_memory
+from gramian._arrays.points import Points
+from gramian._core.accuracy import TOLERANCE
+from gramian._core.progress import progress_bar
 from gramian._engines.route import leader, to_host
-from gramian._matrix import KernelMatrix
-from gramian._memory import require_memory
-from gramian._points import Points
-from gramian._progress import progress_bar
+from gramian._matrix.matrix import KernelMatrix
 
 _LARGEST_BLOCK = 256
 

@@ -6,11 +6,11 @@ import operator
 from collections.abc import Iterator
 from typing import Any, ClassVar, Unpack
 
-from gramian._arrays import Array, Namespace, library_of
-from gramian._formula import Term
+from gramian._arrays.libraries import Array, Namespace, library_of
+from gramian._core.formula import Term
+from gramian._core.options import DenseOptions, LazyOptions, parse_options
 from gramian._kernels.parameters import Parameterised, require_number, show
-from gramian._matrix import KernelMatrix, checked_matrix, dense_call
-from gramian._options import DenseOptions, LazyOptions, parse_options
+from gramian._matrix.matrix import KernelMatrix, checked_matrix, dense_call
 
 
 class Kernel(Parameterised):

@@ -1,9 +1,9 @@
 from typing import Any
 
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.statistics import ChiSquared, Statistic
 from gramian._kernels.families import Elementary
 from gramian._kernels.parameters import require_number
-from gramian._statistics import ChiSquared, Statistic
 
 
 class Chi2(Elementary):

@@ -1,6 +1,6 @@
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.statistics import Dot, Sphere, Statistic
 from gramian._kernels.families import Elementary
-from gramian._statistics import Dot, Sphere, Statistic
 
 
 class Cosine(Elementary):

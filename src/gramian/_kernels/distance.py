@@ -1,9 +1,9 @@
 from typing import Any, Unpack
 
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.options import DenseOptions
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._kernels.families import Elementary
-from gramian._options import DenseOptions
-from gramian._statistics import SquaredDistance, Statistic
 
 
 class SquaredEuclidean(Elementary):

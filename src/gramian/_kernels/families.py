@@ -3,11 +3,11 @@
 import math
 from typing import Any, ClassVar
 
-from gramian._arrays import Array, Namespace
-from gramian._formula import Term
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.formula import Term
+from gramian._core.statistics import Dot, SquaredDistance, Statistic
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import require_number
-from gramian._statistics import Dot, SquaredDistance, Statistic
 
 _FACTS_ABOUT_PROFILE = (
     "log_profile",

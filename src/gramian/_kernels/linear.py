@@ -1,6 +1,6 @@
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.monomials import Power
 from gramian._kernels.polynomial import Factorable
-from gramian._monomials import Power
 
 
 class Linear(Factorable):

@@ -1,7 +1,7 @@
 import math
 import numbers
 
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
 from gramian._kernels.families import Radial
 
 _LOG_SLOPES = {0.5: math.inf, 1.5: 1.5, 2.5: 5 / 6, math.inf: 0.5}

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
-from gramian import _pytrees
-from gramian._arrays import is_tracer, library_of, namespace_of
+from gramian._arrays import pytrees
+from gramian._arrays.libraries import is_tracer, library_of, namespace_of
 
 _STATIC_TYPES = re.compile(r"\b(int|str|bool|Literal|Callable|callable)\b")
 _CONTINUOUS_TYPES = re.compile(r"^[^\[]*\b(float|ndarray|NDArray|ArrayLike|Array)\b")
@@ -32,14 +32,14 @@ class Parameterised:
         static = {name for name, kind in annotations.items() if _is_static(str(kind))}
         cls._static = cls._static | static
         dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
-        _pytrees.declare(cls)
+        pytrees.declare(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if args:
             names = " or ".join(f"{field.name}=" for field in dataclasses.fields(cls))  # type: ignore[arg-type]
             hint = cls._positional_hint or (f"use {names}" if names else "it has no parameters")
             raise TypeError(f"{cls.__name__} takes keywords only, got {args[0]!r}: {hint}")
-        _pytrees.register_declared()
+        pytrees.register_declared()
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

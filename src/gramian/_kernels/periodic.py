@@ -1,9 +1,9 @@
 from typing import Any
 
-from gramian._arrays import Array, Namespace, namespace_of
+from gramian._arrays.libraries import Array, Namespace, namespace_of
+from gramian._core.statistics import Circle, SquaredDistance, Statistic
 from gramian._kernels.families import Elementary
 from gramian._kernels.parameters import require_number
-from gramian._statistics import Circle, SquaredDistance, Statistic
 
 
 class Periodic(Elementary):

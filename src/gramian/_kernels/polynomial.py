@@ -1,13 +1,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gramian._arrays import FLOAT64, Array, Namespace
+from gramian._arrays.libraries import FLOAT64, Array, Namespace
+from gramian._arrays.placement import Workspace
+from gramian._arrays.points import as_points
+from gramian._core.monomials import REMEDY, Monomials, Power, monomial_names
 from gramian._engines.route import leader
 from gramian._kernels.families import DotProduct
 from gramian._kernels.parameters import require_number, whole_number
-from gramian._monomials import REMEDY, Monomials, Power, monomial_names
-from gramian._points import as_points
-from gramian._workspace import Workspace
 
 _NUMBERS_PER_NAME = 16  # what a short string weighs, in float64 values
 

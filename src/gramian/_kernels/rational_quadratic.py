@@ -1,6 +1,6 @@
 from typing import Any
 
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
 from gramian._kernels.families import Radial
 from gramian._kernels.parameters import require_number
 

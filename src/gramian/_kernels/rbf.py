@@ -1,10 +1,10 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._kernels.families import Radial
 from gramian._kernels.parameters import require_number
-from gramian._statistics import SquaredDistance, Statistic
 
 _CONVENTIONS = "give lengthscale=ℓ for exp(−r²/2ℓ²) or gamma=γ for exp(−γr²)"
 

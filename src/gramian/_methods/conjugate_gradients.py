@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from gramian._arrays import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace
 
 Operator: TypeAlias = Callable[[Array], Array]
 Loop: TypeAlias = Callable[[Callable[[Any], Any], Callable[[Any], Any], Any], Any]

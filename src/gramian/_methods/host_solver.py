@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
 from gramian._engines.route import to_host
 from gramian._features.pivoting import pivoted_cholesky
-from gramian._matrix import KernelMatrix
+from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.conjugate_gradients import Operator, conjugate_gradients, python_loop
 from gramian._methods.preconditioning import (
     TRACE_PER_RIDGE,

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from gramian._arrays import Array, matmul
+from gramian._arrays.libraries import Array, matmul
+from gramian._arrays.placement import replicated
 from gramian._features.pivoting import block_size
-from gramian._matrix import KernelMatrix
+from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.conjugate_gradients import Loop, conjugate_gradients, python_loop
 from gramian._methods.preconditioning import (
     TRACE_PER_RIDGE,
@@ -19,7 +20,6 @@ from gramian._methods.preconditioning import (
     jitter,
     nugget,
 )
-from gramian._workspace import replicated
 
 
 def solve(

@@ -7,14 +7,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, Array, is_tracked, library_of, matmul, namespace_of
+from gramian._arrays.inputs import as_array, leading_array, require_finite, require_nonnegative
+from gramian._arrays.libraries import FLOAT64, Array, is_tracked, library_of, matmul, namespace_of
+from gramian._arrays.placement import Workspace, replicated
+from gramian._arrays.points import Points, as_points, require_same_features
+from gramian._core.options import LazyOptions
 from gramian._engines.route import to_host
-from gramian._inputs import as_array, leading_array, require_finite, require_nonnegative
 from gramian._kernels.rbf import RBF
-from gramian._matrix import KernelMatrix
-from gramian._options import LazyOptions
-from gramian._points import Points, as_points, require_same_features
-from gramian._workspace import Workspace, replicated
+from gramian._matrix.matrix import KernelMatrix
 
 _RULES = ("scott", "silverman")
 _FAR = 1e-20

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import Array, is_tracer, library_of, namespace_of
+from gramian._arrays.inputs import leading_array
+from gramian._arrays.libraries import Array, is_tracer, library_of, namespace_of
+from gramian._arrays.placement import Workspace, is_sharded, replicated
+from gramian._arrays.points import Points, as_points, require_same_features
 from gramian._engines.route import to_host
-from gramian._indexing import select_rows
-from gramian._inputs import leading_array
 from gramian._kernels.distance import sqdist
 from gramian._kernels.parameters import whole_number
-from gramian._points import Points, as_points, require_same_features
-from gramian._workspace import Workspace, is_sharded, replicated
+from gramian._matrix.indexing import select_rows
 
 _MOST_PAIRS = 2048 * 2048
 

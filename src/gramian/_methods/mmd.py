@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from gramian._arrays import (
+from gramian._arrays.libraries import (
     FLOAT32,
     FLOAT64,
     Array,
@@ -21,16 +21,16 @@ from gramian._arrays import (
     namespace_of,
     spans,
 )
+from gramian._arrays.memory import require_memory
+from gramian._arrays.placement import Workspace, is_sharded
+from gramian._arrays.points import Points, as_points, require_same_features
+from gramian._core.options import LazyOptions
+from gramian._core.reductions import Product
 from gramian._engines import route
 from gramian._engines.route import leader, to_host
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import whole_number
-from gramian._memory import require_memory
-from gramian._options import LazyOptions
-from gramian._points import Points, as_points, require_same_features
-from gramian._reductions import Product
-from gramian._workspace import Workspace, is_sharded
 
 _TIE = 1e-13  # statistics this close, relative to the kernel's values, differ only by rounding
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramian._arrays import Array, Namespace, matmul
+from gramian._arrays.libraries import Array, Namespace, matmul
+from gramian._arrays.memory import format_bytes
+from gramian._core.options import SMALLEST_MEMORY
 from gramian._features.pivoting import block_size
-from gramian._memory import format_bytes
-from gramian._options import SMALLEST_MEMORY
 
 _DEFAULT_MEMORY = 2_000_000_000
 _LARGEST_DIRECT = 4096

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays import FLOAT32, FLOAT64, Array, is_tracer, library_of, namespace_of
+from gramian._arrays.inputs import as_array, require_finite, require_nonnegative
+from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_tracer, library_of, namespace_of
+from gramian._arrays.placement import Workspace, is_sharded, replicated
+from gramian._arrays.points import Points
+from gramian._core.options import parse_memory
+from gramian._core.progress import progress_bar
 from gramian._engines.route import leader, to_host
 from gramian._features.arguments import require_untracked
 from gramian._features.pivoting import for_reuse
-from gramian._inputs import as_array, require_finite, require_nonnegative
 from gramian._kernels.parameters import whole_number
-from gramian._matrix import KernelMatrix
+from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.preconditioning import Strategy, divide_memory
-from gramian._options import parse_memory
-from gramian._points import Points
-from gramian._progress import progress_bar
-from gramian._workspace import Workspace, is_sharded, replicated
 
 _DEFAULT_RTOL = {FLOAT32: 1e-3, FLOAT64: 1e-6}
 

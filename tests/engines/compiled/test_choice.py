@@ -10,9 +10,9 @@ import scipy.sparse
 import scipy.special
 
 import gramian as gm
+from gramian._core.options import overridden
 from gramian._engines.compiled import jit
 from gramian._engines.compiled.call import Call
-from gramian._options import overridden
 from gramian.pairwise import rbf_kernel
 from tests import datasets, oracle
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.options import overridden
 from gramian._engines.compiled import call, frames
 from gramian._engines.compiled.frames import located
 from gramian._engines.compiled.registers import Registers
-from gramian._options import overridden
 from tests.engines.compiled.targets import TARGETS
 
 

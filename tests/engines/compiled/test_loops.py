@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gramian as gm
-from gramian._options import overridden
+from gramian._core.options import overridden
 from tests import datasets, oracle
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -11,9 +11,9 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import gramian as gm
+from gramian._core.options import overridden
 from gramian._engines import compiled
 from gramian._engines.compiled import jit
-from gramian._options import overridden
 from tests import datasets, oracle
 
 KERNEL = gm.RBF(lengthscale=1)
@@ -144,7 +144,7 @@ busy.join()
 def test_idle_helpers_are_gone_by_the_time_of_a_fork():
     program = """
 import atexit, os, threading, numpy as np, gramian as gm
-from gramian._options import overridden
+from gramian._core.options import overridden
 with overridden(threads=4):
     K = gm.RBF(gamma=1).lazy(np.ones((2000, 3)))
 assert K.sum() == 4e6 and threading.active_count() > 1

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.options import overridden
+from gramian._core.statistics import SquaredDistance
 from gramian._engines.jax import direct, repair
-from gramian._options import overridden
-from gramian._statistics import SquaredDistance
 from tests import datasets, oracle
 
 FORMS = pytest.mark.parametrize(("forms", "features"), [("xla", 12), ("xla-gpu", 810)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gramian as gm
-from gramian._options import overridden
+from gramian._core.options import overridden
 from tests import datasets, oracle
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import gramian as gm
-from gramian._arrays import matmul
+from gramian._arrays.libraries import matmul
+from gramian._core.options import overridden
 from gramian._engines.jax.fused.support import software_obstacle
-from gramian._options import overridden
 from tests import datasets, oracle
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")

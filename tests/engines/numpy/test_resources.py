@@ -9,10 +9,10 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gramian as gm
+from gramian._core.options import overridden
 from gramian._engines.blas import serial_blas
 from gramian._engines.numpy import choice
 from gramian._engines.threads import available_threads
-from gramian._options import overridden
 from tests import datasets
 
 KERNEL = gm.RBF(lengthscale=1)

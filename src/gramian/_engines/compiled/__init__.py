@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.job import Job
+from gramian._core.progress import progress_bar
 from gramian._engines.compiled import jit
 from gramian._engines.compiled.call import Setting
 from gramian._engines.compiled.dense import store
@@ -21,8 +23,6 @@ from gramian._engines.compiled.sources import special_source
 from gramian._engines.compiled.symmetric import multiply_both_ways, multiply_symmetric
 from gramian._engines.numpy.layout import DEFAULT_MEMORY
 from gramian._engines.threads import available_threads
-from gramian._job import Job
-from gramian._progress import progress_bar
 
 _remembered = functools.lru_cache(maxsize=32)(Layout)
 

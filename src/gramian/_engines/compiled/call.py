@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gramian._core.job import Job
 from gramian._engines.compiled import nest
 from gramian._engines.compiled.frames import Scratch
 from gramian._engines.compiled.jit import Routine
@@ -10,7 +11,6 @@ from gramian._engines.compiled.recipe import Recipe
 from gramian._engines.compiled.schedule import Schedule
 from gramian._engines.compiled.sources.base import Feed
 from gramian._engines.threads import map_in_threads, raise_if_stopped
-from gramian._job import Job
 
 
 class Setting(NamedTuple):

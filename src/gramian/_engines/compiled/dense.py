@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramian._arrays import length, spans
+from gramian._arrays.libraries import length, spans
 from gramian._engines.compiled.call import Call, Setting, Strip
 from gramian._engines.compiled.frames import is_passable
 from gramian._engines.compiled.reducers.dense import Store

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gramian._arrays import length, spans
+from gramian._arrays.libraries import length, spans
+from gramian._core.job import Job, Repeat
 from gramian._engines.compiled import nest, statistics
 from gramian._engines.compiled.frames import ABSENT, Scratch, located
 from gramian._engines.compiled.layout import Layout
 from gramian._engines.compiled.reducers import Store
 from gramian._engines.compiled.sources import InRegisters
 from gramian._engines.threads import available_threads, map_in_threads
-from gramian._job import Job, Repeat
 
 
 def prepared(job: Job, layout: Layout) -> Repeat | None:

@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._accuracy import allowance, expansion_error
-from gramian._arrays import FLOAT32
+from gramian._arrays.libraries import FLOAT32
+from gramian._core.accuracy import allowance, expansion_error
 from gramian._core.expression import Unrecordable, record
+from gramian._core.formula import Formula, is_self_contained
+from gramian._core.job import Job
+from gramian._core.reductions import Reduction, TopK
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._engines.compiled import jit, statistics
 from gramian._engines.compiled.nest import Profile
 from gramian._engines.compiled.obstacle import Obstacle
@@ -17,10 +21,6 @@ from gramian._engines.compiled.operations import instructions, lowered
 from gramian._engines.compiled.registers import Registers
 from gramian._engines.compiled.target import Target
 from gramian._engines.numpy.tiler import is_moderate
-from gramian._formula import Formula, is_self_contained
-from gramian._job import Job
-from gramian._reductions import Reduction, TopK
-from gramian._statistics import SquaredDistance, Statistic
 
 # From here on the expansion, guard included, beats direct differences.
 _FEWEST_FEATURES_TO_EXPAND = {False: 8, True: 48}

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import fold_pairwise, host_block, length, spans
+from gramian._arrays.libraries import fold_pairwise, host_block, length, spans
+from gramian._arrays.memory import require_memory
+from gramian._core.reductions import Partial, RowReduction
+from gramian._core.unordered import empty_partial
 from gramian._engines.compiled.call import Call, Setting, Strip
 from gramian._engines.compiled.reducers import Reducer
-from gramian._memory import require_memory
-from gramian._reductions import Partial, RowReduction
-from gramian._unordered import empty_partial
 
 
 def reduce_rows(setting: Setting, reducer: Reducer, advance: Callable[[float], None]) -> Any:

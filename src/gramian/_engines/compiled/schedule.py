@@ -4,10 +4,10 @@ import math
 import operator
 from typing import NamedTuple
 
-from gramian._arrays import even_step
+from gramian._arrays.libraries import even_step
+from gramian._arrays.memory import format_bytes
 from gramian._engines.compiled.obstacle import Obstacle
 from gramian._engines.compiled.registers import Registers, rounded_up
-from gramian._memory import format_bytes
 
 NANOSECONDS_PER_THREAD = 100_000  # less work than this does not repay waking a thread
 _TASK_PER_CALL = 20  # a task should take this many times as long as setting up a call

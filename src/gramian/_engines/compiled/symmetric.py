@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramian._arrays import Array, host_block, length, spans
+from gramian._arrays.libraries import Array, host_block, length, spans
 from gramian._engines.blas import serial_blas
 from gramian._engines.compiled.call import Call, Setting, Strip
 from gramian._engines.compiled.reducers.product import Multiply

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from gramian._arrays import Array, keeping_float64
+from gramian._arrays.libraries import Array, keeping_float64
+from gramian._core.job import Cache, Job
+from gramian._core.plan import Plan
 from gramian._engines.jax import devices, local, sharded, stream
 from gramian._engines.jax.devices import check_device
-from gramian._job import Cache, Job
-from gramian._plan import Plan
 
 __all__ = ["check_device", "plan", "run"]
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
 
 _LONGEST_PLAIN_FOLD = 64
 

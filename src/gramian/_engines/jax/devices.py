@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 
-from gramian._arrays import is_tracer, library_of
-from gramian._job import Job
-from gramian._memory import DENSE_REMEDY, require_memory
-from gramian._reductions import Dense
+from gramian._arrays.libraries import is_tracer, library_of
+from gramian._arrays.memory import DENSE_REMEDY, require_memory
+from gramian._core.job import Job
+from gramian._core.reductions import Dense
 
 _LARGEST_TILE_BUDGET = 4 << 30
 _HOST_WORKING_MEMORY = 2 << 30

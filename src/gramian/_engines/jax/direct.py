@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array, even_step, fold_pairwise
+from gramian._arrays.libraries import Array, even_step, fold_pairwise
+from gramian._core.statistics import Dot, Statistic, longest_sum
 from gramian._engines.jax.blocks import cut, fenced, fold, full, recomputed
-from gramian._statistics import Dot, Statistic, longest_sum
 
 UNROLLED_FEATURES = 16
 

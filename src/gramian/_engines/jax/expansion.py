@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from gramian._accuracy import Allowance, centre_of, expansion_error
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.accuracy import Allowance, centre_of, expansion_error
+from gramian._core.statistics import SquaredDistance, longest_sum
 from gramian._engines.jax import direct, tensor_cores
 from gramian._engines.jax.calculus import tangent_of
 from gramian._engines.jax.repair import most_in_a_row, repaired, smooth_distances
-from gramian._statistics import SquaredDistance, longest_sum
 
 _CENTRE_SAMPLE = 64
 _FEW_IN_A_ROW = 8

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from gramian._arrays import Array, Namespace, keeping_float64, library_of
+from gramian._arrays.libraries import Array, Namespace, keeping_float64, library_of
+from gramian._core.formula import Expression, Formula, Term, plain_log_profile, plain_profile
+from gramian._core.statistics import Circle, Dot, Statistic
 from gramian._engines.jax.calculus import tangent_of
-from gramian._formula import Expression, Formula, Term, plain_log_profile, plain_profile
-from gramian._statistics import Circle, Dot, Statistic
 
 _BESIDE_ZERO = 1e-30
 _SMALLEST_DIVISOR = 1e-10

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gramian._arrays import is_tracer
+from gramian._arrays.libraries import is_tracer
+from gramian._core.job import Job
+from gramian._core.options import Options
+from gramian._core.plan import Plan
+from gramian._core.reductions import LogSumExp, Reduction
 from gramian._engines.jax import fused
 from gramian._engines.jax.blocks import varying_axes
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import GPU_FORMS, Layout
 from gramian._engines.jax.tiles import Problem
-from gramian._job import Job
-from gramian._options import Options
-from gramian._plan import Plan
-from gramian._reductions import LogSumExp, Reduction
 
 
 class _Outline(NamedTuple):

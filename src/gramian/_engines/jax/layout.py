@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.options import Options
+from gramian._core.reductions import Dense, Reduction, TopK
+from gramian._core.statistics import Dot, SquaredDistance
 from gramian._engines.jax.blocks import grouping
 from gramian._engines.jax.direct import UNROLLED_FEATURES
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._options import Options
-from gramian._reductions import Dense, Reduction, TopK
-from gramian._statistics import Dot, SquaredDistance
 
 GPU_FORMS = "xla-gpu"  # the value of `Options.engine` that runs the GPU's forms on any device
 

@@ -10,16 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gramian._arrays import FLOAT32, Array, host_block, is_tracer, library_of
+from gramian._arrays.libraries import FLOAT32, Array, host_block, is_tracer, library_of
+from gramian._core.job import Cache, Job
+from gramian._core.plan import Plan
+from gramian._core.reductions import Dense, TopK
+from gramian._core.statistics import SquaredDistance
 from gramian._engines.jax import devices, fusion, program
 from gramian._engines.jax.blocks import pad_rows
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import GPU_FORMS, Fused, Layout, bucket, lay_out, working_memory
 from gramian._engines.jax.tiles import Extent, Problem, Reference, refer
-from gramian._job import Cache, Job
-from gramian._plan import Plan
-from gramian._reductions import Dense, TopK
-from gramian._statistics import SquaredDistance
 
 _LARGEST_PADDED_RESULT = 1 << 28
 

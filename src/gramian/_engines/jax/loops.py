@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gramian._arrays import Array, even_step, fold_pairwise, spans
+from gramian._arrays.libraries import Array, even_step, fold_pairwise, spans
+from gramian._core.reductions import LogSumExp, Partial, Product, RowReduction
 from gramian._engines.jax.blocks import cut, fold, full, map_rows, recomputed, unwritten
 from gramian._engines.jax.direct import matmul
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem, Side, Tiler
-from gramian._reductions import LogSumExp, Partial, Product, RowReduction
 
 _LARGEST_LOG = 60.0
 _LANES = 8

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.reductions import Partial, TopK
 from gramian._engines.jax import direct
 from gramian._engines.jax.blocks import fold, full, map_rows, recomputed
 from gramian._engines.jax.expansion import sum_of_norms
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
-from gramian._reductions import Partial, TopK
 
 _SPARE_CANDIDATES = 8
 

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gramian._arrays import FLOAT64, Array, keeping_float64
+from gramian._arrays.libraries import FLOAT64, Array, keeping_float64
+from gramian._core.reductions import Dense, Paired, Product, RowReduction, TopK
 from gramian._engines.jax import fusion, loops, nearest, transposes
 from gramian._engines.jax.blocks import varying, varying_axes
 from gramian._engines.jax.calculus import moving_leaves, tangent_at, tangent_of, with_leaves
@@ -14,7 +15,6 @@ from gramian._engines.jax.expansion import centre
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.pullback import Pullback
 from gramian._engines.jax.tiles import Problem
-from gramian._reductions import Dense, Paired, Product, RowReduction, TopK
 
 
 @functools.partial(jax.jit, static_argnames=("layout", "finish"))

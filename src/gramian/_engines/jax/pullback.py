@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.job import Job
+from gramian._core.reductions import Product
 from gramian._engines.jax import fused
 from gramian._engines.jax.calculus import with_leaves
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.fusion import job_of
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem
-from gramian._job import Job
-from gramian._reductions import Product
 
 
 class Pullback:

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._engines.jax import direct
 from gramian._engines.jax.blocks import full, recomputed
-from gramian._statistics import SquaredDistance, Statistic
 
 _BITS = 32
 _PAIRS_A_ROW_IN_DERIVATIVES = 4

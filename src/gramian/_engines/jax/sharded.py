@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from gramian._arrays import Array, host_block, is_tracer, library_of
+from gramian._arrays.libraries import Array, host_block, is_tracer, library_of
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._core.reductions import Dense, Paired
 from gramian._engines.jax import devices, local, program
 from gramian._engines.jax.blocks import pad_rows
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem
-from gramian._job import Job
-from gramian._plan import Plan
-from gramian._reductions import Dense, Paired
 
 
 class Spread(NamedTuple):

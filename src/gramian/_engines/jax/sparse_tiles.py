@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.job import Job
+from gramian._core.options import Options
+from gramian._core.reductions import LogSumExp, Partial, RowReduction, TopK
+from gramian._core.unordered import empty_partial, merge_unordered
 from gramian._engines.jax import fused, loops
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
-from gramian._job import Job
-from gramian._options import Options
-from gramian._reductions import LogSumExp, Partial, RowReduction, TopK
-from gramian._unordered import empty_partial, merge_unordered
 
 _STEPS_PER_SUM = 32  # a longer running sum would lose digits
 

@@ -10,16 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from gramian._arrays import Array, fold_pairwise, length, library_of, spans
+from gramian._arrays.libraries import Array, fold_pairwise, length, library_of, spans
+from gramian._core.job import Cache, Job
+from gramian._core.plan import Plan
+from gramian._core.progress import progress_bar
+from gramian._core.reductions import Dense, Paired, Partial, RowReduction, TopK
+from gramian._core.unordered import merge_unordered
 from gramian._engines.jax import devices, local
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import bucket, bucket_below, bytes_a_point
 from gramian._engines.jax.tiles import PADDING
-from gramian._job import Cache, Job
-from gramian._plan import Plan
-from gramian._progress import progress_bar
-from gramian._reductions import Dense, Paired, Partial, RowReduction, TopK
-from gramian._unordered import merge_unordered
 
 _IN_FLIGHT = 2
 _LARGEST_DENSE_BLOCK = 1 << 28

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from gramian._arrays import Array, even_step
+from gramian._arrays.libraries import Array, even_step
 from gramian._engines.jax.blocks import cut, fold, full
 from gramian._engines.jax.fused import halves
 

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._accuracy import allowance
-from gramian._arrays import FLOAT32, Array
+from gramian._arrays.libraries import FLOAT32, Array
+from gramian._core.accuracy import allowance
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._engines.jax import direct, expansion
 from gramian._engines.jax.blocks import cut, fenced, full
 from gramian._engines.jax.expansion import Expanded, Expansion, Pairs
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import Layout
-from gramian._statistics import SquaredDistance, Statistic
 
 PADDING = -1
 

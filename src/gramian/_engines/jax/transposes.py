@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
 from gramian._engines.jax.calculus import tangent_at
 
 Forward: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Array]

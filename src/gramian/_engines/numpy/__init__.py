@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._core.progress import progress_bar
+from gramian._core.reductions import Dense, Paired
 from gramian._engines.numpy.dense import store
 from gramian._engines.numpy.diagonal import diagonal
 from gramian._engines.numpy.reduce import reduce_rows
 from gramian._engines.numpy.small import small_matrix
 from gramian._engines.numpy.symmetric import lanes_for, multiply_symmetric
 from gramian._engines.numpy.tiles import Tiles
-from gramian._job import Job
-from gramian._plan import Plan
-from gramian._progress import progress_bar
-from gramian._reductions import Dense, Paired
 
 
 @np.errstate(all="ignore")

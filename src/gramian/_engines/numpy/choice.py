@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from gramian._accuracy import Allowance, allowance, centre_of, sample_step
-from gramian._arrays import FLOAT32, FLOAT64, Array, is_sparse
+from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse
+from gramian._core.accuracy import Allowance, allowance, centre_of, sample_step
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.statistics import Dot, SquaredDistance
 from gramian._engines.blas import serial_blas
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import DotProducts, Expansion, product_nanoseconds
 from gramian._engines.numpy.guard import repair_nanoseconds
 from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._statistics import Dot, SquaredDistance
 
 _SETUP_NANOSECONDS = 80_000  # sampling, centring and the extra calls of an expansion
 _SEARCH_NANOSECONDS = 0.5  # per pair, for finding the entries to repair

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramian._arrays import length, spans
+from gramian._arrays.libraries import length, spans
 from gramian._engines.numpy.tiles import Stretch, Tiles, share_columns
 from gramian._engines.threads import map_in_threads
 

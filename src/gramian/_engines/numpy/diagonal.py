@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gramian._arrays import is_sparse, spans
+from gramian._arrays.libraries import is_sparse, spans
+from gramian._core.formula import Formula
+from gramian._core.job import Job
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.pairs import paired
-from gramian._formula import Formula
-from gramian._job import Job
 
 _BLOCK_BYTES = 8 << 20
 _BYTES_PER_NUMBER = 128  # embeddings and temporaries of both sides, in float64

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gramian._arrays import FLOAT32, FLOAT64, spans
+from gramian._arrays.libraries import FLOAT32, FLOAT64, spans
+from gramian._core.statistics import ChiSquared, Manhattan, SquaredDistance
 from gramian._engines.numpy.tiler import Block, Target, Tiler, is_moderate
 from gramian._engines.numpy.workspace import Workspace
-from gramian._statistics import ChiSquared, Manhattan, SquaredDistance
 
 _MOST_FEATURES_BY_PASSES = {FLOAT32: 6, FLOAT64: 3}
 _FEATURES_PER_SUM = 256  # longer running sums lose digits

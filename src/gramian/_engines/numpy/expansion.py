@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from gramian._accuracy import Allowance, expansion_error
-from gramian._arrays import FLOAT32, FLOAT64, even_step, spans
+from gramian._arrays.libraries import FLOAT32, FLOAT64, even_step, spans
+from gramian._core.accuracy import Allowance, expansion_error
+from gramian._core.statistics import longest_sum
 from gramian._engines.numpy.guard import Guard, repair_nanoseconds
 from gramian._engines.numpy.pairs import squared_norms
 from gramian._engines.numpy.tiler import Block, Target, Tiler
 from gramian._engines.numpy.workspace import Workspace
-from gramian._statistics import longest_sum
 
 # Up to here, operands are stored feature by feature: NumPy and BLAS both want long rows.
 _FEW_FEATURES = 24

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gramian._accuracy import Allowance
+from gramian._core.accuracy import Allowance
 from gramian._engines.numpy.pairs import listed_distances
 from gramian._engines.numpy.tiler import Block, Target
 

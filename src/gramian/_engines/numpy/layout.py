@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gramian._arrays import even_step
+from gramian._arrays.libraries import even_step
+from gramian._arrays.memory import format_bytes
+from gramian._core.job import Job
+from gramian._core.reductions import Dense, Product, TopK
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.direct import FeatureByFeature
 from gramian._engines.numpy.tiler import Tiler
 from gramian._engines.threads import available_threads
-from gramian._job import Job
-from gramian._memory import format_bytes
-from gramian._reductions import Dense, Product, TopK
 
 DEFAULT_MEMORY = 2 << 30
 _TILE_BYTES = 512 << 10  # half of a core's L2 cache

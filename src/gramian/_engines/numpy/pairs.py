@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, Array, spans
+from gramian._arrays.libraries import FLOAT64, Array, spans
+from gramian._core.statistics import Statistic
 from gramian._engines.numpy.tiler import is_moderate
-from gramian._statistics import Statistic
 
 _SHORT_ROW = 16
 _LONGEST_VECTOR_SUM = 2048

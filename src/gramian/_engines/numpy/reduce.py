@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, host_block, length, spans
+from gramian._arrays.libraries import FLOAT64, host_block, length, spans
+from gramian._arrays.memory import require_memory
+from gramian._core.reductions import Partial, RowReduction, TopK
 from gramian._engines.numpy.tiles import Stretch, Tiles, share_columns
 from gramian._engines.numpy.topk import best_of_rows
 from gramian._engines.threads import map_in_threads
-from gramian._memory import require_memory
-from gramian._reductions import Partial, RowReduction, TopK
 
 
 def reduce_rows(tiles: Tiles, advance: Callable[[float], None]) -> Any:

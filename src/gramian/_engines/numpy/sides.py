@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, Array, host_block, is_sparse
+from gramian._arrays.libraries import FLOAT64, Array, host_block, is_sparse
+from gramian._core.job import Cache
+from gramian._core.statistics import Circle, Sphere, Statistic
 from gramian._engines.numpy.pairs import squared_norms
-from gramian._job import Cache
-from gramian._statistics import Circle, Sphere, Statistic
 
 T = TypeVar("T")
 _KEPT_VARIANTS = 3

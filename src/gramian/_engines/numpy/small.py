@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from gramian._accuracy import allowance
-from gramian._arrays import FLOAT64, host_block
+from gramian._arrays.libraries import FLOAT64, host_block
+from gramian._core.accuracy import allowance
+from gramian._core.formula import Formula
+from gramian._core.job import Job, Repeat
+from gramian._core.options import Options
+from gramian._core.statistics import SquaredDistance
 from gramian._engines.numpy.dense import copy_upper_to_lower
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import (
@@ -16,10 +20,6 @@ from gramian._engines.numpy.guard import MOST_FEATURES_CROWDED
 from gramian._engines.numpy.program import Program
 from gramian._engines.numpy.tiler import Target, Tiler, is_moderate
 from gramian._engines.numpy.workspace import Workspace
-from gramian._formula import Formula
-from gramian._job import Job, Repeat
-from gramian._options import Options
-from gramian._statistics import SquaredDistance
 
 _MOST_DIFFERENCES = 1 << 14
 _MOST_ENTRIES = 1 << 19

@@ -5,15 +5,15 @@ import math
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from gramian._accuracy import Allowance, expansion_error, sample_step
-from gramian._arrays import FLOAT64, Array, length, spans
+from gramian._arrays.libraries import FLOAT64, Array, length, spans
+from gramian._core.accuracy import Allowance, expansion_error, sample_step
+from gramian._core.statistics import Circle, Statistic
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import GuardedTiler
 from gramian._engines.numpy.guard import Guard, repair_nanoseconds
 from gramian._engines.numpy.pairs import row_sums
 from gramian._engines.numpy.tiler import Block, Target, Tiler
 from gramian._engines.numpy.workspace import Workspace
-from gramian._statistics import Circle, Statistic
 
 _ROWS_AT_ONCE = 16
 _CENTRE_SAMPLE = 16

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gramian._arrays import FLOAT64, Array, host_block, length, spans
+from gramian._arrays.libraries import FLOAT64, Array, host_block, length, spans
+from gramian._core.job import Job
+from gramian._core.reductions import Product
 from gramian._engines.numpy.tiles import Stretch, Tiles
 from gramian._engines.threads import map_in_threads
-from gramian._job import Job
-from gramian._reductions import Product
 
 _MOST_COLUMNS = 16  # beyond this the products with V outweigh the tiles
 _LANES_PER_THREAD = 4

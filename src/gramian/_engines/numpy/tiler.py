@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gramian._arrays import FLOAT32, FLOAT64, Array
+from gramian._arrays.libraries import FLOAT32, FLOAT64, Array
+from gramian._core.statistics import Statistic
 from gramian._engines.numpy.workspace import Workspace
-from gramian._statistics import Statistic
 
 # Within these scales, squares of unscaled differences that matter stay normal numbers.
 _MODERATE_SCALE = {FLOAT32: 1e6, FLOAT64: 1e60}

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramian._arrays import length, spans
+from gramian._arrays.libraries import length, spans
+from gramian._core.formula import Formula
+from gramian._core.job import Job
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.choice import choose_tiler
 from gramian._engines.numpy.expansion import Expansion
@@ -13,8 +15,6 @@ from gramian._engines.numpy.program import Program
 from gramian._engines.numpy.tiler import Block, Tiler
 from gramian._engines.numpy.workspace import Workspace
 from gramian._engines.threads import map_in_threads, raise_if_stopped
-from gramian._formula import Formula
-from gramian._job import Job
 
 _CACHED_BYTES = 4 << 20  # a larger tile gains nothing from a buffer of its own
 

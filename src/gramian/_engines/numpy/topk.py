@@ -6,11 +6,11 @@ rounding never decides an order or a tie.
 
 import numpy as np
 
-from gramian._accuracy import allowance
-from gramian._arrays import length
+from gramian._arrays.libraries import length
+from gramian._core.accuracy import allowance
+from gramian._core.reductions import Partial, TopK
 from gramian._engines.numpy.pairs import listed_pairs
 from gramian._engines.numpy.tiles import Stretch, Tiles
-from gramian._reductions import Partial, TopK
 
 Candidates = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, scores, columns
 

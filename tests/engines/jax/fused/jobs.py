@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.options import Options
+from gramian._core.reductions import Dense, LogSumExp, Product
 from gramian._engines.jax import fused
 from gramian._engines.jax.fused.requests import FORCE, INTERPRET
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._options import Options
-from gramian._reductions import Dense, LogSumExp, Product
 
 DEVICE = jax.devices()[0]
 ENGINE = INTERPRET if fused.support.device_obstacle(DEVICE) else FORCE

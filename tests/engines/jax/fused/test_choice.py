@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.formula import Formula
+from gramian._core.reductions import Dense, Product, TopK
 from gramian._engines.jax import fused
-from gramian._formula import Formula
-from gramian._reductions import Dense, Product, TopK
 from tests.engines.jax.fused import jobs
 
 H100 = SimpleNamespace(platform="gpu", compute_capability="9.0", device_kind="NVIDIA H100")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.formula import Formula
 from gramian._engines.jax.fused.elementwise import Program
-from gramian._formula import Formula
 
 SIZES = np.geomspace(1e-9, 20, 400, dtype=np.float32)
 SIGNED = np.concatenate([-SIZES, SIZES])

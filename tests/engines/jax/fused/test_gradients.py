@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.formula import Formula
 from gramian._engines.jax import fused
-from gramian._formula import Formula
 from tests import datasets, oracle
 from tests.engines.jax.fused import jobs
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.formula import Formula
+from gramian._core.reductions import Dense, LogSumExp, Product
 from gramian._engines.jax import fused
-from gramian._formula import Formula
-from gramian._reductions import Dense, LogSumExp, Product
 from tests.engines.jax.fused import jobs
 
 pytestmark = jobs.needs_mosaic

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.options import overridden
 from gramian._engines.jax import fused
-from gramian._options import overridden
 from tests import datasets, oracle
 from tests.engines.jax.fused import jobs
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import gramian as gm
+from gramian._core.reductions import LogSumExp
 from gramian._engines.jax import fused
 from gramian._engines.jax.fused import blocking
 from gramian._kernels.distance import SquaredEuclidean
-from gramian._reductions import LogSumExp
 from tests import datasets, oracle
 from tests.engines.jax.fused import jobs
 

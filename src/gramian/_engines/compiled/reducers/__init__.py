@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from gramian._core.reductions import Dense, LogSumExp, Product, Reduction, TopK
 from gramian._engines.compiled.reducers.base import Reducer
 from gramian._engines.compiled.reducers.dense import Store
 from gramian._engines.compiled.reducers.generic import ByTiles
 from gramian._engines.compiled.reducers.logsumexp import SumExponentials
 from gramian._engines.compiled.reducers.product import MOST_COLUMNS, Multiply
 from gramian._engines.compiled.reducers.topk import Select
-from gramian._reductions import Dense, LogSumExp, Product, Reduction, TopK
 
 _STORE = Store()
 _FAST_PATHS: dict[type, Callable[[Any, int], Reducer | None]] = {

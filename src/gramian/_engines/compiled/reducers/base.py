@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from gramian._core.reductions import Partial
 from gramian._engines.compiled.call import Call
 from gramian._engines.compiled.frames import Frame, Matrix
 from gramian._engines.compiled.ir import Pointer, Value
@@ -10,7 +11,6 @@ from gramian._engines.compiled.nest import Emitter, Nest
 from gramian._engines.compiled.registers import Registers
 from gramian._engines.compiled.schedule import Appetite
 from gramian._engines.compiled.transposing import each_column
-from gramian._reductions import Partial
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gramian._core.reductions import Partial, RowReduction
 from gramian._engines.compiled.call import Call
 from gramian._engines.compiled.reducers.base import Reducer
 from gramian._engines.compiled.reducers.dense import Store
 from gramian._engines.compiled.registers import Registers
 from gramian._engines.compiled.schedule import Appetite
-from gramian._reductions import Partial, RowReduction
 
 
 @dataclass(frozen=True)

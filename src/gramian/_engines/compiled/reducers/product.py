@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays import FLOAT64
+from gramian._arrays.libraries import FLOAT64
+from gramian._core.reductions import Partial
 from gramian._engines.compiled.call import Call
 from gramian._engines.compiled.frames import ABSENT, MATRIX, WIDE_MATRIX, Frame, located
 from gramian._engines.compiled.ir import Pointer, Value
@@ -13,7 +14,6 @@ from gramian._engines.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.compiled.reducers.base import Reducer, pack_operand
 from gramian._engines.compiled.registers import Registers, rounded_up
 from gramian._engines.compiled.schedule import Appetite
-from gramian._reductions import Partial
 
 MOST_COLUMNS = 16  # beyond this a matrix product with the stored tile is faster
 

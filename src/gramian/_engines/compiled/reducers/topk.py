@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._core.reductions import Partial
 from gramian._engines.compiled.call import Call
 from gramian._engines.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame, located
 from gramian._engines.compiled.ir import INDEX, Pointer, Type, Value
@@ -14,7 +15,6 @@ from gramian._engines.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.compiled.reducers.base import Reducer
 from gramian._engines.compiled.registers import Registers
 from gramian._engines.compiled.schedule import Appetite
-from gramian._reductions import Partial
 
 _INT64 = np.dtype(np.int64)
 _GATHERED = 3

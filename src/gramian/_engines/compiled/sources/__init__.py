@@ -2,15 +2,15 @@
 
 import dataclasses
 
-from gramian._arrays import is_sparse
+from gramian._arrays.libraries import is_sparse
+from gramian._core.job import Job
+from gramian._core.reductions import TopK
 from gramian._engines.compiled.obstacle import Obstacle
 from gramian._engines.compiled.recipe import Recipe
 from gramian._engines.compiled.sources.base import Source
 from gramian._engines.compiled.sources.registers import InRegisters
 from gramian._engines.compiled.sources.stored import Stored
 from gramian._engines.numpy.choice import choose_tiler
-from gramian._job import Job
-from gramian._reductions import TopK
 
 __all__ = ["InRegisters", "Source", "special_source"]
 

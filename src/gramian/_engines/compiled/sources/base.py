@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol
 
+from gramian._core.job import Job
 from gramian._engines.compiled.frames import Scratch
 from gramian._engines.compiled.schedule import Appetite, Schedule
-from gramian._job import Job
 
 
 class Feed(Protocol):

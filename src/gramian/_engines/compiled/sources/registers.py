@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gramian._accuracy import centre_of, sample_step
-from gramian._arrays import Array, is_sparse, spans
+from gramian._arrays.libraries import Array, is_sparse, spans
+from gramian._core.accuracy import centre_of, sample_step
+from gramian._core.job import Job
 from gramian._engines.compiled import statistics
 from gramian._engines.compiled.frames import ABSENT, Scratch, located
 from gramian._engines.compiled.recipe import Ingredient
@@ -15,7 +16,6 @@ from gramian._engines.compiled.schedule import Appetite, Schedule
 from gramian._engines.compiled.sources.base import Feed, Source
 from gramian._engines.numpy import sides
 from gramian._engines.threads import map_in_threads
-from gramian._job import Job
 
 _BYTES_CONVERTED_AT_ONCE = 4 << 20
 _CENTRE_SAMPLE = 64

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gramian._accuracy import allowance
-from gramian._arrays import FLOAT64, Array, spans
+from gramian._arrays.libraries import FLOAT64, Array, spans
+from gramian._core.accuracy import allowance
+from gramian._core.job import Job
+from gramian._core.statistics import Dot, SquaredDistance
 from gramian._engines.compiled import jit, sparse, statistics
 from gramian._engines.compiled.frames import ABSENT, Scratch, located
 from gramian._engines.compiled.recipe import Ingredient, Recipe, summand_of
@@ -17,8 +19,6 @@ from gramian._engines.numpy.choice import sparse_tiler
 from gramian._engines.numpy.layout import point_bytes
 from gramian._engines.numpy.sparse import SparseExpansion, on_features_of
 from gramian._engines.numpy.tiler import Block, Target, Tiler, is_moderate
-from gramian._job import Job
-from gramian._statistics import Dot, SquaredDistance
 
 _INT64 = np.dtype(np.int64)
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.job import Job
 from gramian._engines.compiled import statistics
 from gramian._engines.compiled.frames import Frame, Scratch, located
 from gramian._engines.compiled.recipe import Ingredient
@@ -12,7 +13,6 @@ from gramian._engines.numpy import sides
 from gramian._engines.numpy.layout import point_bytes
 from gramian._engines.numpy.tiler import Block, Tiler
 from gramian._engines.numpy.workspace import Workspace
-from gramian._job import Job
 
 _FRAME = Frame(**statistics.HEAD)
 

@@ -3,14 +3,14 @@
 import dataclasses
 from typing import Any
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.reductions import Dense
 from gramian._engines.jax.fused import support
 from gramian._engines.jax.fused.blocking import MOST_NARROW_VECTORS, Method, choose_blocking
 from gramian._engines.jax.fused.choice import gradient_blocking, gradient_obstacle, obstacle, plan
 from gramian._engines.jax.fused.requests import Derivatives, RowGradients, Visits
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._reductions import Dense
 
 __all__ = ["Visits", "gradient_obstacle", "gradient_pass", "obstacle", "plan", "run", "support"]
 

@@ -8,10 +8,10 @@ import enum
 import math
 from dataclasses import dataclass
 
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._reductions import Dense, Product
-from gramian._statistics import Dot, SquaredDistance, Statistic
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.reductions import Dense, Product
+from gramian._core.statistics import Dot, SquaredDistance, Statistic
 
 MOST_EXPANDED_FEATURES = 128  # of all statistics together: their halves fill shared memory
 MOST_FEATURES_IN_REGISTERS = 16

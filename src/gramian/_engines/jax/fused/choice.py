@@ -5,7 +5,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from gramian._arrays import FLOAT32
+from gramian._arrays.libraries import FLOAT32
+from gramian._arrays.memory import format_bytes
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._core.reductions import Dense, LogSumExp, Product
+from gramian._core.statistics import SquaredDistance
 from gramian._engines.jax.fused import support
 from gramian._engines.jax.fused.blocking import (
     MOST_EXPANDED_FEATURES,
@@ -23,12 +29,6 @@ from gramian._engines.jax.fused.blocking import (
 )
 from gramian._engines.jax.fused.elementwise import Program
 from gramian._engines.jax.fused.requests import FORCE, INTERPRET, NEVER, Derivatives
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._memory import format_bytes
-from gramian._plan import Plan
-from gramian._reductions import Dense, LogSumExp, Product
-from gramian._statistics import SquaredDistance
 
 _MOST_POINTS = 2**30  # indices and their differences are 32 bits wide
 _MOST_FEATURES = 256  # a longer sum, taken term by term, would lose too much

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Literal
 
-from gramian._arrays import FLOAT32, Array
+from gramian._arrays.libraries import FLOAT32, Array
 from gramian._engines.jax.fused.substitutes import substitute
 
 _BOOL = np.dtype(bool)

@@ -9,7 +9,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from gramian._arrays import FLOAT32, Array
+from gramian._arrays.libraries import FLOAT32, Array
 
 Ref = Any
 Shape = tuple[int, ...]

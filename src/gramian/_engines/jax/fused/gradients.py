@@ -8,7 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.formula import Formula
+from gramian._core.job import Job
 from gramian._engines.jax.fused import fragments
 from gramian._engines.jax.fused.blocking import Blocking, expanded_width
 from gramian._engines.jax.fused.fragments import LongSum, PlainSum
@@ -16,8 +18,6 @@ from gramian._engines.jax.fused.measures import Measure, Operands
 from gramian._engines.jax.fused.reducers import RowSums, sum_parts
 from gramian._engines.jax.fused.requests import Derivatives, RowGradients
 from gramian._engines.jax.fused.tiles import Block, Tile, loop
-from gramian._formula import Formula
-from gramian._job import Job
 
 _WIDEST_LONG_SUM = 64
 _HALF_PEAK = 2.0**14

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
 
 _UNIT_ROUNDOFF = 2.0**-24
 _FEATURES_PER_STEP = 16  # what a tensor core adds to its accumulator at once

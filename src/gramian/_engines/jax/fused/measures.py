@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._accuracy import allowance, centre_of
-from gramian._arrays import FLOAT32, Array
+from gramian._arrays.libraries import FLOAT32, Array
+from gramian._core.accuracy import allowance, centre_of
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._engines.jax.fused import halves
 from gramian._engines.jax.fused.blocking import (
     FEATURES_PER_TURN,
@@ -16,9 +19,6 @@ from gramian._engines.jax.fused.blocking import (
     expanded_width,
     round_up,
 )
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._statistics import SquaredDistance, Statistic
 
 _LARGEST_COORDINATE = 2.0**126  # so that no difference overflows
 _LARGEST_NORM = 2.0**110  # beyond it the expansion might overflow or pass the ceiling

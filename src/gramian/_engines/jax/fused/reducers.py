@@ -9,16 +9,16 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.reductions import Dense, LogSumExp, Partial, log_weights
 from gramian._engines.jax.fused import fragments, halves
 from gramian._engines.jax.fused.blocking import MOST_NARROW_VECTORS, Blocking
 from gramian._engines.jax.fused.fragments import LongSum
 from gramian._engines.jax.fused.measures import Operands, padded
 from gramian._engines.jax.fused.sweep import Reducer
 from gramian._engines.jax.fused.tiles import Block, Tile
-from gramian._formula import Formula
-from gramian._job import Job
-from gramian._reductions import Dense, LogSumExp, Partial, log_weights
 
 _LOG2_E = math.log2(math.e)
 _LOWEST = -3e38

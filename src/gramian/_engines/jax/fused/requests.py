@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
 
 # Values of the private option `engine`.
 NEVER, FORCE, INTERPRET = "xla", "fused", "fused-interpret"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
 
 # Inside this radius nine terms of a series reach float32's precision. Outside it the hardware's
 # log and exp, whose errors near 1 are absolute, are as good.

@@ -13,7 +13,9 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from gramian._arrays import FLOAT32, Array
+from gramian._arrays.libraries import FLOAT32, Array
+from gramian._core.formula import Formula
+from gramian._core.job import Job
 from gramian._engines.jax.fused import fragments
 from gramian._engines.jax.fused.blocking import Blocking, Method
 from gramian._engines.jax.fused.elementwise import Program
@@ -21,8 +23,6 @@ from gramian._engines.jax.fused.fragments import Ref
 from gramian._engines.jax.fused.measures import Measure, Operands, padded
 from gramian._engines.jax.fused.requests import INTERPRET, Visits
 from gramian._engines.jax.fused.tiles import Block, Tile
-from gramian._formula import Formula
-from gramian._job import Job
 
 _LARGEST_BATCH = 65535  # vmap adds a grid axis, and only the first may be longer than this
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.experimental import pallas as pl
 
-from gramian._arrays import Array
+from gramian._arrays.libraries import Array
 from gramian._engines.jax.fused import fragments
 from gramian._engines.jax.fused.blocking import FEATURES_PER_TURN, Blocking, Method
 from gramian._engines.jax.fused.elementwise import Program

@@ -1,0 +1,174 @@
+"""Turns what people hold into checked arrays, and decides the result's library and dtype."""
+
+import decimal
+import numbers
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gramian._arrays.libraries import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Library,
+    is_sparse,
+    library_of,
+    namespace_of,
+    spans,
+)
+
+_ELEMENTS_PER_CHECK = 1 << 16
+_REMEDIES = {
+    "c": "split it into real and imaginary columns",
+    "M": "convert the times to numbers, such as seconds",
+    "m": "convert the durations to numbers, such as seconds",
+    "f": "convert it with .astype(numpy.float64)",
+}
+
+
+def as_array(value: Any, name: str) -> Array:
+    """A real array in its own library and dtype, copied only if it is not an array yet."""
+    library = library_of(value)
+    if library == "host":
+        return _as_csr(value, name) if is_sparse(value) else _as_ndarray(value, name)
+    if library == "dask":
+        _require_real(value.dtype, name)
+        if np.isnan(value.shape).any():
+            raise ValueError(
+                f"{name} is a Dask array with unknown chunk sizes (shape {value.shape}); "
+                f"call {name}.compute_chunk_sizes() first"
+            )
+    elif namespace_of(value).isdtype(value.dtype, "complex floating"):
+        raise TypeError(f"{name} must hold real numbers, got {value.dtype}; {_REMEDIES['c']}")
+    return value
+
+
+def _as_ndarray(value: Any, name: str) -> np.ndarray:
+    if type(value) is not np.ndarray:
+        if np.ma.is_masked(value):
+            row = np.argwhere(np.atleast_1d(value.mask))[0, 0]
+            raise ValueError(f"{name} has a masked value in row {row}; fill or drop such rows")
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} must have rows of equal length: {error}") from error
+    else:
+        array = value
+    if array.dtype.kind == "O":
+        array = _from_objects(array, name, column_names(value))
+    elif array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+        array = array.astype(FLOAT32)
+    _require_real(array.dtype, name)
+    return array
+
+
+def _from_objects(array: np.ndarray, name: str, columns: tuple[Any, ...] | None) -> np.ndarray:
+    real = numbers.Real | np.bool_ | decimal.Decimal
+    strangers = {kind for kind in set(map(type, array.flat)) if not issubclass(kind, real)}
+    if not strangers:
+        return array.astype(FLOAT64)
+    index, item = next(pair for pair in np.ndenumerate(array) if type(pair[1]) in strangers)
+    place = f" in row {index[0]}" if index else ""
+    if columns is not None:
+        place += f", column {columns[index[1]]!r}"
+    raise TypeError(
+        f"{name} must hold real numbers, got {item!r:.60} ({type(item).__name__}){place}; "
+        "encode text as numbers, and fill or drop missing values"
+    )
+
+
+def _as_csr(value: Any, name: str) -> Array:
+    _require_real(value.dtype, name)
+    if value.ndim == 1:
+        return value.toarray()
+    matrix = sys.modules["scipy.sparse"].csr_array(value)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _require_real(dtype: np.dtype, name: str) -> None:
+    if dtype.kind not in "fiub" or dtype.itemsize > 8:
+        remedy = _REMEDIES.get(dtype.kind, "encode text and other values as numbers")
+        raise TypeError(f"{name} must hold real numbers of at most 64 bits, got {dtype}; {remedy}")
+
+
+def column_names(value: Any) -> tuple[Any, ...] | None:
+    # Asked of the type: pandas also offers each column or row as an attribute of the instance.
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(value), attribute):
+            return tuple(getattr(value, attribute))
+    return None
+
+
+def require_finite(array: Array, name: str, first_row: int = 0) -> None:
+    """Only host arrays are checked: any other would have to be waited for."""
+    small = type(array) is np.ndarray and array.size <= _ELEMENTS_PER_CHECK
+    if small and (array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size):
+        return
+    if library_of(array) == "host" and array.dtype.kind == "f":
+        _require_everywhere(
+            array, np.isfinite, name, "be finite", "fill or drop such rows", first_row
+        )
+
+
+def require_nonnegative(array: Array, name: str, remedy: str, first_row: int = 0) -> None:
+    if library_of(array) == "host":
+        _require_everywhere(
+            array, lambda block: block >= 0, name, "not be negative", remedy, first_row
+        )
+
+
+def _require_everywhere(
+    array: Array,
+    holds: Callable[[np.ndarray], np.ndarray],
+    name: str,
+    rule: str,
+    remedy: str,
+    first_row: int,
+) -> None:
+    values = array if isinstance(array, np.ndarray) else array.data
+    step = max(1, _ELEMENTS_PER_CHECK * len(values) // max(1, values.size))
+    for span in spans(len(values), step):
+        passed = holds(values[span])
+        if not passed.all():
+            index = np.argwhere(~passed)[0]
+            row = span.start + index[0]
+            if values is not array:
+                row = np.searchsorted(array.indptr, row, side="right") - 1
+            found = values[span][tuple(index)]
+            raise ValueError(
+                f"{name} must {rule}, but row {first_row + row} holds {found}; {remedy}"
+            )
+
+
+def leading_array(arrays: Iterable[Array]) -> Array | None:
+    """The first array that is not on the host: results take its library and device."""
+    foreign = [array for array in arrays if library_of(array) != "host"]
+    for other in foreign[1:]:
+        first, second = namespace_of(foreign[0]), namespace_of(other)
+        if first is not second:
+            names = " and ".join(_library_name(xp) for xp in (first, second))
+            raise TypeError(f"cannot mix {names} arrays in one call; convert one to the other")
+    return foreign[0] if foreign else None
+
+
+def _library_name(xp: Any) -> str:
+    return xp.__name__.removeprefix("array_api_compat.").split(".")[0]
+
+
+def result_dtype(arrays: Iterable[Array], library: Library) -> np.dtype:
+    """float32 if every array is a float of at most 32 bits, and float64 otherwise."""
+    narrow_integers = library == "jax" and not sys.modules["jax"].config.jax_enable_x64
+    for array in arrays:
+        if isinstance(array.dtype, np.dtype):
+            floating, wide = array.dtype.kind not in "iub", array.dtype.itemsize == 8
+        else:
+            xp = namespace_of(array)
+            floating, wide = xp.isdtype(array.dtype, "real floating"), array.dtype == xp.float64
+        if wide if floating else not narrow_integers:
+            return FLOAT64
+    return FLOAT32

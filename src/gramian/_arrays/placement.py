@@ -1,0 +1,112 @@
+"""Dense arithmetic around the engines, in the library and dtype that the inputs call for."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from gramian._arrays.inputs import result_dtype
+from gramian._arrays.libraries import (
+    Array,
+    device_of,
+    host_block,
+    is_sparse,
+    is_tracer,
+    keeping_float64,
+    library_of,
+    namespace_of,
+    spans,
+)
+from gramian._arrays.memory import require_memory
+
+_ENTRIES_PER_BLOCK = 1 << 17
+
+
+class Workspace:
+    """`lead` is the array whose library the result takes. Dask's blocks are worked on the host."""
+
+    def __init__(self, lead: Array | None, dtype: np.dtype) -> None:
+        self.library, self.dtype = library_of(lead), dtype
+        self.on_host = self.library in ("host", "dask")
+        self.xp = np if self.on_host else namespace_of(lead)
+        self.device = device_of(lead)
+
+    @classmethod
+    def of(cls, lead: Array | None, arrays: Sequence[Array]) -> "Workspace":
+        return cls(lead, result_dtype(arrays, library_of(lead)))
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Where arithmetic keeps `dtype`."""
+        return keeping_float64(self.library, self.dtype)
+
+    def array(self, value: Any) -> Array:
+        """Dense, and in this library and dtype. It may be `value` itself: never write to it."""
+        xp = self.xp
+        if self.on_host or namespace_of(value) is not xp:
+            value = np.asarray(value.toarray() if is_sparse(value) else value, self.dtype)
+            if self.library == "other":
+                return xp.asarray(value.copy(), device=self.device)
+            return xp.asarray(value)
+        if self.library == "other":
+            value = array_api_compat.to_device(value, self.device)
+        return xp.astype(value, getattr(xp, self.dtype.name), copy=False)
+
+    def cast(self, value: Array) -> Array:
+        """In this dtype, but still sparse, chunked or on the host if it was."""
+        if library_of(value) in ("host", "dask"):
+            return value if value.dtype == self.dtype else value.astype(self.dtype)
+        xp = namespace_of(value)
+        dtype = getattr(xp, self.dtype.name)
+        return value if value.dtype == dtype else xp.astype(value, dtype)
+
+    def parameter(self, value: Any) -> Any:
+        return value if isinstance(value, float) else self.array(value)
+
+    def take(self, array: Array, indices: np.ndarray, axis: int) -> Array:
+        return self.xp.take(array, self.xp.asarray(indices, device=self.device), axis=axis)
+
+    def map_rows(
+        self, transform: Callable[[Array], Array], points: Array, width: int, remedy: str
+    ) -> Array:
+        """The (n, width) result of a function that treats each row of dense points alone."""
+        if self.library == "dask":
+            host, strips = Workspace(None, self.dtype), points.rechunk({1: -1})
+            return strips.map_blocks(
+                lambda block: host.map_rows(transform, block, width, remedy),
+                chunks=(strips.chunks[0], (width,)),
+                meta=np.empty((0, 0), self.dtype),
+            )
+        shape = (points.shape[0], width)
+        require_memory(shape, self.dtype, remedy)
+        if not self.on_host:
+            with self.scope():
+                return transform(self.array(points))
+        result = np.empty(shape, self.dtype)
+        for rows in spans(shape[0], max(16, _ENTRIES_PER_BLOCK // max(width, points.shape[1]))):
+            result[rows] = transform(host_block(points, rows, self.dtype))
+        return result
+
+
+def is_sharded(array: Array) -> bool:
+    """Whether a JAX array lies on several devices."""
+    if library_of(array) != "jax":
+        return False
+    if is_tracer(array):
+        return sys.modules["jax"].typeof(array).sharding.mesh.size > 1
+    return len(array.sharding.device_set) > 1
+
+
+def replicated(array: Array) -> Array:
+    """Whole on each device of its mesh: JAX refuses to index or contract explicit shards."""
+    if not is_sharded(array):
+        return array
+    jax = sys.modules["jax"]
+    typed = jax.typeof(array).sharding
+    if not any(typed.spec):
+        return array
+    if is_tracer(array):
+        return jax.reshard(array, jax.NamedSharding(typed.mesh, jax.P()))
+    return jax.device_put(array, jax.NamedSharding(array.sharding.mesh, jax.P()))

@@ -1,0 +1,179 @@
+"""A kernel as engines see it: a few statistics, and elementwise arithmetic on their tiles."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.statistics import Circle, Statistic
+
+_WIDEST_SHARED_RATIO = 1e6
+
+
+class Term(Protocol):
+    """One statistic and its profile."""
+
+    decreasing: ClassVar[bool]
+    _is_distance: ClassVar[bool]  # the statistic itself is the result, as in sqdist
+    _signed: ClassVar[bool]  # known to take negative values
+    _has_derivative: ClassVar[bool]
+    _per_feature: ClassVar[tuple[str, ...]]  # parameters that may have one value per feature
+
+    @property
+    def _log_slope(self) -> float:
+        """A bound on |d log profile / d statistic|; infinite if rough or unknown."""
+
+    def _statistic(self) -> Statistic: ...
+    def profile(self, statistic: Array, xp: Namespace, /) -> Array: ...
+    def log_profile(self, statistic: Array, xp: Namespace, /) -> Array: ...
+    def profile_derivative(self, statistic: Array, xp: Namespace, /) -> Array: ...
+
+
+class Expression(Protocol):
+    """Terms joined by sums and products. Under JAX it is a pytree, and so is each term."""
+
+    @property
+    def _positive(self) -> bool: ...
+    def _terms(self) -> tuple[Term, ...]: ...
+    def _combine(self, values: Iterator[Array], xp: Namespace) -> Array: ...
+    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array: ...
+    def _leaves(self) -> list[Any]: ...
+    def _map(self, convert: Callable[[Any], Any]) -> Self: ...
+
+
+def is_self_contained(kernel: Expression) -> bool:
+    """Whether equal kernels always give equal values. A user's profile may read anything."""
+    for term in kernel._terms():
+        if type(term).__module__.partition(".")[0] != "gramian":
+            return False
+    return all(type(leaf) in (float, np.ndarray) for leaf in kernel._leaves())
+
+
+Evaluate: TypeAlias = Callable[[Term, Array, Namespace], Array]
+
+
+def plain_profile(term: Term, statistic: Array, xp: Namespace) -> Array:
+    return term.profile(statistic, xp)
+
+
+def plain_log_profile(term: Term, statistic: Array, xp: Namespace) -> Array:
+    return term.log_profile(statistic, xp)
+
+
+class Formula:
+    """Turns one tile per entry of `statistics` into a tile of kernel values.
+
+    Terms that differ only in a scalar lengthscale share a statistic. An engine that
+    differentiates passes its own `profile` and `log_profile`, to attach derivative rules.
+    """
+
+    def __init__(
+        self,
+        kernel: Expression,
+        profile: Evaluate = plain_profile,
+        log_profile: Evaluate = plain_log_profile,
+    ) -> None:
+        self.kernel = kernel
+        self.terms = kernel._terms()
+        self._profile, self._log_profile = profile, log_profile
+        own = [term._statistic() for term in self.terms]
+        self.statistics: list[Statistic] = []
+        self._sources = [self._share(statistic) for statistic in own]
+        self._ratios = [
+            _ratio(statistic, self.statistics[source])
+            for statistic, source in zip(own, self._sources, strict=True)
+        ]
+
+    def _share(self, statistic: Statistic) -> int:
+        for index, shared in enumerate(self.statistics):
+            if _can_share(shared, statistic):
+                if shared.is_isotropic:
+                    # Ratios of at most 1 cannot overflow.
+                    self.statistics[index] = shared.with_scale(
+                        _larger(shared.scale, statistic.scale)
+                    )
+                return index
+        self.statistics.append(statistic)
+        return len(self.statistics) - 1
+
+    @property
+    def is_distance(self) -> bool:
+        return self.terms[0]._is_distance
+
+    @property
+    def is_decreasing(self) -> bool:
+        """Whether values fall, or stay level, as any distance grows. A dot product is none."""
+        falling = all(term.decreasing for term in self.terms)
+        falling = falling and all(statistic.is_distance for statistic in self.statistics)
+        return falling and (len(self.terms) == 1 or self.kernel._positive)
+
+    @property
+    def ranks_by_distance(self) -> bool:
+        return self.is_decreasing and len(self.statistics) == 1
+
+    def log_slope(self, index: int) -> float:
+        """A bound on |d log k / d statistic| for one statistic; infinite if there is none."""
+        pairs = zip(self.terms, self._sources, strict=True)
+        return sum(term._log_slope for term, source in pairs if source == index)
+
+    def ceiling(self, dtype: np.dtype) -> float:
+        """Engines cap distances here, so that no profile meets infinity times zero."""
+        return math.inf if self.is_distance else float(np.finfo(dtype).max) / 1024
+
+    def values(self, tiles: Sequence[Array], xp: Namespace) -> Array:
+        return self.kernel._combine(self._each(self._profile, tiles, xp), xp)
+
+    def logs(self, tiles: Sequence[Array], xp: Namespace) -> Array:
+        return self.kernel._combine_logs(self._each(self._log_profile, tiles, xp), xp)
+
+    def scores(self, tiles: Sequence[Array], xp: Namespace) -> Array:
+        """Ordered as the values are, also where those underflow."""
+        if self.ranks_by_distance:
+            return -tiles[0]
+        if not self.kernel._positive:
+            return self.values(tiles, xp)
+        # A value of 0 must still outrank a skipped entry, which scores −inf.
+        return xp.maximum(self.logs(tiles, xp), float(xp.finfo(tiles[0].dtype).min))
+
+    def values_of_scores(self, scores: Array, xp: Namespace) -> Array:
+        if self.ranks_by_distance:
+            return self.values([-scores], xp)
+        return xp.exp(scores) if self.kernel._positive else scores
+
+    def _each(self, evaluate: Evaluate, tiles: Sequence[Array], xp: Namespace) -> Iterator[Array]:
+        for term, source, ratio in zip(self.terms, self._sources, self._ratios, strict=True):
+            yield evaluate(term, tiles[source] if ratio is None else tiles[source] * ratio, xp)
+
+
+def _can_share(a: Statistic, b: Statistic) -> bool:
+    if type(a) is not type(b) or not _same_embedding(a, b):
+        return False
+    if isinstance(a.scale, float) and isinstance(b.scale, float):
+        return max(a.scale, b.scale) <= _WIDEST_SHARED_RATIO * min(a.scale, b.scale)
+    return (a.is_isotropic and b.is_isotropic) or _known_equal(a.scale, b.scale)
+
+
+def _same_embedding(a: Statistic, b: Statistic) -> bool:
+    if isinstance(a.embedding, Circle) and isinstance(b.embedding, Circle):
+        return _known_equal(a.embedding.period, b.embedding.period)
+    return a.embedding == b.embedding
+
+
+def _known_equal(a: Array, b: Array) -> bool:
+    on_host = isinstance(a, float | np.ndarray) and isinstance(b, float | np.ndarray)
+    return a is b or (on_host and np.array_equal(a, b))
+
+
+def _larger(a: Array, b: Array) -> Array:
+    if isinstance(a, float) and isinstance(b, float):
+        return max(a, b)
+    return (a + b + abs(a - b)) / 2
+
+
+def _ratio(own: Statistic, shared: Statistic) -> Array | None:
+    if own is shared or not own.is_isotropic or _known_equal(own.scale, shared.scale):
+        return None
+    ratio = own.scale / shared.scale
+    return ratio * ratio if own.scale_power == 2 else ratio

@@ -1,0 +1,243 @@
+"""The engine for any Array API library. It never writes in place, so autograd sees it all."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from gramian._arrays.inputs import leading_array
+from gramian._arrays.libraries import (
+    FLOAT32,
+    Array,
+    Namespace,
+    device_of,
+    fold_pairwise,
+    join,
+    length,
+    library_of,
+    namespace_of,
+    spans,
+)
+from gramian._core.accuracy import allowance, centre_of, expansion_error
+from gramian._core.formula import Formula, Term
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._core.progress import progress_bar
+from gramian._core.reductions import Paired, Partial, RowReduction, TopK
+from gramian._core.statistics import Dot, SquaredDistance, Statistic, longest_sum
+
+_DEFAULT_MEMORY = 256 << 20
+_TILES_ALIVE = 16
+_MOST_FEATURES_DIRECT = 4
+_FEATURES_AT_ONCE = 4
+
+
+def plan(job: Job) -> Plan:
+    return _Run(job).plan
+
+
+def run(job: Job) -> Any:
+    # Libraries built on NumPy warn of the overflows that the ceiling and the repair absorb.
+    with np.errstate(all="ignore"):
+        return _Run(job).result()
+
+
+class _Run:
+    def __init__(self, job: Job) -> None:
+        lead = leading_array(job.arrays)
+        if lead is None:
+            lead = leading_array(job.kernel._leaves())
+        self.job, self.xp, self.device = job, namespace_of(lead), device_of(lead)
+        self.dtype = getattr(self.xp, job.dtype.name)
+        self.formula = Formula(job.kernel._map(self._parameter), _profile, _log_profile)
+        self.plan = self._make_plan(array_api_compat.is_lazy_array(lead))
+
+    def _make_plan(self, lazy_library: bool) -> Plan:
+        job = self.job
+        formulation: str = job.options.formulation
+        if formulation == "auto":
+            # The repair has data-dependent shapes, and ties in topk need exact distances.
+            direct = lazy_library or isinstance(job.reduction, TopK)
+            formulation = (
+                "cdist" if direct or job.features <= _MOST_FEATURES_DIRECT else "expansion"
+            )
+        per_entry = _TILES_ALIVE * job.dtype.itemsize * len(self.formula.statistics)
+        entries = min((job.options.max_memory or _DEFAULT_MEMORY) // per_entry, 1 << 20)
+        most_points = max(1, entries // job.features)
+        rows = min(job.shape[0], math.isqrt(entries), most_points)
+        columns = min(job.shape[1], entries // rows, most_points, 16384)
+        tile = job.options.tile or (rows, columns)
+        return Plan(
+            engine="array-api",
+            device=str(self.device),
+            formulation=formulation,
+            tile=tile,
+            memory=per_entry * max(tile[0] * tile[1], max(tile) * job.features),
+        )
+
+    def _convert(self, array: Array) -> Array:
+        if library_of(array) == "host":
+            return self.xp.asarray(np.array(array, self.job.dtype, order="C"), device=self.device)
+        if namespace_of(array) is not self.xp:
+            return self._convert(np.asarray(array))
+        return self.xp.astype(
+            array_api_compat.to_device(array, self.device), self.dtype, copy=False
+        )
+
+    def _parameter(self, value: Any) -> Any:
+        return value if isinstance(value, float) else self._convert(value)
+
+    def _points(self, side: Array, span: slice) -> list[Array]:
+        block = self._convert(side[span, :])
+        return [statistic.embed(block, self.xp) for statistic in self.formula.statistics]
+
+    def result(self) -> Any:
+        job, xp = self.job, self.xp
+        strip: Callable[[slice], Partial] = self._dense_strip
+        if isinstance(job.reduction, RowReduction):
+            strip = self._reduced_strip
+        elif isinstance(job.reduction, Paired):
+            strip = self._paired_strip
+        strips = []
+        with progress_bar(job.options.progress, job.shape[0], "rows") as advance:
+            for rows in spans(job.shape[0], self.plan.tile[0]):
+                strips.append(strip(rows))
+                advance(length(rows))
+        parts = tuple(join(part, 0, xp) for part in zip(*strips, strict=True))
+        return job.conclude(parts, self.formula, xp) if strip == self._reduced_strip else parts[0]
+
+    def _paired_strip(self, rows: slice) -> Partial:
+        sides = self._points(self.job.x, rows), self._points(self.job.y, rows)
+        triples = zip(self.formula.statistics, *sides, strict=True)
+        return (self._view([statistic.paired(x, y, self.xp) for statistic, x, y in triples]),)
+
+    def _dense_strip(self, rows: slice) -> Partial:
+        if not self.job.symmetric:
+            tiles = [self._tile(rows, span) for span in spans(self.job.shape[1], self.plan.tile[1])]
+        else:
+            tiles = [
+                self._mirrored(rows, span) for span in spans(self.job.shape[1], self.plan.tile[0])
+            ]
+        return (join(tiles, 1, self.xp),)
+
+    def _mirrored(self, rows: slice, columns: slice) -> Array:
+        """A tile of k(X) that holds the same bits as its mirror image."""
+        if rows.start > columns.start:
+            return self._tile(columns, rows).T
+        tile = self._tile(rows, columns)
+        return (
+            self.xp.where(self._offsets(rows, columns) >= 0, tile, tile.T)
+            if rows == columns
+            else tile
+        )
+
+    def _reduced_strip(self, rows: slice) -> Partial:
+        job, xp, reduction = self.job, self.xp, self.job.reduction
+        assert isinstance(reduction, RowReduction)
+
+        def reduce(columns: slice) -> Partial:
+            tile = self._tile(rows, columns)
+            if job.skipped_diagonal is not None:
+                skipped = self._offsets(rows, columns) == job.skipped_diagonal
+                tile = xp.where(skipped, xp.full_like(tile, reduction.masked), tile)
+            operand = None if job.operand is None else self._convert(job.operand[columns, ...])
+            return reduction.reduce(tile, operand, columns.start, xp)
+
+        parts = map(reduce, spans(job.shape[1], self.plan.tile[1]))
+        return fold_pairwise(lambda left, right: reduction.merge(left, right, xp), parts)
+
+    def _offsets(self, rows: slice, columns: slice) -> Array:
+        """Column minus row, for each entry of a tile."""
+        i, j = (self.xp.arange(s.start, s.stop, device=self.device) for s in (rows, columns))
+        return j[None, :] - i[:, None]
+
+    def _tile(self, rows: slice, columns: slice) -> Array:
+        xp, tiles = self.xp, []
+        sides = self._points(self.job.x, rows), self._points(self.job.y, columns)
+        for index, (statistic, x, y) in enumerate(
+            zip(self.formula.statistics, *sides, strict=True)
+        ):
+            if isinstance(statistic, SquaredDistance) and self.plan.formulation == "expansion":
+                tile = self._expanded(index, x, y)
+                if self.job.symmetric and self.job.options.formulation == "expansion":
+                    tile = xp.where(self._offsets(rows, columns) == 0, xp.zeros_like(tile), tile)
+            else:
+                tile = _direct(statistic, x, y, xp)
+            tiles.append(tile)
+        return self._view(tiles)
+
+    def _view(self, tiles: list[Array]) -> Array:
+        ceiling = self.formula.ceiling(self.job.dtype)
+        capped = [
+            self.xp.where(tile > ceiling, self.xp.full_like(tile, ceiling), tile)
+            if statistic.is_distance
+            else tile
+            for statistic, tile in zip(self.formula.statistics, tiles, strict=True)
+        ]
+        return self.job.reduction.view(self.formula, capped, self.xp)
+
+    def _expanded(self, index: int, x: Array, y: Array) -> Array:
+        xp, job, statistic = self.xp, self.job, self.formula.statistics[index]
+        centre = centre_of(y, xp)
+        a, b = (x - centre) * statistic.scale, (y - centre) * statistic.scale
+        norms = xp.sum(a * a, axis=1)[:, None] + xp.sum(b * b, axis=1)[None, :]
+        tile = norms - 2 * Dot().between(a, b, xp)
+        tile = xp.where(tile < 0, xp.zeros_like(tile), tile)
+        if job.options.formulation == "expansion":
+            return tile
+        if not xp.all(xp.isfinite(tile)):
+            return _direct(statistic, x, y, xp)
+        allowed = allowance(self.formula, index, job.reduction, job.dtype)
+        error = expansion_error(x.shape[1], job.dtype, longest_sum(job.dtype == FLOAT32))
+        # Pairs within rounding of zero are always redone, so that equal points give k(x, x).
+        large = (norms > allowed.safe_norms(error)) | (tile <= error * norms)
+        return _repaired(
+            tile, large & (tile <= allowed.close_ratio(error) * norms), statistic, x, y, xp
+        )
+
+
+def _direct(statistic: Statistic, x: Array, y: Array, xp: Namespace) -> Array:
+    entries = x.shape[0] * y.shape[0]
+    return statistic.between(x, y, xp, 1 if entries > 4096 else _FEATURES_AT_ONCE)
+
+
+def _repaired(
+    tile: Array, risky: Array, statistic: Statistic, x: Array, y: Array, xp: Namespace
+) -> Array:
+    rows, columns = xp.nonzero(risky)
+    count, entries = rows.shape[0], tile.shape[0] * tile.shape[1]
+    if count == 0:
+        return tile
+    if 4 * count > entries:
+        return _direct(statistic, x, y, xp)
+    exact = [
+        statistic.paired(xp.take(x, rows[span], axis=0), xp.take(y, columns[span], axis=0), xp)
+        for span in spans(count, max(1, entries // x.shape[1]))
+    ]
+    # The standard has no scatter: a running count gives each risky entry its place in `exact`.
+    place = xp.cumulative_sum(xp.astype(xp.reshape(risky, (-1,)), rows.dtype))
+    spread = xp.take(xp.concat([exact[0][:1], *exact]), place)
+    return xp.where(risky, xp.reshape(spread, tile.shape), tile)
+
+
+def _linear_at_zero(term: Term, tile: Array, xp: Namespace, logarithm: bool) -> Array:
+    """Replaces the profile by its tangent at r² = 0, where autograd would meet a square root."""
+    evaluate = term.log_profile if logarithm else term.profile
+    if not (term._has_derivative and getattr(tile, "requires_grad", False)):
+        return evaluate(tile, xp)
+    zero = xp.zeros_like(tile[:1, ...][..., :1])
+    slope = term.profile_derivative(zero, xp)
+    if logarithm:
+        slope = slope / term.profile(zero, xp)
+    elsewhere = evaluate(xp.where(tile == 0, xp.ones_like(tile), tile), xp)
+    return xp.where(tile == 0, evaluate(zero, xp) + slope * tile, elsewhere)
+
+
+def _profile(term: Term, tile: Array, xp: Namespace) -> Array:
+    return _linear_at_zero(term, tile, xp, logarithm=False)
+
+
+def _log_profile(term: Term, tile: Array, xp: Namespace) -> Array:
+    return _linear_at_zero(term, tile, xp, logarithm=True)

@@ -1,0 +1,1 @@
+"""Drivers, which recast a job as cheaper jobs."""

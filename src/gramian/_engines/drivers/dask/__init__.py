@@ -1,0 +1,38 @@
+"""The driver for Dask arrays: a lazy graph whose tasks run the local engine on one block each."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._core.reductions import Dense, Paired
+from gramian._engines import route
+from gramian._engines.drivers.dask.blocks import cut
+from gramian._engines.drivers.dask.graph import Graph
+from gramian._engines.drivers.dask.tasks import Work
+
+
+def plan(job: Job) -> Plan:
+    """The local plan of the largest block, as far as its shape alone decides it."""
+    rows, columns, memory = cut(job)
+
+    def stand_in(array: Any, count: int) -> np.ndarray:
+        return np.broadcast_to(np.zeros((), job.dtype), (count, *array.shape[1:]))
+
+    x, y = stand_in(job.x, max(rows)), stand_in(job.y, max(columns))
+    operand = None if job.operand is None else stand_in(job.operand, len(y))
+    local = route.plan(Work.of(job, memory).job(x, y, operand))
+    note = (
+        f"{len(rows)} × {len(columns)} blocks of up to {len(x):,} × {len(y):,}, each on one thread "
+        f"of the {local.engine} engine, which plans again from the block's data; memory is per task"
+    )
+    return dataclasses.replace(local, engine="dask", memory=memory, notes=(note,))
+
+
+def run(job: Job) -> Any:
+    graph = Graph(job)
+    if isinstance(job.reduction, Dense):
+        return graph.dense()
+    return graph.paired() if isinstance(job.reduction, Paired) else graph.reduced()

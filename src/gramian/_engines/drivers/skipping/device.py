@@ -1,0 +1,259 @@
+"""Sorting, selecting and reducing on a JAX device. Only a few numbers ever come to the host."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gramian._arrays.libraries import Array, even_step, keeping_float64, library_of
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.options import Options
+from gramian._core.plan import Plan
+from gramian._core.progress import progress_bar
+from gramian._core.reductions import Partial, Product, RowReduction
+from gramian._engines import jax as engine
+from gramian._engines.drivers.skipping.layout import Layout
+from gramian._engines.drivers.skipping.leaves import Boxes, Leaves, feature_weights
+from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, log_masses
+from gramian._engines.jax import devices, fused, local, sparse_tiles
+from gramian._engines.jax.formula import DeviceFormula
+from gramian._engines.jax.tiles import Problem
+
+__all__ = ["SortedJob", "break_even", "engine", "plan", "scope", "worth_finishing"]
+
+# What sorting and selecting cost, counted in pairs of the plain engine: per point, and per call.
+_OVERHEAD_ON_CPU = 5000, 2e8
+_OVERHEAD_ON_GPU = 100_000, 1e10
+_MOST_FEATURES_WITHOUT_TENSOR_CORES = 8  # above this the plain engine is faster for each pair
+_FUSED_LEAF_UNIT = 256
+_LAUNCHES = 8
+_FEWEST_GROUPS = 16
+_WIDEST_STEP = 2048
+
+
+@contextlib.contextmanager
+def scope(job: Job) -> Iterator[None]:
+    """The job's arrays are concrete, and must stay so even if a caller's trace is open."""
+    with keeping_float64("jax", job.dtype), jax.core.eval_context():
+        yield
+
+
+def break_even(job: Job, layout: Layout) -> float | None:
+    """The share of tiles up to which skipping is faster; None if the job is not for one device."""
+    arrays = [array for array in job.arrays if library_of(array) == "jax"]
+    if any(len(array.sharding.device_set) > 1 for array in arrays):
+        return None
+    device = devices.device_for(job)
+    if 4 * layout.index_memory > (device.memory_stats() or {}).get("bytes_limit", math.inf):
+        return None
+    per_point, per_call = _OVERHEAD_ON_CPU if device.platform == "cpu" else _OVERHEAD_ON_GPU
+    rows, columns = job.shape
+    points = rows if job.symmetric else rows + columns
+    overhead = (points * per_point + per_call) / (rows * columns)
+    return 0.0 if overhead > 0.5 else worth_finishing(job) - overhead
+
+
+def worth_finishing(job: Job) -> float:
+    """The same share, once the points are sorted."""
+    on_gpu = devices.device_for(job).platform != "cpu"
+    return 0.2 if on_gpu and job.features > _MOST_FEATURES_WITHOUT_TENSOR_CORES else 0.5
+
+
+def plan(job: Job, layout: Layout) -> Plan:
+    device = str(devices.device_for(job))
+    tile = layout.leaf, layout.leaf
+    name = "xla" if _fused_options(job, layout) is None else "fused"
+    return Plan(engine=name, device=device, formulation="cdist", tile=tile, memory=0)
+
+
+def _fused_options(job: Job, layout: Layout) -> Options | None:
+    options = dataclasses.replace(job.options, formulation="cdist", tile=None, progress=False)
+    direct, formula = (
+        dataclasses.replace(job, options=options),
+        DeviceFormula.of(job.kernel, job.dtype),
+    )
+    obstacle = fused.obstacle(direct, devices.device_for(job), formula)
+    return options if obstacle is None and layout.leaf % _FUSED_LEAF_UNIT == 0 else None
+
+
+class SortedJob:
+    def __init__(self, job: Job, formula: Formula, layout: Layout) -> None:
+        self.job, self.layout, size = job, layout, layout.leaf
+        self.device, self.fused = devices.device_for(job), _fused_options(job, layout)
+        weights = feature_weights(formula, job.features).astype(job.dtype)
+
+        def sort(points: Array) -> Leaves:
+            return _sorted(self._placed(points), np.int32(len(points)), size, weights)
+
+        self.rows = layout.remembered(job.x_cache, job, weights, self.device, lambda: sort(job.x))
+        self.columns = self.rows
+        if not job.symmetric:
+            self.columns = layout.remembered(
+                job.y_cache, job, weights, self.device, lambda: sort(job.y)
+            )
+        operand = None if job.operand is None else self._placed(job.operand)
+        self.problem = Problem(
+            jax.device_put(DeviceFormula.of(job.kernel, job.dtype), self.device),
+            self.rows.points.reshape(-1, job.features),
+            self.columns.points.reshape(-1, job.features),
+            _sorted_operand(operand, self.columns.order, np.int32(job.shape[1])),
+            local.extent_of(job.shape, None, job.skipped_diagonal),
+        )
+
+    def _placed(self, array: Array) -> Array:
+        size = len(array) + -len(array) % self.layout.leaf
+        return local.placed(array, size, self.job.dtype, self.device)
+
+    def select(self) -> Array | None:
+        """The mask of the leaf pairs to compute; None if the input allows no bounds."""
+        job, problem = self.job, self.problem
+        sides = self.rows.boxes, self.columns.boxes
+        at_once = self.layout.spare_memory // BYTES_PER_BOUND // len(self.columns.order)
+        batch = even_step(len(self.rows.order), max(1, at_once))
+        near, masses, sound = _nearest(
+            job.reduction, problem, *sides, batch, self.layout.nearest, job.symmetric
+        )
+        if not sound:
+            return None
+        first_pass = self._reduce(
+            problem._replace(operand=jax.tree.map(jnp.abs, problem.operand)), near, False
+        )
+        return _needed(job.reduction, problem, *sides, batch, masses, first_pass, near)
+
+    def result(self, kept: Array) -> Any:
+        job = self.job
+        partial = self._reduce(self.problem, kept, job.options.progress)
+        finished_by = job.reduction if job.finish else None
+        result = _restored(
+            partial, self.rows.order, job.shape[0], finished_by, self.problem.formula
+        )
+        if any(library_of(array) == "jax" for array in job.arrays):
+            return result
+        return jax.tree.map(lambda a: np.array(a, np.intp if a.dtype.kind == "i" else None), result)
+
+    def _reduce(self, problem: Problem, kept: Array, progress: bool) -> Partial:
+        """The partial of the sorted rows, as (leaves, size, ...)."""
+        job, size, leaves = self.job, self.layout.leaf, len(kept)
+        if self.fused is not None:  # one launch, so there is no progress to show
+            return sparse_tiles.reduce_chosen_fused(job.reduction, self.fused, problem, kept)
+        memory = job.options.max_memory and self.layout.spare_memory
+        options = dataclasses.replace(job.options, max_memory=memory, tile=None)
+        shape = len(problem.x), len(problem.y)
+        plain = local.layout_for(
+            dataclasses.replace(job, options=options), problem.formula, shape, self.device
+        )
+        width = size * max(1, min(plain.tile[1], _WIDEST_STEP, shape[1] // 8) // size)
+        group = max(1, min(math.prod(plain.tile) // (size * width), leaves // _FEWEST_GROUPS))
+        layout = dataclasses.replace(plain, formulation="cdist", tile=(size, width), fused=None)
+        # Leaves with about as much to do share a group, so that little of it is padding.
+        counts = np.asarray(_counts(kept))
+        by_work = np.argsort(-counts, stable=True).astype(np.int32)
+        per_launch = group * math.ceil(leaves / group / _LAUNCHES)
+        launches = np.pad(by_work, (0, -leaves % per_launch), "edge").reshape(-1, per_launch)
+        names, parts = self.columns.order.reshape(-1), []
+        with progress_bar(progress, counts[launches].sum(), "tiles") as advance:
+            for launch in launches:
+                groups = launch.reshape(-1, group)
+                parts.append(sparse_tiles.reduce_chosen(layout, problem, names, kept, groups))
+                if progress:
+                    jax.block_until_ready(parts[-1])
+                    advance(counts[launch].sum())
+        return _joined(parts, np.argsort(by_work).astype(np.int32))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _sorted(points: Array, count: Array, size: int, weights: Array) -> Leaves:
+    order = sparse_tiles.leaf_order(points, count, size, weights)
+    return Leaves(order, points[order], Boxes.around(points[order], jnp))
+
+
+@jax.jit
+def _sorted_operand(operand: Array | None, order: Array, count: Array) -> Array | None:
+    if operand is None:
+        return None
+    real = jnp.arange(order.size) < count
+    return jnp.where(real, operand[order.reshape(-1)].T, 0).T
+
+
+@functools.partial(jax.jit, static_argnums=(0, 4, 5, 6))
+def _nearest(
+    reduction: RowReduction,
+    problem: Problem,
+    rows: Boxes,
+    columns: Boxes,
+    batch: int,
+    count: int,
+    symmetric: bool,
+) -> tuple[Array, Array, Array]:
+    """The leaves of the first pass, the masses, and whether every number is in its range."""
+    operand = problem.operand
+    if operand is None:
+        operand = (jnp.arange(len(problem.y)) < problem.extent.columns).astype(problem.y.dtype)
+    leaves = len(columns.low)
+    masses = log_masses(operand.reshape(leaves, len(operand) // leaves, -1), jnp)
+    selector = Selector(problem.formula, reduction, columns, masses, jnp)
+    near = _in_batches(
+        lambda own: selector.nearest(rows.select(own), own if symmetric else None, count),
+        len(rows.low),
+        batch,
+    )
+    finite = [jnp.isfinite(array).all() for array in (problem.x, problem.y, operand)]
+    signed = isinstance(reduction, Product) | (operand >= 0).all()
+    return near, masses, jnp.stack(finite).all() & signed
+
+
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def _needed(
+    reduction: RowReduction,
+    problem: Problem,
+    rows: Boxes,
+    columns: Boxes,
+    batch: int,
+    masses: Array,
+    first_pass: Partial,
+    near: Array,
+) -> Array:
+    selector = Selector(problem.formula, reduction, columns, masses, jnp)
+    floors = selector.row_floors(_flat(first_pass))
+    floors = jnp.where(jnp.arange(len(floors)) < problem.extent.rows, floors, math.inf)
+    floors = floors.reshape(len(near), -1).min(axis=1)
+    return near | _in_batches(
+        lambda own: selector.needed(rows.select(own), floors[own]), len(near), batch
+    )
+
+
+def _in_batches(masks_of: Callable[[Array], Array], leaves: int, batch: int) -> Array:
+    numbers = jnp.minimum(jnp.arange(leaves + -leaves % batch), leaves - 1)
+    return jax.lax.map(masks_of, numbers.reshape(-1, batch)).reshape(len(numbers), -1)[:leaves]
+
+
+@jax.jit
+def _counts(kept: Array) -> Array:
+    return jnp.sum(kept, axis=1, dtype=jnp.int32)
+
+
+@jax.jit
+def _joined(partials: list[Partial], places: Array) -> Partial:
+    return tuple(jnp.concatenate(parts)[places] for parts in zip(*partials, strict=True))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _restored(
+    partial: Partial, order: Array, count: int, reduction: RowReduction | None, formula: Formula
+) -> Any:
+    """Rows in the caller's order, and finished if a reduction is given."""
+    rows = jnp.arange(count, dtype=jnp.int32)
+    places = jnp.zeros_like(rows).at[order.reshape(-1)[:count]].set(rows, unique_indices=True)
+    partial = tuple(part[places] for part in _flat(partial))
+    return partial if reduction is None else reduction.finish(partial, formula, jnp)
+
+
+def _flat(partial: Partial) -> Partial:
+    return tuple(part.reshape(-1, *part.shape[2:]) for part in partial)

@@ -1,0 +1,237 @@
+"""Runs a host engine on each row leaf and the column leaves that it needs."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramian._arrays.libraries import even_step, length, spans
+from gramian._core.formula import Formula
+from gramian._core.job import Cache, Job
+from gramian._core.plan import Plan
+from gramian._core.progress import progress_bar
+from gramian._core.reductions import LogSumExp, Partial, Product, RowReduction, TopK
+from gramian._core.unordered import empty_partial, merge_unordered
+from gramian._engines import host as engine
+from gramian._engines.drivers.skipping.layout import Layout
+from gramian._engines.drivers.skipping.leaves import Leaves, feature_weights, sort_into_leaves
+from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, log_masses
+from gramian._engines.threads import available_threads, map_in_threads
+
+__all__ = ["SortedJob", "break_even", "engine", "plan", "scope", "worth_finishing"]
+
+_PAIRS_WORTH_A_SAMPLE = 1.5e7  # so that a sample that finds nothing costs a few percent at most
+_SORTING_PAIRS = 1500  # sorting a point and selecting for it take as long as this many pairs
+_LONGEST_PIECE = 1 << 16
+_PIECES_PER_THREAD = 32
+_BOUNDS_AT_ONCE = 1 << 15
+
+
+class Piece(NamedTuple):
+    """One call of the engine."""
+
+    row_leaf: int
+    column_leaves: np.ndarray  # ascending
+
+
+def scope(job: Job) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+def break_even(job: Job, layout: Layout) -> float:
+    """The share of tiles up to which skipping is faster."""
+    rows, columns = job.shape
+    points = rows if job.symmetric else rows + columns
+    pairs = rows * columns / (2 if _mirrors(job) else 1)
+    # Sorting and sampling take one thread, while the plain engine would take them all.
+    threads = job.options.threads or available_threads()
+    if pairs < _PAIRS_WORTH_A_SAMPLE * threads * (4 + job.features):
+        return 0.0
+    overhead = points * _SORTING_PAIRS * threads + rows * layout.nearest * layout.leaf
+    return worth_finishing(job) - overhead / pairs
+
+
+def worth_finishing(job: Job) -> float:
+    """The same share, once the points are sorted: gathering them makes each tile dearer."""
+    return 0.6
+
+
+def plan(job: Job, layout: Layout) -> Plan:
+    size, step = layout.leaf, math.ceil(job.shape[1] / _LONGEST_PIECE)
+    rows = job.x[:: math.ceil(job.shape[0] / size)]
+    operand = None if job.operand is None else job.operand[::step]
+    local = Job(job.kernel, rows, job.y[::step], job.dtype, job.reduction, job.options, operand)
+    return dataclasses.replace(engine.plan(local), tile=(size, size))
+
+
+def _mirrors(job: Job) -> bool:
+    return job.symmetric and isinstance(job.reduction, Product)
+
+
+class SortedJob:
+    def __init__(self, job: Job, formula: Formula, layout: Layout) -> None:
+        assert isinstance(job.reduction, RowReduction)
+        self.job, self.formula, self.layout, self.reduction = job, formula, layout, job.reduction
+        self.threads = job.options.threads or available_threads()
+        self.mirrors = _mirrors(job)
+        self.rows = self._sorted(job.x, job.x_cache)
+        self.columns = self.rows if job.symmetric else self._sorted(job.y, job.y_cache)
+        self.operand = self._sorted_operand()
+        self.vectors = self.operand.shape[2]
+        # Half of the memory for the engines, and half for what goes in and out of them.
+        share = layout.spare_memory // 2 // self.threads
+        per_leaf = 8 * layout.leaf * (2 * job.features + 2 * self.vectors + 4)
+        self.leaves_per_piece = max(1, min(share // 2 // per_leaf, _LONGEST_PIECE // layout.leaf))
+        results = self.leaves_per_piece * self.vectors + 2 * getattr(job.reduction, "count", 1)
+        waiting = max(1, min(share // 2 // (8 * layout.leaf * results), _PIECES_PER_THREAD))
+        self.wave = self.threads * waiting
+        self.kernel_cache: Cache = {}
+        self.options = dataclasses.replace(
+            job.options, max_memory=share, threads=1, progress=False, tile=None
+        )
+
+    def _sorted(self, points: np.ndarray, cache: Cache | None) -> Leaves:
+        job, size = self.job, self.layout.leaf
+        weights = feature_weights(self.formula, job.features)
+        return self.layout.remembered(
+            cache, job, weights, None, lambda: sort_into_leaves(points, size, weights, job.dtype)
+        )
+
+    def _sorted_operand(self) -> np.ndarray:
+        """(leaves, size, r), with zeros on the padding; ones if the job has no operand."""
+        order, job = self.columns.order, self.job
+        given = np.ones(order.shape, job.dtype) if job.operand is None else job.operand[order]
+        operand = np.ascontiguousarray(given, job.dtype).reshape(order.size, -1)
+        operand[job.shape[1] :] = 0
+        return operand.reshape(*order.shape, -1)
+
+    def select(self) -> np.ndarray:
+        """The mask of the leaf pairs to compute."""
+        masses = log_masses(self.operand, np)
+        selector = Selector(self.formula, self.reduction, self.columns.boxes, masses, np)
+        shape = len(self.rows.order), len(self.columns.order)
+        bounds = min(_BOUNDS_AT_ONCE, self.layout.spare_memory // BYTES_PER_BOUND)
+        batches = spans(shape[0], max(1, bounds // shape[1]))
+        kept = np.zeros(shape, bool)
+
+        def add_needed(partial: Partial, most_per_leaf: float = math.inf) -> bool:
+            floors = selector.row_floors(partial).astype(self.job.dtype)
+            floors = np.minimum.reduceat(floors, np.arange(0, len(floors), self.layout.leaf))
+            for batch in batches:
+                kept[batch] |= selector.needed(self.rows.boxes.select(batch), floors[batch])
+                if np.count_nonzero(kept[batch]) > most_per_leaf * length(batch):
+                    return False
+            return True
+
+        if self.mirrors and self.job.skipped_diagonal is None:
+            # The diagonal is a floor too. If it leaves few tiles, a first pass could not pay.
+            zeros = [np.zeros(1, self.job.dtype) for _ in self.formula.statistics]
+            magnitudes = np.abs(self.operand.reshape(-1, self.vectors)[: self.job.shape[0]])
+            if add_needed((magnitudes * self.formula.values(zeros, np),), 2 * self.layout.nearest):
+                return kept | kept.T
+        for batch in batches:
+            own = np.arange(batch.start, batch.stop) if self.job.symmetric else None
+            kept[batch] = selector.nearest(self.rows.boxes.select(batch), own, self.layout.nearest)
+        add_needed(self._reduce(self._pieces(kept), np.abs(self.operand), False, lambda _: None))
+        return kept | kept.T if self.mirrors else kept
+
+    def result(self, kept: np.ndarray) -> Any:
+        """Overwrites `kept`, which is too large to copy."""
+        job = self.job
+        if self.mirrors:
+            for leaf, mask in enumerate(kept):
+                mask[:leaf] = False
+        with progress_bar(job.options.progress, int(kept.sum()), "tiles") as advance:
+            partial = self._reduce(self._pieces(kept), self.operand, self.mirrors, advance)
+        if isinstance(self.reduction, Product):
+            partial = (partial[0].astype(job.dtype, copy=False),)
+        places = np.empty(job.shape[0], np.intp)
+        places[self.rows.order.reshape(-1)[: job.shape[0]]] = np.arange(job.shape[0])
+        return job.conclude(tuple(part[places] for part in partial), self.formula, np)
+
+    def _pieces(self, kept: np.ndarray) -> Iterator[Piece]:
+        # Top-k reorders a piece's columns, which leaves the diagonal intact only in a lone leaf.
+        own_apart = isinstance(self.reduction, TopK) and self.job.skipped_diagonal is not None
+        for leaf, mask in enumerate(kept):
+            chosen = np.flatnonzero(mask)
+            if own_apart:
+                yield Piece(leaf, np.array([leaf]))
+                chosen = chosen[chosen != leaf]
+            for span in spans(len(chosen), even_step(len(chosen), self.leaves_per_piece)):
+                yield Piece(leaf, chosen[span])
+
+    def _reduce(
+        self,
+        pieces: Iterator[Piece],
+        operand: np.ndarray,
+        mirrored: bool,
+        advance: Callable[[float], None],
+    ) -> Partial:
+        """The partial of the sorted rows. Merging in a fixed order keeps it repeatable."""
+        size, job = self.layout.leaf, self.job
+        dtype = np.dtype(np.float64) if isinstance(self.reduction, Product) else job.dtype
+        total = empty_partial(
+            self.reduction, self.rows.order.size, self.vectors, dtype, np.intp, np
+        )
+
+        compute = functools.partial(self._compute, operand=operand, mirrored=mirrored)
+        while wave := list(itertools.islice(pieces, self.wave)):
+            results = map_in_threads(compute, wave, self.threads)
+            for (leaf, others), (partial, mirror) in zip(wave, results, strict=True):
+                so_far = tuple(part[leaf * size :][: len(partial[0])] for part in total)
+                merged = merge_unordered(self.reduction, so_far, partial, np)
+                for part, update in zip(so_far, merged, strict=True):
+                    part[...] = update
+                if mirror is not None:
+                    own = int(others[0] == leaf)  # counted already, from its rows
+                    for place, other in enumerate(others[own:].tolist(), own):
+                        part = mirror[place * size : (place + 1) * size]
+                        total[0][other * size : other * size + len(part)] += part
+                advance(len(others))
+            del results
+        return tuple(part[: job.shape[0]] for part in total)
+
+    def _compute(
+        self, piece: Piece, operand: np.ndarray, mirrored: bool
+    ) -> tuple[Partial, np.ndarray | None]:
+        job, size, (leaf, others) = self.job, self.layout.leaf, piece
+        rows = min(size, job.shape[0] - leaf * size)
+        columns = (len(others) - 1) * size + min(size, job.shape[1] - others[-1] * size)
+
+        def gather(by_leaf: np.ndarray) -> np.ndarray:
+            return by_leaf.take(others, axis=0).reshape(-1, *by_leaf.shape[2:])[:columns]
+
+        own = np.flatnonzero(others == leaf).tolist() if job.skipped_diagonal is not None else []
+        vectors = None if job.operand is None else gather(operand)
+        if vectors is not None and isinstance(self.reduction, LogSumExp):
+            vectors = vectors[:, 0]
+        local = Job(
+            job.kernel,
+            self.rows.points[leaf, :rows],
+            gather(self.columns.points),
+            job.dtype,
+            self.reduction,
+            self.options,
+            vectors,
+            skipped_diagonal=own[0] * size if own else None,
+            kernel_cache=self.kernel_cache,
+            finish=False,
+        )
+        if isinstance(self.reduction, TopK):
+            # In the caller's order, the engine's lowest column on ties is the caller's too.
+            names = gather(self.columns.order)
+            ranks = np.argsort(names)
+            reduction = TopK(min(self.reduction.count, columns))
+            scores, best = engine.run(
+                dataclasses.replace(local, y=local.y[ranks], reduction=reduction)
+            )
+            return (scores, names[ranks[best]]), None
+        if not mirrored:
+            return engine.run(local), None
+        forward, backward = engine.both_ways(local, operand[leaf, :rows])
+        return (forward,), backward

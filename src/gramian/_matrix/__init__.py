@@ -1,0 +1,1 @@
+"""The one way in: checks input once, and makes a job."""

@@ -1,0 +1,51 @@
+"""Checks that need both the kernel and the data, or both the job and its output."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gramian._arrays.inputs import require_nonnegative
+from gramian._arrays.libraries import Array, is_sparse, library_of
+from gramian._core.formula import Expression
+from gramian._core.job import Job
+
+
+def check_parameters(kernel: Expression, sides: Mapping[str, Array], dtype: np.dtype) -> None:
+    features = sides["X"].shape[1]
+    for term in kernel._terms():
+        for name in term._per_feature:
+            shape = tuple(getattr(vars(term).get(name), "shape", ()))
+            if shape not in ((), (features,)):
+                raise ValueError(
+                    f"{name} must be one number or one per feature, shape ({features},), "
+                    f"got shape {shape}"
+                )
+        statistic = term._statistic()
+        scale = statistic.scale
+        if library_of(scale) == "host":
+            largest = scale if isinstance(scale, float) else float(scale.max())
+            if largest > float(np.finfo(dtype).max):
+                raise ValueError(
+                    f"{term!r} scales distances by {largest:.3g}, beyond the range of {dtype}; "
+                    "rescale the data and the kernel together"
+                )
+        if statistic.needs_nonnegative_data:
+            for name, points in sides.items():
+                require_nonnegative(points, name, f"{term!r} compares counts or histograms")
+
+
+def check_out(job: Job) -> None:
+    out = job.out
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array or memmap, got {type(out).__name__}")
+    if any(library_of(array) != "host" for array in job.arrays):
+        raise TypeError("out= needs X and Y on the host; convert them with numpy.asarray")
+    if out.shape != job.shape or out.dtype != job.dtype:
+        raise ValueError(
+            f"out must have shape {job.shape} and dtype {job.dtype}, "
+            f"got {out.shape} and {out.dtype}"
+        )
+    if not out.flags.writeable:
+        raise ValueError("out is read-only; open a memmap with mode 'w+' or 'r+'")
+    if any(np.shares_memory(out, a.data if is_sparse(a) else a) for a in job.arrays):
+        raise ValueError("out overlaps X or Y, which would be overwritten; pass a separate array")
