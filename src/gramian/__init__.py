@@ -1,5 +1,6 @@
 """Fast, accurate kernel matrices and products on NumPy and JAX."""
 
+from gramian import _pickles
 from gramian._arrays.points import Points
 from gramian._features.fourier import RandomFourier
 from gramian._features.nystroem import Nystroem
@@ -21,6 +22,7 @@ from gramian._methods.kde import kde_logpdf
 from gramian._methods.median import median_distance
 from gramian._methods.mmd import mmd2, mmd_test
 from gramian._methods.solve import ConvergenceError, solve
+from gramian._pickles import restore
 
 __version__ = "0.1.0"
 
@@ -48,10 +50,9 @@ __all__ = [
     "median_distance",
     "mmd2",
     "mmd_test",
+    "restore",
     "solve",
     "sqdist",
 ]
 
-# Pickles record these names, so they stay valid when private modules move.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+_pickles.register(globals()[name] for name in __all__)

@@ -25,6 +25,7 @@ __all__ = ["KernelRidge", "Nystroem"]
 
 _PREFIX = "kernel__"
 _USABLE_RESIDUAL = 1e-3
+_STORED_AS = {"_map": "map", "_n_features_out": "width"}  # pickles of 0.1 hold the former
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
@@ -161,6 +162,14 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _KernelEstimat
         check_is_fitted(self, "components_")
         X = validate_data(self, X, reset=False, **_INPUT)
         return self._map(X, device=self.device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {_STORED_AS.get(name, name): value for name, value in state.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes = {stored: name for name, stored in _STORED_AS.items()}
+        super().__setstate__({attributes.get(name, name): value for name, value in state.items()})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

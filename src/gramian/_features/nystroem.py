@@ -14,6 +14,8 @@ from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.indexing import select_rows
 
+_STORED_AS = {"_landmarks": "landmarks", "_weights": "weights"}  # pickles of 0.1 hold the former
+
 
 class Nystroem:
     """φ(x) = L⁻¹ k(Z, x), with Z rows of X picked by randomly pivoted Cholesky and LLᵀ = k(Z).
@@ -55,6 +57,13 @@ class Nystroem:
     def __call__(self, X: Any, **options: Unpack[LazyOptions]) -> Array:
         """The features of the rows of X."""
         return self.kernel.lazy(X, self._landmarks, **options) @ self._weights
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {_STORED_AS.get(name, name): value for name, value in vars(self).items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes = {stored: name for name, stored in _STORED_AS.items()}
+        vars(self).update({attributes.get(name, name): value for name, value in state.items()})
 
     def __repr__(self) -> str:
         return f"Nystroem({self.kernel!r}, rank={self._weights.shape[1]})"
