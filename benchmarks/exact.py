@@ -8,7 +8,7 @@ import math
 import numpy as np
 import scipy.sparse
 
-from gramian._bench.oracle import TOLERANCE
+from gramian._bench.measure.oracle import TOLERANCE
 
 ROWS, STRIP = 6, 256
 

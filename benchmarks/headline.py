@@ -11,10 +11,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gramian._bench import charts, store
-from gramian._bench.analysis import platforms, setting
+from gramian._bench import store
 from gramian._bench.cases import usual_engine
 from gramian._bench.errors import BenchError
+from gramian._bench.report import charts
+from gramian._bench.report.analysis import platforms, setting
 from gramian._bench.units import format_time
 
 NAMES = {

@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gramian._bench import data, machine, oracle, timing
+from gramian._bench import data, machine
 from gramian._bench.baselines import BASELINES
-from gramian._bench.calls import prepared
 from gramian._bench.cases import Case, Problem
+from gramian._bench.measure import oracle, timing
+from gramian._bench.measure.calls import prepared
 from gramian._bench.units import format_error, format_ratio, format_time
 
 

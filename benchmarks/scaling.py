@@ -24,7 +24,7 @@ from racing import Row
 import gramian as gm
 from gramian._arrays.libraries import spans
 from gramian._arrays.memory import format_bytes
-from gramian._bench import timing
+from gramian._bench.measure import timing
 from gramian._bench.units import format_count, format_ratio, format_time
 from gramian._core.accuracy import TOLERANCE
 from gramian._core.options import overridden

@@ -5,7 +5,8 @@ import dataclasses
 from racing import Goal, Row, Sections
 
 from gramian._arrays.memory import format_bytes
-from gramian._bench import data, memory, timing
+from gramian._bench import data
+from gramian._bench.measure import memory, timing
 from gramian._bench.runtimes import JaxRuntime
 from gramian._bench.units import format_time
 

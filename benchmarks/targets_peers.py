@@ -10,8 +10,8 @@ from racing import Checked, Goal, Sections
 
 import gramian as gm
 from gramian._bench import data
-from gramian._bench.analysis import platforms
 from gramian._bench.cases import DTYPES, Case
+from gramian._bench.report.analysis import platforms
 from gramian._bench.units import format_time
 
 NEIGHBOURS = 10

@@ -11,7 +11,8 @@ import numpy as np
 from racing import Checked, Row, Sections
 
 from gramian._arrays.memory import format_bytes
-from gramian._bench import data, oracle, timing
+from gramian._bench import data
+from gramian._bench.measure import oracle, timing
 from gramian._bench.units import format_time
 
 # A fresh process, so that nothing but gramian and its inputs counts. ru_maxrss would not do:

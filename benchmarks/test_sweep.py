@@ -6,11 +6,12 @@ pytest benchmarks/ --benchmark-compare --benchmark-compare-fail=median:15%
 
 import pytest
 
-from gramian._bench import machine, oracle
-from gramian._bench.calls import prepared
+from gramian._bench import machine
 from gramian._bench.cases import STUDIES
 from gramian._bench.data import inputs_for
-from gramian._bench.sweep import Sweep
+from gramian._bench.measure import oracle
+from gramian._bench.measure.calls import prepared
+from gramian._bench.measure.sweep import Sweep
 
 MACHINE = machine.describe()
 CASES = Sweep(quick=True, baselines=(), studies=STUDIES).cases(

@@ -1,6 +1,6 @@
 import sys
 
-from gramian._cli import main
+from gramian._bench.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -66,7 +66,7 @@ def test_the_headline_chart_prefers_the_compiled_engine(run):
 def test_each_section_measures_right_results(rows, section, peer, count, monkeypatch):
     if not importlib.util.find_spec(peer):
         pytest.skip(f"needs {peer}")
-    monkeypatch.setattr("gramian._bench.timing.MOST_REPEATS", 1)
+    monkeypatch.setattr("gramian._bench.measure.timing.MOST_REPEATS", 1)
     found = rows(section)
     assert len(found) == count
     assert not any("WRONG" in row or "not measured" in row for row in found)

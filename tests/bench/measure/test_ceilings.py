@@ -3,8 +3,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from gramian._bench import ceilings, vector_loops
 from gramian._bench.cases import DTYPES, Case
+from gramian._bench.measure import ceilings, vector_loops
 from gramian._bench.results import Ceiling
 from gramian._engines.compiled import jit
 from tests.bench.samples import add, needs_compiler, problem

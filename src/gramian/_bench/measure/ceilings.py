@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 import gramian as gm
-from gramian._bench import vector_loops
-from gramian._bench.measure import rounded
+from gramian._bench.measure import vector_loops
+from gramian._bench.measure.one_case import rounded
+from gramian._bench.measure.timing import settle, timed
 from gramian._bench.results import Ceiling
 from gramian._bench.runtimes import JaxRuntime
-from gramian._bench.timing import settle, timed
 from gramian._engines.compiled import jit
 from gramian._engines.compiled.target import Target
 from gramian._engines.threads import available_threads

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gramian._arrays.memory import format_bytes
-from gramian._bench.analysis import Platform, grouped, setting
 from gramian._bench.cases import FORMULATIONS, POLYNOMIAL_DEGREE, Case, Problem
+from gramian._bench.report.analysis import Platform, grouped, setting
 from gramian._bench.results import Outcome
 from gramian._bench.units import format_count, format_ratio, format_time
 

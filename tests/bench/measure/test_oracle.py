@@ -5,9 +5,9 @@ import pytest
 from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.metrics.pairwise import laplacian_kernel, polynomial_kernel
 
-from gramian._bench import oracle
 from gramian._bench.cases import KERNELS
 from gramian._bench.data import inputs_for
+from gramian._bench.measure import oracle
 from tests.bench.samples import problem
 
 REFERENCE = {

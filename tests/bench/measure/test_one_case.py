@@ -4,10 +4,11 @@ import time
 import numpy as np
 import pytest
 
-from gramian._bench import baselines, calls, memory, timing
+from gramian._bench import baselines
 from gramian._bench.baselines import BASELINES
 from gramian._bench.cases import KERNELS, Case
-from gramian._bench.measure import measure, reason_for
+from gramian._bench.measure import calls, memory, timing
+from gramian._bench.measure.one_case import measure, reason_for
 from gramian._bench.runtimes import Runtime
 from gramian._engines import compiled
 from gramian._engines import numpy as numpy_engine

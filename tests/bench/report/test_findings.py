@@ -1,7 +1,7 @@
 import dataclasses
 
-from gramian._bench.analysis import platforms
-from gramian._bench.findings import comparisons, findings
+from gramian._bench.report.analysis import platforms
+from gramian._bench.report.findings import comparisons, findings
 from tests.bench.samples import add, problem
 
 

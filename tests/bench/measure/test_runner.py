@@ -5,12 +5,13 @@ import io
 import pytest
 from rich.console import Console
 
-from gramian._bench import runner, store
+from gramian._bench import store
 from gramian._bench.cases import Case
 from gramian._bench.errors import BenchError
+from gramian._bench.measure import runner
+from gramian._bench.measure.sweep import Sweep
+from gramian._bench.measure.worker import JobError
 from gramian._bench.results import Ceiling, Outcome
-from gramian._bench.sweep import Sweep
-from gramian._bench.worker import JobError
 from tests.bench.samples import MACHINE, add, problem
 
 SWEEP = Sweep(axes={"sizes": [(9, 9)], "dims": [2], "dtypes": ["float32"]}, baselines=["numpy"])

@@ -19,14 +19,14 @@ from rich.table import Column
 from gramian._bench import data, store
 from gramian._bench.baselines import BASELINES
 from gramian._bench.cases import FORMULATIONS, Case
-from gramian._bench.ceilings import measure_ceiling
 from gramian._bench.errors import BenchError
 from gramian._bench.machine import Machine, describe, require_compiler, require_gpu
-from gramian._bench.measure import load_baselines, measure, time_in_turns
+from gramian._bench.measure.ceilings import measure_ceiling
+from gramian._bench.measure.one_case import load_baselines, measure, time_in_turns
+from gramian._bench.measure.sweep import Sweep
+from gramian._bench.measure.timing import SLOW_CALL
+from gramian._bench.measure.worker import STARTUP_LIMIT, JobError, Worker
 from gramian._bench.results import Outcome, Run
-from gramian._bench.sweep import Sweep
-from gramian._bench.timing import SLOW_CALL
-from gramian._bench.worker import STARTUP_LIMIT, JobError, Worker
 
 # Seconds of timed repeats for each case.
 QUICK_BUDGET, FULL_BUDGET = 0.05, 0.25

@@ -10,7 +10,7 @@ import pytest
 
 import gramian
 from gramian._bench import store
-from gramian._cli import main
+from gramian._bench.cli import main
 from gramian._engines.compiled import jit
 from tests.bench.samples import needs_compiler
 

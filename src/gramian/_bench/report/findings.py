@@ -6,10 +6,10 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gramian._bench.analysis import AUTO_MARGIN, Contest, Platform, grouped, setting
 from gramian._bench.baselines import BASELINES
 from gramian._bench.cases import Problem
-from gramian._bench.memory import feature_count
+from gramian._bench.measure.memory import feature_count
+from gramian._bench.report.analysis import AUTO_MARGIN, Contest, Platform, grouped, setting
 from gramian._bench.units import format_error, format_ratio
 
 BUSY_LOAD = 0.15

@@ -7,11 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gramian._bench import memory, oracle, timing
 from gramian._bench.baselines import BASELINES
-from gramian._bench.calls import prepared
 from gramian._bench.cases import HOST_ENGINES, Case, Problem
 from gramian._bench.data import DataFile, inputs_for
+from gramian._bench.measure import memory, oracle, timing
+from gramian._bench.measure.calls import prepared
 from gramian._bench.results import Outcome
 
 REASON_LENGTH = 300

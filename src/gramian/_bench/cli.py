@@ -14,10 +14,10 @@ from gramian._bench import cases, store
 from gramian._bench.baselines import BASELINES
 from gramian._bench.data import SYNTHETIC, DataFile
 from gramian._bench.errors import BenchError
-from gramian._bench.info import print_info
-from gramian._bench.runner import run_sweep
-from gramian._bench.sweep import Sweep
-from gramian._bench.table import print_run
+from gramian._bench.measure.runner import run_sweep
+from gramian._bench.measure.sweep import Sweep
+from gramian._bench.report.info import print_info
+from gramian._bench.report.table import print_run
 
 AXES = ("sizes", "dims", "dtypes", "data", "kernels", "operations", "columns", "engines")
 BROKEN, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -92,7 +92,7 @@ def _report_writer() -> Any:
             f"The report needs {' and '.join(missing)}. Install gramian's bench extra, or "
             f"`pip install {' '.join(missing)}`; `gramian bench` without --out needs neither."
         )
-    from gramian._bench.report import write_report
+    from gramian._bench.report.page import write_report
 
     return write_report
 

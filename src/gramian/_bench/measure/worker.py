@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import psutil
 
 from gramian._bench.machine import SHARED_GPU_ENVIRONMENT
-from gramian._bench.measure import reason_for
+from gramian._bench.measure.one_case import reason_for
 
 T = TypeVar("T")
 # Importing is not part of any job's time limit.

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from gramian._bench.worker import JobError, Worker
+from gramian._bench.measure.worker import JobError, Worker
 
 
 def failure(worker, timeout, *job):

@@ -5,7 +5,7 @@ from gramian._bench.baselines import Baseline
 from gramian._bench.cases import STUDIES
 from gramian._bench.data import DataFile
 from gramian._bench.errors import BenchError
-from gramian._bench.sweep import Sweep
+from gramian._bench.measure.sweep import Sweep
 from tests.bench.samples import needs_compiler
 
 ONE = {"sizes": [(10, 20)], "dims": [4], "dtypes": ["float32"]}

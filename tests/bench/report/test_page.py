@@ -7,8 +7,8 @@ import pytest
 from rich.console import Console
 
 from gramian._bench import store
-from gramian._bench.report import render
-from gramian._bench.table import print_run
+from gramian._bench.report.page import render
+from gramian._bench.report.table import print_run
 from tests.bench.samples import VERSION_1, add, problem
 
 ODD_NAME = "<b id=odd>[red]$x_$.npy"

@@ -9,10 +9,11 @@ from pathlib import Path
 import jinja2
 
 from gramian._arrays.memory import format_bytes
-from gramian._bench import analysis, charts, findings, store, units
-from gramian._bench.analysis import Contest, Platform, grouped, setting
+from gramian._bench import store, units
 from gramian._bench.baselines import BASELINES
-from gramian._bench.memory import feature_count
+from gramian._bench.measure.memory import feature_count
+from gramian._bench.report import analysis, charts, findings
+from gramian._bench.report.analysis import Contest, Platform, grouped, setting
 from gramian._bench.results import Run
 
 

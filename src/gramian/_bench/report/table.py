@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gramian._bench.analysis import Contest, Platform, grouped, platforms, setting
 from gramian._bench.cases import FORMULATIONS, STUDIES
-from gramian._bench.findings import comparisons, findings
+from gramian._bench.report.analysis import Contest, Platform, grouped, platforms, setting
+from gramian._bench.report.findings import comparisons, findings
 from gramian._bench.results import Outcome, Run
 from gramian._bench.units import format_error, format_ratio, format_time
 

@@ -1,0 +1,1 @@
+"""Runs cases, and times and checks them."""

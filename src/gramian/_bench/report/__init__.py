@@ -1,0 +1,1 @@
+"""Shows what was found, in a terminal or on a page."""
