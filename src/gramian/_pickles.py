@@ -51,7 +51,8 @@ def register(exported: Iterable[Any]) -> None:
 
 
 def _reduce(self: Any, protocol: int) -> Any:
-    cls, reduced = type(self), object.__reduce_ex__(self, max(protocol, 2))
+    cls = type(self)
+    reduced: Any = object.__reduce_ex__(self, max(protocol, 2))
     if _classes.get(cls.__name__) is not cls:  # a user's subclass, or one stored as its parts
         return reduced
     make, arguments, *state = reduced
