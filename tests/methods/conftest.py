@@ -12,5 +12,5 @@ def _row_sharded(array):
 def spread(request):
     """Splits the rows of a float32 array, whose length is a multiple of 8."""
     if request.param == "dask":
-        return lambda array: da.from_array(array, chunks=(len(array) // 2, -1))
+        return lambda array: da.from_array(array, chunks=(len(array) // 2, -1)[: array.ndim])
     return _row_sharded

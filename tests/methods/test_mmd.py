@@ -1,14 +1,18 @@
 import functools
+from fractions import Fraction
 
+import dask.array as da
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.stats
 
 import gramian as gm
 from tests import oracle
+from tests.engine_fixtures import host, require_torch
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((32, 3)).astype(np.float32)
@@ -108,3 +112,138 @@ def test_bad_arguments():
         gm.mmd_test(K, X, Y, permutations=0)
     with pytest.raises(MemoryError, match="fewer permutations"):
         gm.mmd_test(K, X, Y, permutations=10**12)
+
+
+A, B = np.random.default_rng(1).random(32) ** 3, np.random.default_rng(2).random(24)
+A[3] = 0
+CUBIC = gm.Polynomial(degree=3, gamma=0.1), lambda x, y: (0.1 * oracle.dot(x, y) + 1) ** 3
+
+
+def rational_mmd2(kernel, x, y, a, b, unbiased=True):
+    """The definition, with the weights and their sums as exact fractions."""
+    rational = np.vectorize(lambda value: Fraction(float(value)), otypes=[object])
+    a, b = (rational(w) / rational(w).sum() for w in (a, b))
+
+    def within(z, w):
+        values = rational(kernel(z, z))
+        if not unbiased:
+            return w @ values @ w
+        return (w @ values @ w - (w * w) @ values.diagonal()) / (1 - w @ w)
+
+    return float(within(x, a) + within(y, b) - 2 * (a @ rational(kernel(x, y)) @ b))
+
+
+def dense_mmd2(xp, lengthscale, x, a, b):
+    """For a library's own differentiation."""
+
+    def values(p, q):
+        return xp.exp(-((p[:, None] - q) ** 2).sum(2) / (2 * lengthscale**2))
+
+    y, a, b = xp.asarray(Y, dtype=x.dtype), a / a.sum(), b / b.sum()
+    own = sum((w @ values(z, z) @ w - w @ w) / (1 - w @ w) for z, w in ((x, a), (y, b)))
+    return own - 2 * a @ values(x, y) @ b
+
+
+@pytest.mark.parametrize(
+    ("k", "exact", "unbiased"), [(K, oracle.rbf, True), (K, oracle.rbf, False), (*CUBIC, True)]
+)
+def test_weights_on_every_engine(engine, k, exact, unbiased):
+    x, y, a = map(engine.array, (X, Y, A))
+    with engine.forcing():
+        result = host(gm.mmd2(k, x, y, unbiased=unbiased, weights=(a, B), **engine.options))
+    assert result.dtype == np.float32
+    assert result == pytest.approx(rational_mmd2(exact, X, Y, A, B, unbiased), rel=1e-6)
+
+
+@pytest.mark.parametrize(("k", "exact"), [(K, oracle.rbf), CUBIC])
+@pytest.mark.parametrize(
+    "a",
+    [A * 1.7e308, A * 1e-310, np.r_[A[1:], 1e12], np.r_[1e300, A[1:] * 1e-300], A > 0.5],
+    ids=["huge", "subnormal", "dominant", "beyond any ratio", "mask"],
+)
+def test_weights_of_any_size(k, exact, a):
+    result = gm.mmd2(k, X.astype(float), Y, weights=(a, None))
+    assert result == pytest.approx(rational_mmd2(exact, X, Y, a, np.ones(24)), rel=1e-12)
+
+
+def test_equal_weights_change_nothing():
+    plain = gm.mmd2(K, X.astype(float), Y)
+    assert gm.mmd2(K, X.astype(float), Y, weights=(None, None)) == plain
+    assert gm.mmd2(K, X.astype(float), Y, weights=[None, [7] * 24]) == pytest.approx(plain, 1e-13)
+
+
+@pytest.mark.parametrize(("k", "exact"), [(K, oracle.rbf), CUBIC])
+def test_weights_with_rows_spread_over_chunks_or_devices(spread, k, exact):
+    a, b = A.astype(np.float32), B.astype(np.float32)
+    for x, y in ((spread(X), spread(Y)), (X, Y)):
+        result = gm.mmd2(k, x, y, weights=(spread(a), b))
+        assert isinstance(result, da.Array | jax.Array)
+        assert float(result) == pytest.approx(rational_mmd2(exact, X, Y, a, b), rel=1e-6)
+
+
+def test_weights_with_sparse_and_labelled_input():
+    x, y = scipy.sparse.csr_array(X), gm.Points(pd.DataFrame(Y))
+    exact = pytest.approx(rational_mmd2(oracle.rbf, X, Y, A, B), rel=1e-6)
+    assert gm.mmd2(K, x, y, weights=(pd.Series(A), list(B))) == exact
+
+
+def test_traced_weights_stay_accurate_for_a_wide_kernel():
+    stack = np.float32([A * 3e38, A * 1e-30, np.r_[A[1:], 1e12]])
+    one = jax.jit(lambda a: gm.mmd2(gm.RBF(lengthscale=1e3), X, Y, weights=(a, B * 1e200)))
+    wide = functools.partial(oracle.rbf, lengthscale=1e3)
+    exact = [rational_mmd2(wide, X, Y, a, B) for a in stack]
+    np.testing.assert_allclose(jax.vmap(one)(stack), exact, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("scale", "last"), [(1, 1), (1e-25, 1e5)])
+def test_jax_gradients_reach_the_weights(scale, last):
+    b = np.r_[B[1:], last]
+
+    def loss(lengthscale, x, a, b):
+        return gm.mmd2(gm.RBF(lengthscale=lengthscale), x, Y, weights=(a * scale, b))
+
+    found = jax.jit(jax.grad(loss, range(4)))(1.5, X, A, b)
+    with jax.enable_x64(True):
+        dense = jax.jit(jax.grad(functools.partial(dense_mmd2, jnp), range(4)))
+        expected = jax.tree.map(np.asarray, dense(1.5, X.astype(float), A, b))
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-7)
+
+
+def test_torch_gradients_reach_the_weights():
+    torch = require_torch()
+    inputs = [torch.tensor(np.float64(value), requires_grad=True) for value in (1.5, X, A, B)]
+    lengthscale, x, a, b = inputs
+    ours = gm.mmd2(gm.RBF(lengthscale=lengthscale), x, Y, weights=(a * 1e-200, b))
+    theirs = dense_mmd2(torch, *inputs)
+    torch.testing.assert_close(*(torch.autograd.grad(value, inputs) for value in (ours, theirs)))
+    alone = gm.mmd2(CUBIC[0], X, Y, weights=(a, B))
+    assert alone.requires_grad
+    assert alone.item() == pytest.approx(rational_mmd2(CUBIC[1], X, Y, A, B), rel=1e-6)
+
+
+@pytest.mark.parametrize("a", [-A, A - 0.01, 0 * A, np.eye(32)[0]])
+def test_bad_weights_that_cannot_be_read_give_nan(a):
+    assert np.isnan(gm.mmd2(K, X, Y, weights=(jnp.asarray(a), None)))
+
+
+@pytest.mark.parametrize(
+    ("weights", "error", "message"),
+    [
+        (A, TypeError, "must be a pair"),
+        ((B, A), ValueError, r"weights\[0\] must have shape \(32,\), got \(24,\)"),
+        ((A, -B), ValueError, r"weights\[1\] must not be negative"),
+        ((A, B * np.inf), ValueError, "must be finite"),
+        ((0 * A, B), ValueError, "at least 2 row.*got 0"),
+        ((np.eye(32)[0], B), ValueError, "got 1.*unbiased=False"),
+    ],
+)
+def test_bad_weights(weights, error, message):
+    with pytest.raises(error, match=message):
+        gm.mmd2(K, X, Y, weights=weights)
+
+
+def test_bad_dask_weights_raise_on_computing():
+    lazy = gm.mmd2(K, X, Y, weights=(da.from_array(np.r_[A[1:], -1], 8), None))
+    with pytest.raises(ValueError, match=r"weights\[0\] must not be negative, but row 31"):
+        lazy.compute()

@@ -4,9 +4,8 @@ Its three means nearly cancel when the kernel is wide or the samples are alike, 
 in float64 whatever the input's dtype.
 """
 
-import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -18,6 +17,7 @@ from gramian._arrays.libraries import (
     fold_pairwise,
     is_sparse,
     is_tracer,
+    library_of,
     namespace_of,
     spans,
 )
@@ -31,6 +31,8 @@ from gramian._engines.route import leader, to_host
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import whole_number
+from gramian._matrix.matrix import KernelMatrix
+from gramian._methods import sample_weights
 
 _TIE = 1e-13  # statistics this close, relative to the kernel's values, differ only by rounding
 
@@ -41,30 +43,50 @@ class MMDTest(NamedTuple):
 
 
 def mmd2(
-    kernel: Kernel, X: Any, Y: Any, *, unbiased: bool = True, **options: Unpack[LazyOptions]
+    kernel: Kernel,
+    X: Any,
+    Y: Any,
+    *,
+    unbiased: bool = True,
+    weights: tuple[Any, Any] | None = None,
+    **options: Unpack[LazyOptions],
 ) -> Array:
     """MMD² = mean k(X, X) + mean k(Y, Y) − 2 mean k(X, Y), in O(n + m) memory.
 
     The unbiased estimate leaves out each point's pair with itself, and can be negative.
+    `weights=(a, b)` weights the rows of X and Y. Each is normalised, and either may be None.
     """
-    x, y = _checked_samples(kernel, X, Y, least=2 if unbiased else 1)
-    lead = leader(kernel, [x, y])
+    least = 2 if unbiased else 1
+    x, y = _checked_samples(kernel, X, Y, least)
+    pair = sample_weights.checked_pair(weights, (x.shape[0], y.shape[0]), least)
+    lead = leader(kernel, [x, y, *pair])
     space, wide = Workspace.of(lead, [x, y]), Workspace(lead, FLOAT64)
 
-    def estimate(within: Workspace, kernel: Kernel, x: Array, y: Array) -> Array:
+    def estimate(within: Workspace, kernel: Kernel, x: Array, y: Array, *pair: Array) -> Array:
         with within.scope():
             a, b = (Points._wrap(within.cast(sample)) for sample in (x, y))
-            own = [_mean_within(kernel, side, unbiased, options) for side in (a, b)]
-            across = kernel.lazy(a, b, **options).sum() / float(len(a) * len(b))
+            matrices = [kernel.lazy(*sides, **options) for sides in ((a,), (b,), (a, b))]
+            if pair:
+                *own, across = _weighted_means(matrices, pair, unbiased, within)
+            else:
+                own = [_mean_within(matrix, unbiased) for matrix in matrices[:2]]
+                across = matrices[2].sum() / float(len(a) * len(b))
             return space.cast((own[0] - across) + (own[1] - across))
 
-    if space.dtype == FLOAT32 and any(map(is_tracer, [x, y, *kernel._leaves()])):
+    if space.dtype == FLOAT32 and any(map(is_tracer, [x, y, *pair, *kernel._leaves()])):
         # The constant that cancels has no derivative, so gradients keep float32's speed.
         frozen = sys.modules["jax"].lax.stop_gradient
-        narrow = estimate(space, kernel, x, y)
-        precise = _batched_in_scope(functools.partial(estimate, wide))
-        return (narrow - frozen(narrow)) + precise(*frozen((kernel, space.cast(x), space.cast(y))))
-    return estimate(wide, kernel, x, y)
+        narrow = estimate(space, kernel, x, y, *pair)
+
+        def precise(kernel: Kernel, x: Array, y: Array, *passed: Array | None) -> Array:
+            both = zip(passed, pair, strict=True)
+            return estimate(wide, kernel, x, y, *(own if w is None else w for w, own in both))
+
+        # As arguments, weights from the host would be rounded to float32.
+        passed = [None if library_of(side) == "host" else side for side in pair]
+        arguments = frozen((kernel, space.cast(x), space.cast(y), *passed))
+        return (narrow - frozen(narrow)) + _batched_in_scope(precise)(*arguments)
+    return estimate(wide, kernel, x, y, *pair)
 
 
 def _batched_in_scope(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -80,14 +102,45 @@ def _batched_in_scope(function: Callable[..., Array]) -> Callable[..., Array]:
     return wrapped
 
 
-def _mean_within(kernel: Kernel, points: Points, unbiased: bool, options: LazyOptions) -> Array:
-    matrix, size = kernel.lazy(points, **options), len(points)
+def _mean_within(matrix: KernelMatrix, unbiased: bool) -> Array:
+    size = matrix.shape[0]
     if not unbiased:
         return matrix.sum() / float(size * size)
-    if kernel._positive:  # where the diagonal may dwarf the rest
+    if matrix._kernel._positive:  # where the diagonal may dwarf the rest
         return matrix.sum(skip_diagonal=True) / float(size * (size - 1))
     diagonal = matrix.diagonal()  # subtracting it lets polynomial kernels sum in O(n)
     return (matrix.sum() - namespace_of(diagonal).sum(diagonal)) / float(size * (size - 1))
+
+
+@np.errstate(under="ignore")
+def _weighted_means(
+    matrices: Sequence[KernelMatrix], pair: Sequence[Array], unbiased: bool, space: Workspace
+) -> list[Array]:
+    """The means within X, within Y and across."""
+    a, b = (sample_weights.floating(side, space.dtype) for side in pair)
+    u, v = sample_weights.scaled(a), sample_weights.scaled(b)
+    within = [*map(sample_weights.distinct_pairs, (a, b))] if unbiased else [(u, u), (v, v)]
+    own = [_weighted_mean(matrices[side], *within[side], unbiased, space) for side in (0, 1)]
+    return [*own, _weighted_mean(matrices[2], u, v, False, space)]
+
+
+def _weighted_mean(
+    matrix: KernelMatrix, u: Array, v: Array, distinct: bool, space: Workspace
+) -> Array:
+    """Σ uᵢvⱼKᵢⱼ / Σ uᵢvⱼ, over i ≠ j if `distinct`."""
+    place = space.cast if space.library == "dask" else space.array
+    u, v = place(u), place(v)
+    skips = distinct and matrix._kernel._positive  # as in `_mean_within`
+    with matrix._job(Product(), skip_diagonal=skips, operand=v[:, None]) as job:
+        products = route.run(job)[:, 0]
+    if distinct and not skips:
+        products = products - place(matrix.diagonal()) * v
+
+    def total(values: Array) -> Array:
+        return namespace_of(values).sum(values)
+
+    weight = total(u) * total(v)
+    return total(products * u) / (weight - total(u * v) if distinct else weight)
 
 
 def mmd_test(
