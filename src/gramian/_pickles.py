@@ -4,6 +4,7 @@
 keep theirs, and their instances are stored as calls of `gramian.restore`.
 """
 
+import functools
 import sys
 import types
 from collections.abc import Iterable
@@ -42,7 +43,10 @@ def register(exported: Iterable[Any]) -> None:
     for item in (*exported, *_RESULTS):
         if isinstance(item, type):
             _classes[item.__name__] = item
-            item.__reduce_ex__ = _reduce  # type: ignore[assignment, method-assign]
+            # Where there is a `__reduce__`, Dask's pickler for errors calls it directly.
+            own = vars(item).get("__reduce__")
+            method = "__reduce__" if own else "__reduce_ex__"
+            setattr(item, method, functools.partialmethod(_reduce, own))
         else:  # a function's source is found by its code
             item.__module__ = "gramian"
     for name, cls in _OLD_NAMES:
@@ -50,9 +54,9 @@ def register(exported: Iterable[Any]) -> None:
         setattr(sys.modules.setdefault(name, types.ModuleType(name)), cls.__name__, cls)
 
 
-def _reduce(self: Any, protocol: int) -> Any:
+def _reduce(self: Any, own: Any, protocol: int = 2) -> Any:
     cls = type(self)
-    reduced: Any = object.__reduce_ex__(self, max(protocol, 2))
+    reduced: Any = own(self) if own else object.__reduce_ex__(self, max(protocol, 2))
     if _classes.get(cls.__name__) is not cls:  # a user's subclass, or one stored as its parts
         return reduced
     make, arguments, *state = reduced

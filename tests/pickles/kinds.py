@@ -26,7 +26,7 @@ def instances():
     try:
         gm.solve(rbf.lazy(X), TARGETS, 0.1, rank=0, max_iterations=1)
     except gm.ConvergenceError as caught:
-        error = caught
+        error = caught.with_traceback(None)  # once imported, Dask would store it
     return {
         "rbf": rbf,
         "per feature": gm.RBF(lengthscale=[1.0, 2.0, 3.0]),

@@ -1,6 +1,7 @@
 """release-0.1.pickle is `kinds.py` run by that release. classes.pickle names the classes' homes."""
 
 import copy
+import copyreg
 import functools
 import inspect
 import io
@@ -151,6 +152,13 @@ def test_new_pickles_name_only_public_things(fresh):
     functions = {name: item for name, item in vars(gm).items() if inspect.isfunction(item)}
     for name, item in (fresh | functions).items():
         assert private_names(item) == [], name
+
+
+def test_an_error_stays_public_under_the_pickler_that_dask_installs(fresh, monkeypatch):
+    from tblib.pickling_support import pickle_exception
+
+    monkeypatch.setitem(copyreg.dispatch_table, gm.ConvergenceError, pickle_exception)
+    assert private_names(fresh["error"]) == []
 
 
 class Wider(gm.RBF):
