@@ -14,8 +14,8 @@ assert importlib.util.find_spec("sklearn") is None
 
 x = np.random.default_rng(0).standard_normal((900, 5))
 kernel, exact = gm.RBF(gamma=0.2), np.exp(-0.2 * cdist(x, x, "sqeuclidean"))
-np.testing.assert_allclose(rbf_kernel(x), exact, atol=1e-13)
-np.testing.assert_allclose(kernel.lazy(x) @ x, exact @ x, atol=1e-10)
+np.testing.assert_allclose(rbf_kernel(x), exact, rtol=0, atol=1e-13)
+np.testing.assert_allclose(kernel.lazy(x) @ x, exact @ x, rtol=0, atol=1e-10)
 assert kernel.lazy(x).plan.engine == "compiled"
 check_kernel(kernel)
 np.testing.assert_raises_regex(ValueError, "pip install", kernel, x, device="gpu")

@@ -75,7 +75,9 @@ def test_the_command_without_llvmlite(tmp_path):
         return subprocess.run(line, env=environment, capture_output=True, encoding="utf-8")
 
     reason = "llvmlite cannot be imported (hidden)"
-    assert f"not usable: {reason}" in command("info").stdout
+    info = command("info")
+    assert info.returncode == 0
+    assert f"not usable: {reason}" in info.stdout
     bench = ["bench", *TINY, "--dims", "3", "--devices", "cpu", "--baselines"]
     refused = command(*bench, "--engines", "compiled")
     assert refused.returncode == 2

@@ -127,7 +127,9 @@ def test_a_child_forked_while_another_thread_compiles_can_compile():
 import os, signal, threading, numpy as np, gramian as gm
 x = np.random.rand(900, 3)
 gm.RBF(gamma=1)(x)
-busy = threading.Thread(target=lambda: [gm.Polynomial(degree=d)(x) for d in range(2, 20)])
+done = []
+compiling = (gm.Polynomial(degree=d)(x).shape for d in range(2, 20))
+busy = threading.Thread(target=done.extend, args=(compiling,))
 busy.start()
 for nu in (0.5, 1.5, 2.5):
     if (child := os.fork()) == 0:
@@ -136,6 +138,7 @@ for nu in (0.5, 1.5, 2.5):
         os._exit(0 if np.allclose(k(x), k(x, backend="numpy")) else 1)
     assert os.waitpid(child, 0)[1] == 0
 busy.join()
+assert len(done) == 18  # an error in a thread does not change the exit status
 """
     subprocess.run([sys.executable, "-W", "ignore", "-c", program], check=True, timeout=240)
 
