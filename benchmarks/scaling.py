@@ -109,7 +109,7 @@ class Scaling:
             x, v = points.astype(dtype), normal(len(points), dtype=dtype)
             kernel = gm.RBF(lengthscale=1.0)
             ours = statistics.median(timed_product(kernel, x, v) for _ in range(3))
-            plain = timed_product(kernel, x, v, skipping=False)
+            plain = timed_product(kernel, x, v, skipping="never")
             yield Row(
                 f"`K @ v` on {len(x):,} cities, lengthscale 1, {x.dtype}",
                 "≥ 5× no skipping",
@@ -123,7 +123,7 @@ class Scaling:
         for n, d, lengthscale in [(20_000, 3, 1.2), (50_000, 3, 1.2), (50_000, 16, 0.3)]:
             x, v = normal(self._size(n), d), normal(self._size(n))
             kernel = gm.RBF(lengthscale=lengthscale)
-            plain = min(timed_product(kernel, x, v, skipping=False) for _ in range(2))
+            plain = min(timed_product(kernel, x, v, skipping="never") for _ in range(2))
             with kernel.lazy(x)._job(Product(), operand=v[:, None]) as job:
                 declined = not skipping.applies(job)
                 deciding = timing.repeat(lambda job=job: skipping.applies(job), 0.1).median

@@ -10,6 +10,13 @@ import pytest
 
 from gramian._core.options import overridden
 
+# The private options that force each form of the JAX engine, on whatever device there is.
+FORMS = {
+    "xla": {"fusion": "never"},
+    "xla-gpu": {"fusion": "never", "gpu_forms": True},
+    "fused": {"fusion": "always"},
+    "fused-interpret": {"fusion": "interpreted"},
+}
 HOST_ENGINES = "compiled", "compiled-tiled", "numpy", "numpy-tiled"
 
 
@@ -33,8 +40,8 @@ class Engine:
         return {"backend": backend} if backend else {}
 
     def forcing(self, **fields):
-        if self.name == "xla-gpu":  # the forms a GPU gets, on whatever device there is
-            fields["engine"] = self.name
+        if self.name == "xla-gpu":
+            fields |= FORMS[self.name]
         if self.name.endswith("-tiled"):  # small inputs would otherwise skip the tiled route
             fields.setdefault("tile", (16, 24))
         return overridden(**fields)

@@ -3,7 +3,10 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPECTED = {
@@ -12,6 +15,7 @@ EXPECTED = {
     "grid_search.py": r"RBF\(gamma=0\.02\), R² 0\.[45]",
     "kernel_ridge.py": r"test RMSE 0\.1",
     "kernel_trick.py": r"x₁x₂\): a plane gets [4-7]\d%.*x₂²\): a plane gets 100%",
+    "sinkhorn.py": r"transport cost 0\.3.*mean move \[0\.[34]\d* +0\.[34]",
     "two_sample_test.py": r"other threes: p = 0\.[1-9].*eights: p = 0\.002",
 }
 
@@ -22,3 +26,17 @@ def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
     assert re.search(EXPECTED[script.name], capsys.readouterr().out, re.DOTALL)
+
+
+def test_sinkhorn_agrees_with_a_dense_version_in_logs():
+    sinkhorn = runpy.run_path(str(EXAMPLES / "sinkhorn.py"))["sinkhorn"]
+    rng, epsilon = np.random.default_rng(0), 1e-4
+    x, y = rng.random((40, 2)), rng.random((50, 2)) + 0.4
+    logs, g = -cdist(x, y, "sqeuclidean") / epsilon, np.zeros(50)
+    for _ in range(200):
+        f = np.log(50) - logsumexp(logs + g, axis=1)
+        g = np.log(40) - logsumexp(logs.T + f, axis=1)
+    assert np.ptp(g) > 1500  # no float holds the ratio of these weights
+    cost, destinations = sinkhorn(x, y, epsilon, 200)
+    assert cost == pytest.approx(epsilon * (f.mean() + g.mean()), rel=1e-10)
+    np.testing.assert_allclose(destinations, softmax(logs + g, axis=1) @ y, atol=1e-7)

@@ -21,6 +21,7 @@ from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.kde import kde_logpdf
 from gramian._methods.median import median_distance
 from gramian._methods.mmd import mmd2, mmd_test
+from gramian._methods.neighbours import knn
 from gramian._methods.solve import ConvergenceError, solve
 from gramian._pickles import restore
 
@@ -47,6 +48,7 @@ __all__ = [
     "RationalQuadratic",
     "Sigmoid",
     "kde_logpdf",
+    "knn",
     "median_distance",
     "mmd2",
     "mmd_test",

@@ -1,5 +1,26 @@
 """What `Points` keeps between calls."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 Cache: TypeAlias = dict[Any, Any]
+T = TypeVar("T")
+
+
+def remembered(
+    cache: Cache | None,
+    name: str,
+    key: Any,
+    compute: Callable[[], T],
+    variants: int = 3,
+    lasts: Callable[[T], bool] = lambda value: True,
+) -> T:
+    """Only the latest few `variants` stay, so that a search over parameters cannot grow it."""
+    kept = () if cache is None else cache.get(name, ())
+    for known, value in kept:
+        if known == key:
+            return value
+    value = compute()
+    if cache is not None and lasts(value):
+        cache[name] = ((key, value), *kept[: variants - 1])
+    return value

@@ -122,6 +122,12 @@ def require_nonnegative(array: Array, name: str, remedy: str, first_row: int = 0
         )
 
 
+def require_not_above_finite(array: Array, name: str, first_row: int = 0) -> None:
+    if library_of(array) == "host":
+        rule, remedy = "be finite or −inf", "use −inf for a column with no weight"
+        _require_everywhere(array, lambda block: block < np.inf, name, rule, remedy, first_row)
+
+
 def _require_everywhere(
     array: Array,
     holds: Callable[[np.ndarray], np.ndarray],

@@ -62,6 +62,12 @@ class Workspace:
         dtype = getattr(xp, self.dtype.name)
         return value if value.dtype == dtype else xp.astype(value, dtype)
 
+    def side_by_side(self, *matrices: Array) -> Array:
+        """Joined column by column, in this dtype. Host arrays alone stay on the host."""
+        if self.on_host or all(library_of(matrix) == "host" for matrix in matrices):
+            return np.concatenate([self.cast(matrix) for matrix in matrices], axis=1)
+        return self.xp.concat([self.array(replicated(matrix)) for matrix in matrices], axis=1)
+
     def parameter(self, value: Any) -> Any:
         return value if isinstance(value, float) else self.array(value)
 

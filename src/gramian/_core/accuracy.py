@@ -12,7 +12,7 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, Namespace
 from gramian._core.formula import Formula
-from gramian._core.reductions import LogSumExp, Product, Reduction, TopK
+from gramian._core.reductions import Reduction
 
 TOLERANCE = {FLOAT32: 1e-5, FLOAT64: 1e-13}
 _CENTRE_SAMPLE = 64
@@ -43,14 +43,8 @@ def allowance(formula: Formula, index: int, reduction: Reduction, dtype: np.dtyp
     slope = formula.log_slope(index)
     if formula.is_distance:
         return Allowance(0.0, 8 * tolerance)
-    if isinstance(reduction, TopK) and formula.ranks_by_distance:
-        return Allowance(0.0, 100 * tolerance)  # engines rank the near-ties again, exactly
-    if isinstance(reduction, Product):
-        # −log k is concave in r² for mixtures of Gaussians, so r² |d log k| ≤ |log k|.
-        return Allowance(5 * tolerance / slope, 5 * tolerance)
-    # For the same kernels r² |dk| ≤ k(0)/e.
-    absolute = 5 if isinstance(reduction, LogSumExp) else 0.8
-    return Allowance(absolute * tolerance / slope, 0.8 * math.e * tolerance)
+    absolute, relative = reduction.allowance(formula)
+    return Allowance(absolute * tolerance / slope, relative * tolerance)
 
 
 def expansion_error(features: int, dtype: np.dtype, longest_sum: int) -> float:

@@ -19,6 +19,9 @@ _LOGICAL = {
     np.invert: np.logical_not,
 }
 _LOGICAL |= {function: function for function in _LOGICAL.values()}
+# NumPy keeps these boolean.
+_ON_MASKS = {np.add: np.logical_or, np.maximum: np.logical_or}
+_ON_MASKS |= {np.multiply: np.logical_and, np.minimum: np.logical_and}
 
 
 class Unrecordable(Exception):
@@ -46,7 +49,13 @@ class Recording(NamedTuple):
 
 def record(function: Callable[[Sequence[Any]], Any], inputs: int, dtype: np.dtype) -> Recording:
     """What `function` does to a list of `inputs` arrays, with NumPy as its namespace."""
-    tape = _Tape(dtype)
+    recording = _record(function, inputs, _Tape(dtype, folds=True))
+    # Folding changes the last digit, and at a step of the profile that decides the value.
+    steps = any(node.is_mask or node.operation is np.sign for node in recording.graph)
+    return _record(function, inputs, _Tape(dtype, folds=False)) if steps else recording
+
+
+def _record(function: Callable[[Sequence[Any]], Any], inputs: int, tape: "_Tape") -> Recording:
     try:
         result = function([_Symbol(tape, tape.add(Node(INPUT, (i,)))) for i in range(inputs)])
         return pruned(tape.nodes, tape.constants, tape.number(result))
@@ -75,7 +84,8 @@ def pruned(nodes: Sequence[Node], constants: Sequence[float], result: int) -> Re
 
 
 class _Tape:
-    def __init__(self, dtype: np.dtype) -> None:
+    def __init__(self, dtype: np.dtype, folds: bool) -> None:
+        self._folds = folds
         self.dtype, self.nodes, self.constants = dtype, list[Node](), list[float]()
         self._known: dict[Node, int] = {}
 
@@ -118,8 +128,10 @@ class _Tape:
         is_mask = f"{loop}?" in ufunc.types
         if ufunc.signature or not (is_mask or f"{loop}{self.dtype.char}" in ufunc.types):
             raise Unrecordable(f"uses {ufunc.__name__}")
-        if ufunc is np.add and all(map(self.holds_mask, items)):
-            return self.apply(np.logical_or, items)
+        if not is_mask and all(self.holds_mask(i) or isinstance(i, bool | np.bool_) for i in items):
+            if ufunc not in _ON_MASKS:
+                raise Unrecordable(f"uses {ufunc.__name__} on masks")
+            return self.apply(_ON_MASKS[ufunc], items)
         arguments = tuple(map(self.number, items))
         first, last = self.value_of(arguments[0]), self.value_of(arguments[-1])
         if ufunc is np.negative:
@@ -128,7 +140,7 @@ class _Tape:
             return self._multiple(arguments[0], last)
         if ufunc is np.multiply and first is not None:
             return self._multiple(arguments[1], first)
-        if ufunc is np.divide and last and self._is_normal(1 / last):
+        if ufunc is np.divide and last and self._may_fold(1 / last):
             return self._multiple(arguments[0], 1 / last)
         return self.add(Node(ufunc, arguments, is_mask))
 
@@ -136,13 +148,13 @@ class _Tape:
         """A multiple of a multiple is one multiplication."""
         operation, arguments, _ = self.nodes[index]
         earlier = self.value_of(arguments[1]) if operation is np.multiply else None
-        if earlier is not None and self._is_normal(earlier * factor):
+        if earlier is not None and self._may_fold(earlier * factor):
             index, factor = arguments[0], earlier * factor
         return self.add(Node(np.multiply, (index, self.constant(factor))))
 
-    def _is_normal(self, value: float) -> bool:
+    def _may_fold(self, value: float) -> bool:
         limits = np.finfo(self.dtype)
-        return float(limits.tiny) <= abs(value) <= float(limits.max)
+        return self._folds and float(limits.tiny) <= abs(value) <= float(limits.max)
 
 
 class _Symbol(NDArrayOperatorsMixin):

@@ -1,13 +1,14 @@
 """One checked request, as engines receive it."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from gramian._arrays.cache import Cache
-from gramian._arrays.libraries import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace, length
 from gramian._core.formula import Expression, Formula
 from gramian._core.options import Options
 from gramian._core.reductions import Partial, Reduction, RowReduction
@@ -38,6 +39,7 @@ class Job:
     kernel_cache: Cache | None = None  # kept by a driver for jobs that differ only in their arrays
     out: np.ndarray | None = None  # its last entry is written last
     finish: bool = True  # False returns the partial, for a driver to merge
+    memo: Cache = field(default_factory=dict, init=False)  # what engines work out about this job
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,6 +53,67 @@ class Job:
     def arrays(self) -> list[Array]:
         return [self.x, self.y] if self.operand is None else [self.x, self.y, self.operand]
 
-    def conclude(self, partial: Partial, formula: Formula, xp: Namespace) -> Any:
+    @property
+    def vectors(self) -> int:
+        """The numbers in a row of the operand."""
+        return 1 if self.operand is None else math.prod(self.operand.shape[1:])
+
+    @property
+    def row_reduction(self) -> RowReduction:
         assert isinstance(self.reduction, RowReduction)
-        return self.reduction.finish(partial, formula, xp) if self.finish else partial
+        return self.reduction
+
+    @property
+    def reduces_rows(self) -> bool:
+        return not (self.reduction.stores_matrix or self.reduction.pairs_rows)
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether the result is a symmetric matrix."""
+        return self.symmetric and self.reduction.stores_matrix
+
+    @property
+    def partial_size(self) -> int:
+        """The numbers in a row of a partial."""
+        return sum(math.prod(part.shape) for part in self.reduction.parts(self.vectors))
+
+    def empty_result(self, rows: int) -> Any:
+        """A row reduction's result on the host, for so many rows that have met no columns."""
+        partial = self.row_reduction.empty(rows, self.vectors, self.dtype, np.intp, np)
+        kernel = self.kernel._map(
+            lambda leaf: np.ones(np.shape(leaf))[()] if np.ndim(leaf) else 1.0
+        )
+        with np.errstate(all="ignore"):
+            return self.conclude(partial, Formula(kernel), np)
+
+    def conclude(self, partial: Partial, formula: Formula, xp: Namespace) -> Any:
+        return self.row_reduction.finish(partial, formula, xp) if self.finish else partial
+
+    def block(self, rows: slice, columns: slice) -> Self:
+        """The job of some rows against some columns, which returns its partial."""
+
+        def part(array: Array, span: slice) -> Array:
+            return array if array is None or length(span) == array.shape[0] else array[span]
+
+        x, y, operand = part(self.x, rows), part(self.y, columns), part(self.operand, columns)
+        return self.holding(x, y, operand, rows.start - columns.start)
+
+    def holding(self, x: Array, y: Array, operand: Array | None, shift: int | None) -> Self:
+        """The same, for a driver that fetches a block's arrays itself.
+
+        Entries (i, i + `shift`) lie on the whole matrix's diagonal; with None, no entry does.
+        """
+        skipped = self.skipped_diagonal
+        return replace(
+            self,
+            x=x,
+            y=y,
+            operand=operand,
+            reduction=self.reduction.limited_to(y.shape[0]),
+            symmetric=self.symmetric and shift == 0 and x.shape[0] == y.shape[0],
+            skipped_diagonal=None if skipped is None or shift is None else skipped + shift,
+            x_cache=self.x_cache if x is self.x else None,
+            y_cache=self.y_cache if y is self.y else None,
+            out=None,
+            finish=False,
+        )

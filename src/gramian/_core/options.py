@@ -14,6 +14,8 @@ Formulation: TypeAlias = Literal["auto", "expansion", "cdist"]
 Backend: TypeAlias = Literal["compiled", "numpy", "jax"] | None
 
 SMALLEST_MEMORY = 100_000
+# Fixed, unlike free memory, so that the same call always takes the same route.
+_DEFAULT_MEMORY = 2 << 30
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?)b|b)?\s*", re.IGNORECASE)
 
@@ -42,8 +44,17 @@ class Options:
     # Not open to callers: drivers, tests and benchmarks set these.
     tile: tuple[int, int] | None = None
     threads: int | None = None
-    engine: str | None = None
-    skipping: bool = True
+    skipping: Literal["auto", "never", "always"] = "auto"  # always: wherever it is sound
+    fusion: Literal["auto", "never", "always", "interpreted"] = "auto"
+    gpu_forms: bool = False  # XLA runs the forms that a GPU gets, on any device
+
+    def budget(self, share: float = 1) -> int:
+        """`max_memory`, or else a share of the default."""
+        return self.max_memory or int(share * _DEFAULT_MEMORY)
+
+    @property
+    def forces_engine(self) -> bool:
+        return self.fusion != "auto" or self.gpu_forms or self.skipping == "always"
 
     @property
     def asks_for_host(self) -> bool:

@@ -29,10 +29,16 @@ from gramian._core.formula import Expression
 from gramian._core.job import Job, Repeat
 from gramian._core.options import Options
 from gramian._core.plan import Plan
-from gramian._core.reductions import Dense, LogSumExp, Product, TopK
+from gramian._engines.interface import Choice, Engine, first_able
 
-# Drivers that recast a job as cheaper ones. Each has `applies(job)`, beside `plan` and `run`.
-_SHORTCUTS: tuple[str, ...] = ("drivers.factored", "drivers.skipping")
+# Each job goes to the first of its library's engines that has no obstacle.
+_SHORTCUTS = "drivers.factored", "drivers.skipping"
+_CANDIDATES = {
+    "host": (*_SHORTCUTS, "host"),
+    "jax": (*_SHORTCUTS, "jax"),
+    "other": (*_SHORTCUTS, "array_api"),
+    "dask": ("drivers.dask",),
+}
 
 
 def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
@@ -72,38 +78,37 @@ def to_host(value: Any) -> Any:
     return np.from_dlpack(value, device="cpu")
 
 
-def engine_for(job: Job) -> Any:
+def engine_for(job: Job) -> Engine:
     """The module that will run a job with no empty side."""
-    return _choose(job)[0]
+    return _choose(job)[0].engine
 
 
 def plan(job: Job) -> Plan:
     if 0 in job.shape:
         return Plan(engine="none", device="cpu", formulation="cdist", tile=(0, 0), memory=0)
-    engine, job, _ = _choose(job)
-    return engine.plan(job)
+    return _choose(job)[0].plan()
 
 
 def repeatable(job: Job) -> Repeat | None:
     """For a dense job on NumPy arrays: a function that makes it at once, if there is one."""
-    engine, job, _ = _choose(job)
-    return engine.repeatable(job) if engine is _engine("host") else None
+    choice, host = _choose(job)[0], _engine("host")
+    return host.repeatable(choice.job) if choice.engine is host else None
 
 
 def run(job: Job) -> Any:
     if 0 in job.shape or (job.operand is not None and 0 in job.operand.shape):
         return _empty_result(job)
-    engine, job, home = _choose(job)
+    choice, home = _choose(job)
     if job.out is None:
-        result = engine.run(job)
+        result = choice.run()
         return result if home is None else _send(result, home)
     job.out[-1, -1] = math.nan  # engines write this entry last, so a cut-off run shows
-    engine.run(job)
+    choice.run()
     return job.out
 
 
-def _choose(job: Job) -> tuple[Any, Job, Array | None]:
-    """The engine, its job, and an array to send the result home to if the job left its library."""
+def _choose(job: Job) -> tuple[Choice, Array | None]:
+    """The engine, and an array to send the result home to if the job left its library."""
     lead = leader(job.kernel, job.arrays)
     library, options, home = library_of(lead), job.options, None
     if library in ("jax", "other") and (is_sparse(job.x) or is_sparse(job.y)):
@@ -116,17 +121,11 @@ def _choose(job: Job) -> tuple[Any, Job, Array | None]:
         job, library, home = dataclasses.replace(job, x=x, y=y, operand=operand), "host", lead
     if library in ("host", "dask") and not all(map(_is_host_parameter, job.kernel._leaves())):
         job = dataclasses.replace(job, kernel=job.kernel._map(_host_parameter))
-    if library == "dask":
-        return _engine("drivers.dask"), job, None
     in_host_memory = library == "host" or (library == "other" and _on_cpu(lead))
-    if in_host_memory and isinstance(job.reduction, Dense) and job.out is None:
+    if in_host_memory and job.reduction.stores_matrix and job.out is None:
         require_memory(job.shape, job.dtype, DENSE_REMEDY)
-    for shortcut in map(_engine, _SHORTCUTS):
-        if shortcut.applies(job):
-            return shortcut, job, home
-    if library == "other":
-        return _engine("array_api"), job, home
-    return _engine("jax" if library == "jax" or options.asks_for_jax else "host"), job, home
+    candidates = _CANDIDATES["jax" if library == "host" and options.asks_for_jax else library]
+    return first_able(map(_engine, candidates), job), home
 
 
 @functools.cache
@@ -171,15 +170,11 @@ def _send(result: Any, home: Array) -> Any:
 
 
 def _empty_result(job: Job) -> Any:
-    reduction, (rows, _) = job.reduction, job.shape
-    result: Any
-    if isinstance(reduction, Dense):
-        result = np.empty(job.shape, job.dtype) if job.out is None else job.out
-    elif isinstance(reduction, TopK):
-        result = tuple(np.empty((rows, reduction.count), dtype) for dtype in (job.dtype, np.intp))
-    elif isinstance(reduction, Product):
-        result = np.zeros((rows, job.arrays[2].shape[1]), job.dtype)
+    if job.reduces_rows:
+        result = job.empty_result(job.shape[0])
+    elif job.out is None:
+        result = np.empty(job.shape[: 1 + job.reduction.stores_matrix], job.dtype)
     else:
-        result = np.full(rows, LogSumExp.masked, job.dtype)
+        result = job.out
     lead = leader(job.kernel, job.arrays)
     return result if lead is None else _send(result, lead)

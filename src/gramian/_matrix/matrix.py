@@ -9,24 +9,25 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gramian._arrays import pytrees
-from gramian._arrays.inputs import as_array, require_finite, require_nonnegative, result_dtype
+from gramian._arrays.inputs import result_dtype
 from gramian._arrays.libraries import (
     Array,
-    is_sparse,
     keeping_float64,
     library_of,
     namespace_of,
 )
-from gramian._arrays.placement import replicated
+from gramian._arrays.placement import Workspace, replicated
 from gramian._arrays.points import Points, as_points, require_same_features
 from gramian._core.formula import Expression
 from gramian._core.job import Job
 from gramian._core.options import Options
 from gramian._core.plan import Plan
-from gramian._core.reductions import Dense, LogSumExp, Paired, Product, Reduction, TopK
-from gramian._engines import repeats, route
+from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, Reduction, TopK
+from gramian._engines import route
+from gramian._matrix import repeats
 from gramian._matrix.checks import check_out, check_parameters
 from gramian._matrix.indexing import select_rows
+from gramian._matrix.operands import checked_vectors, checked_weights
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -95,14 +96,7 @@ class KernelMatrix:
         return self.T._multiply(vectors, "U", from_left=True)
 
     def _multiply(self, vectors: Any, name: str, from_left: bool) -> Array:
-        given = as_array(vectors, name)
-        size, shape = self.shape[1], tuple(given.shape)
-        if given.ndim not in (1, 2) or shape[-1 if from_left else 0] != size:
-            wide = f"(r, {size})" if from_left else f"({size}, r)"
-            raise ValueError(f"{name} must have shape ({size},) or {wide}, got {shape}")
-        require_finite(given, name)
-        if is_sparse(given):
-            given = given.toarray()
+        given = checked_vectors(vectors, name, self.shape[1], from_left)
         with self._job(Product(), operand=given) as job:
             if given.ndim == 1:
                 return route.run(dataclasses.replace(job, operand=given[:, None]))[:, 0]
@@ -167,22 +161,22 @@ class KernelMatrix:
             sums = route.run(job)[:, 0]
             return namespace_of(sums).sum(sums) if axis is None else sums
 
-    def logsumexp(self, axis: int = 1, weights: Any = None, skip_diagonal: bool = False) -> Array:
-        """log Σⱼ wⱼ k(xᵢ, yⱼ), finite also where every k underflows."""
-        if any(term._signed for term in self._kernel._terms()):
-            raise ValueError(
-                f"logsumexp needs a positive kernel, and {self._kernel!r} is not one; use sum"
-            )
+    def logsumexp(
+        self,
+        axis: int = 1,
+        weights: Any = None,
+        skip_diagonal: bool = False,
+        *,
+        log_weights: Any = None,
+    ) -> Array:
+        """log Σⱼ wⱼ k(xᵢ, yⱼ), finite also where every k underflows.
+
+        Give `weights` or their logs, not both. A log weight of −inf drops its column.
+        """
+        self._require_positive("logsumexp", "sum")
         matrix = self._reducing(axis)
-        if weights is not None:
-            weights = as_array(weights, "weights")
-            if tuple(weights.shape) != matrix.shape[1:]:
-                raise ValueError(
-                    f"weights must have shape {matrix.shape[1:]}, got {tuple(weights.shape)}"
-                )
-            require_finite(weights, "weights")
-            require_nonnegative(weights, "weights", "use K @ weights for signed ones")
-        with matrix._job(LogSumExp(), skip_diagonal, operand=weights) as job:
+        operand = checked_weights(weights, log_weights, matrix.shape[1])
+        with matrix._job(LogSumExp(log_weights is not None), skip_diagonal, operand) as job:
             result = route.run(job)
         if isinstance(result, np.ndarray) and np.isnan(result).any():
             raise ValueError(
@@ -190,6 +184,37 @@ class KernelMatrix:
                 f"in row {np.isnan(result).argmax()}; use sum"
             )
         return result
+
+    def average(
+        self, V: Any, weights: Any = None, log_weights: Any = None, skip_diagonal: bool = False
+    ) -> Array:
+        """Σⱼ wⱼ Kᵢⱼ Vⱼ / Σⱼ wⱼ Kᵢⱼ, right also where every entry of a row underflows.
+
+        V has shape (m,) or (m, r), and weights are as in `logsumexp`. A row with no weight is NaN.
+        """
+        self._require_positive("average", "K @ V")
+        given = checked_vectors(V, "V", self.shape[1], from_left=False)
+        first = checked_weights(weights, log_weights, self.shape[1])
+        operand = given[:, None] if given.ndim == 1 else given
+        reduction = Average(log_weights is not None, weighted=first is not None)
+        arrays = [self._x._array, self._y._array, operand, *([] if first is None else [first])]
+        space = Workspace.of(route.leader(self._kernel, arrays), arrays)
+        with space.scope():
+            if first is not None:
+                operand = space.side_by_side(first[:, None], operand)
+            with self._job(reduction, skip_diagonal, operand) as job:
+                means = route.run(job)
+            means = means[:, 0] if given.ndim == 1 else means
+        if isinstance(means, np.ndarray) and np.isnan(means).any():
+            # Raises if the cause is the kernel, and not a row with no weight.
+            self.logsumexp(1, weights, skip_diagonal, log_weights=log_weights)
+        return means
+
+    def _require_positive(self, name: str, remedy: str) -> None:
+        if any(term._signed for term in self._kernel._terms()):
+            raise ValueError(
+                f"{name} needs a positive kernel, and {self._kernel!r} is not one; use {remedy}"
+            )
 
     def topk(self, k: int, skip_diagonal: bool = False) -> tuple[Array, Array]:
         """Each row's k largest values and their columns: descending, lowest column on ties."""

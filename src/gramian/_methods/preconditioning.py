@@ -7,10 +7,9 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace, matmul
 from gramian._arrays.memory import format_bytes
-from gramian._core.options import SMALLEST_MEMORY
+from gramian._core.options import SMALLEST_MEMORY, Options
 from gramian._features.pivoting import block_size
 
-_DEFAULT_MEMORY = 2_000_000_000
 _LARGEST_DIRECT = 4096
 _VECTORS_ALIVE = 12
 _VECTORS_FOR_PIVOTING = 8
@@ -34,7 +33,7 @@ def divide_memory(
     size, columns = shape
     vectors = size * (_VECTORS_ALIVE * columns * dtype.itemsize + 8 * _VECTORS_FOR_PIVOTING)
     engine = None if max_memory is None else max(SMALLEST_MEMORY, (max_memory - vectors) // 8)
-    free = _DEFAULT_MEMORY if max_memory is None else max_memory - vectors - (engine or 0)
+    free = Options().budget() if max_memory is None else max_memory - vectors - (engine or 0)
     if free < 0:
         raise ValueError(
             f"max_memory={max_memory} is too small: {columns} right-hand side(s) of {size:,} rows "

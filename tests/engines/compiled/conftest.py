@@ -1,8 +1,8 @@
 import pytest
 
-from gramian._engines import repeats
 from gramian._engines.compiled import jit, recipe
 from gramian._engines.compiled.registers import Registers
+from gramian._matrix import repeats
 from tests.engine_fixtures import require_compiler
 from tests.engines.compiled.targets import TARGETS
 

@@ -132,7 +132,7 @@ def test_a_repeated_call_checks_its_input_and_gives_the_first_calls_bits(size, f
 
 
 def _skipping():
-    with overridden(engine="skipping", tile=(16, 16)):
+    with overridden(skipping="always", tile=(16, 16)):
         return gm.RBF(gamma=9).lazy(X).sum()
 
 
@@ -194,3 +194,37 @@ def test_a_machine_that_cannot_compile_says_why(setup, reason):
         f"with np.testing.assert_raises_regex(ValueError, {reason!r}):\n"
         "    gm.sqdist([[1]], backend='compiled')"
     )
+
+
+def test_arithmetic_on_masks_and_a_cut_off_mean_what_they_do_in_numpy():
+    class Steps(gm.Radial):
+        def profile(self, r2, xp):
+            either = (r2 < 10) * (r2 > 1) + xp.minimum(r2 < 20, r2 > 2)
+            return either + xp.where(xp.sqrt(r2) / 49 < 1, 2.0, 0.0)  # 49 × (1/49) is below 1
+
+    grid = np.arange(60.0)[:, None]
+    gaps = np.abs(grid - grid.T)
+    assert (Steps()(grid, backend="compiled") == ((gaps > 1) & (gaps < 5)) + 2 * (gaps < 49)).all()
+
+
+@pytest.mark.parametrize(("size", "lengthscale"), [(1, 1e25), (1e-23, 1)])
+def test_topk_ranks_points_whose_distances_underflow(size, lengthscale):
+    x = (size * X).astype(np.float32)
+    columns = gm.RBF(lengthscale=lengthscale).lazy(x).topk(2)[1]
+    assert (columns == np.argsort(oracle.sqdist(x, x), axis=1)[:, :2]).all()
+
+
+def test_every_width_of_v_is_laid_out_under_a_tight_budget():
+    matrix = gm.RBF(gamma=1).lazy(X, Y, max_memory="200kB")
+    for width in range(60, 90):
+        oracle.assert_product(
+            matrix @ np.ones((90, width)), oracle.rbf(X, Y, 0.5**0.5), np.ones((90, width))
+        )
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_many_rows_against_few_columns(columns):
+    x, y = datasets.points("normal", 4001, columns, 3, np.float32)
+    result = gm.Matern(nu=0.5)(x, y, backend="compiled")
+    oracle.assert_entries(result, oracle.matern(x, y, 0.5))
+    assert result.flags.c_contiguous

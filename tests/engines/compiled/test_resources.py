@@ -85,7 +85,7 @@ def test_an_interruption_stops_every_thread_and_marks_the_output(before_each_cal
 def test_no_call_is_long_enough_to_hold_up_ctrl_c():
     for features in (1, 784):
         points = gm.Points._wrap(np.broadcast_to(np.ones(features), (10**7, features)))
-        with overridden(skipping=False):
+        with overridden(skipping="never"):
             rows, columns = KERNEL.lazy(points, points).plan.tile
         assert rows * columns * (features + 10) < 5e9
 

@@ -14,6 +14,7 @@ from gramian._engines.drivers.skipping import device, host
 from gramian._engines.drivers.skipping.leaves import sort_into_leaves
 from gramian._engines.jax.fused.support import software_obstacle
 from tests import datasets, oracle
+from tests.engine_fixtures import FORMS
 
 LEAF = 16
 N, M = 403, 517
@@ -67,7 +68,7 @@ def lazy(request):
     where = {"device": "gpu"} if place == "gpu" else {"backend": place}
 
     def make(kernel, *sides, **options):
-        with overridden(engine="skipping", tile=(LEAF, LEAF)):
+        with overridden(skipping="always", tile=(LEAF, LEAF)):
             return kernel.lazy(*sides, **where, **options)
 
     return make
@@ -247,7 +248,7 @@ def test_the_plan_skips_only_where_it_pays():
     assert not skips(kernel.lazy(wide(2, 300), wide(2, 1_000_000)))
     assert not skips(kernel.lazy(wide(2), formulation="expansion"))
     assert not skips(kernel.lazy(wide(2), max_memory="1MB"))
-    with overridden(skipping=False):
+    with overridden(skipping="never"):
         assert not skips(kernel.lazy(wide(2)))
 
 
@@ -278,7 +279,7 @@ def test_an_operand_that_needs_every_tile_goes_to_the_plain_engine(shares):
 
 def test_jax_arrays_stay_jax_arrays_and_tracers_are_left_alone(shares):
     (x, y), v = scattered(np.float32), normal((M, 2), np.float32)
-    with overridden(engine="skipping", tile=(LEAF, LEAF)):
+    with overridden(skipping="always", tile=(LEAF, LEAF)):
         matrix = gm.RBF(lengthscale=1.0).lazy(jax.device_put(x, jax.devices("cpu")[1]), y)
     result = matrix @ v
     assert result.devices() == {jax.devices("cpu")[1]}
@@ -303,7 +304,7 @@ def test_fused_kernels_visit_the_chosen_leaves(shares, engine):
     x = np.random.default_rng(0).uniform(0, 100, (1400, 1)).astype(np.float32)
     logs = -oracle.sqdist(x, x) / 2
     np.fill_diagonal(logs, -np.inf)
-    with overridden(engine=f"skipping {engine}"):
+    with overridden(skipping="always", **FORMS[engine]):
         matrix = gm.RBF(lengthscale=1.0).lazy(
             x, device="gpu" if engine == "fused" else "cpu", backend="jax"
         )
@@ -317,7 +318,7 @@ def test_fused_kernels_visit_the_chosen_leaves(shares, engine):
 def test_nan_in_a_jax_array_affects_only_its_row():
     (x, y), v = scattered(np.float32), normal((M, 2), np.float32)
     x[5, 0] = np.nan
-    with overridden(engine="skipping", tile=(LEAF, LEAF)):
+    with overridden(skipping="always", tile=(LEAF, LEAF)):
         result = np.asarray(gm.RBF(lengthscale=1.0).lazy(jax.numpy.asarray(x), y) @ v)
     assert np.isnan(result[5]).all()
     oracle.assert_product(np.delete(result, 5, axis=0), oracle.rbf(np.delete(x, 5, axis=0), y), v)

@@ -8,16 +8,17 @@ from gramian._core.options import overridden
 from gramian._core.statistics import SquaredDistance
 from gramian._engines.jax import direct, repair
 from tests import datasets, oracle
+from tests.engine_fixtures import FORMS
 
-FORMS = pytest.mark.parametrize(("forms", "features"), [("xla", 12), ("xla-gpu", 810)])
+EACH_FORM = pytest.mark.parametrize(("forms", "features"), [("xla", 12), ("xla-gpu", 810)])
 
 
-@FORMS
+@EACH_FORM
 def test_squared_distances_keep_their_relative_accuracy(forms, features):
     for kind in datasets.KINDS:
         for magnitude in (1e-12, 1, 1e9):  # far outside float16's range
             x = np.concatenate(datasets.points(kind, 30, 29, features, np.float32)) * magnitude
-            with overridden(engine=forms, tile=(40, 40)):
+            with overridden(**FORMS[forms], tile=(40, 40)):
                 result = gm.sqdist(x, backend="jax")
             exact = oracle.sqdist(x, x)
             oracle.assert_within(result, exact, 1e-4 * exact)
@@ -25,12 +26,12 @@ def test_squared_distances_keep_their_relative_accuracy(forms, features):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])
-@FORMS
+@EACH_FORM
 def test_a_bad_row_spoils_only_its_own_entries(forms, features, poison):
     x = np.concatenate(datasets.points("offset", 30, 29, features, np.float32))
     exact, good = oracle.sqdist(x[1:-1], x[1:-1]), np.s_[1:-1, 1:-1]
     x[0, 3] = x[-1] = poison  # the first is sampled for the centre, the last repeated as padding
-    with overridden(engine=forms, tile=(40, 40)):
+    with overridden(**FORMS[forms], tile=(40, 40)):
         result = np.asarray(gm.sqdist(jnp.asarray(x)))
     oracle.assert_within(result[good], exact, 1e-4 * exact)
     assert not np.isfinite(result[0, 1:-1]).any()

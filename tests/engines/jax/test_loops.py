@@ -6,13 +6,14 @@ import pytest
 import gramian as gm
 from gramian._core.options import overridden
 from tests import datasets, oracle
+from tests.engine_fixtures import FORMS
 
 
 @pytest.mark.parametrize("columns", [1, 3])
 def test_gpu_forms_of_the_product(columns):
     x = np.concatenate(datasets.points("offset", 25, 25, 3, np.float32))
     v = np.random.default_rng(0).standard_normal((50, columns)).astype(np.float32)
-    with overridden(engine="xla-gpu", tile=(24, 24)):
+    with overridden(**FORMS["xla-gpu"], tile=(24, 24)):
         matrix = gm.RBF(lengthscale=1).lazy(x, backend="jax")
     oracle.assert_product(matrix @ v, oracle.rbf(x, x), v)
 
@@ -35,7 +36,7 @@ def test_a_bad_row_of_x_spoils_only_its_own_sum():
 @pytest.mark.parametrize("features", [3, 784])
 def test_gpu_forms_lower_for_cuda_with_no_cube_and_no_tf32(features):
     def everything(x, v):
-        with overridden(engine="xla-gpu"):
+        with overridden(**FORMS["xla-gpu"]):
             matrix = gm.RBF(gamma=0.1).lazy(x)
         gradient = jax.grad(lambda x: gm.Matern(nu=1.5).lazy(x, formulation="cdist").sum())(x)
         return matrix @ v, matrix[:, :], matrix.logsumexp(), matrix.topk(3), gradient

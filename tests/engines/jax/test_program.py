@@ -10,6 +10,7 @@ from gramian._arrays.libraries import matmul
 from gramian._core.options import overridden
 from gramian._engines.jax.fused.support import software_obstacle
 from tests import datasets, oracle
+from tests.engine_fixtures import FORMS
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -78,7 +79,7 @@ def test_product_in_points_vectors_and_parameters(engine):
 
     def function(x, y, v, scale, alpha):
         kernel = alpha * gm.Matern(nu=2.5, lengthscale=scale) + gm.RationalQuadratic(alpha=alpha)
-        with overridden(engine=engine, tile=(4, 4)):
+        with overridden(**FORMS[engine], tile=(4, 4)):
             return u @ (kernel.lazy(x, y) @ v)
 
     def exact(x, y, v, scale, alpha):

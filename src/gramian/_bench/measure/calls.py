@@ -39,7 +39,7 @@ def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[
     else:
         runtime = Runtime() if on_host else JaxRuntime(problem.device)
         solver = _solver(case, options)
-    forced = overridden(engine="xla") if case.engine == "xla" else contextlib.nullcontext()
+    forced = overridden(fusion="never") if case.engine == "xla" else contextlib.nullcontext()
     with runtime.scope(problem.dtype), forced:
         runtime.put(inputs.v)  # The first transfer also starts the device.
         start = time.perf_counter()

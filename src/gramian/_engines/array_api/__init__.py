@@ -25,13 +25,16 @@ from gramian._core.formula import Formula, Term
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
-from gramian._core.reductions import Paired, Partial, RowReduction, TopK
+from gramian._core.reductions import Partial
 from gramian._core.statistics import Dot, SquaredDistance, Statistic, longest_sum
 
-_DEFAULT_MEMORY = 256 << 20
 _TILES_ALIVE = 16
 _MOST_FEATURES_DIRECT = 4
 _FEATURES_AT_ONCE = 4
+
+
+def obstacle(job: Job) -> None:
+    return None
 
 
 def plan(job: Job) -> Plan:
@@ -59,12 +62,12 @@ class _Run:
         formulation: str = job.options.formulation
         if formulation == "auto":
             # The repair has data-dependent shapes, and ties in topk need exact distances.
-            direct = lazy_library or isinstance(job.reduction, TopK)
+            direct = lazy_library or job.reduction.ranks
             formulation = (
                 "cdist" if direct or job.features <= _MOST_FEATURES_DIRECT else "expansion"
             )
         per_entry = _TILES_ALIVE * job.dtype.itemsize * len(self.formula.statistics)
-        entries = min((job.options.max_memory or _DEFAULT_MEMORY) // per_entry, 1 << 20)
+        entries = min(job.options.budget() // per_entry, 1 << 20)
         most_points = max(1, entries // job.features)
         rows = min(job.shape[0], math.isqrt(entries), most_points)
         columns = min(job.shape[1], entries // rows, most_points, 16384)
@@ -96,9 +99,9 @@ class _Run:
     def result(self) -> Any:
         job, xp = self.job, self.xp
         strip: Callable[[slice], Partial] = self._dense_strip
-        if isinstance(job.reduction, RowReduction):
+        if job.reduces_rows:
             strip = self._reduced_strip
-        elif isinstance(job.reduction, Paired):
+        elif job.reduction.pairs_rows:
             strip = self._paired_strip
         strips = []
         with progress_bar(job.options.progress, job.shape[0], "rows") as advance:
@@ -134,8 +137,7 @@ class _Run:
         )
 
     def _reduced_strip(self, rows: slice) -> Partial:
-        job, xp, reduction = self.job, self.xp, self.job.reduction
-        assert isinstance(reduction, RowReduction)
+        job, xp, reduction = self.job, self.xp, self.job.row_reduction
 
         def reduce(columns: slice) -> Partial:
             tile = self._tile(rows, columns)

@@ -62,6 +62,9 @@ class Layout:
         self.schedule = schedule = make_schedule(
             traits.shape, appetite, registers, threads, budget // 2, self.half, traits.tile
         )
+        tile = min(schedule.strip, n), min(schedule.piece, m)
+        cut_up = appetite.whole_pieces and traits.tile is None and tile != traits.shape
+        self.is_cramped = cut_up and tile[0] * tile[1] * 4 < appetite.call_nanoseconds
         threads = schedule.threads
         self.sums = 1 if threads == 1 else min(_SUMS_PER_THREAD, affordable // threads) * threads
         self.shared_bytes = sum(source.shared_bytes for source in self.sources)

@@ -50,11 +50,9 @@ def prepared(job: Job, layout: Layout) -> Repeat | None:
                 frame += statistics.FRAME.pack(scratch.take(size), *fields, *sides, *ABSENT)
             routine.run(frame)
 
-        threads = (
-            schedule.threads
-            if schedule.threads == 1
-            else min(schedule.threads, available_threads())
-        )
+        threads = schedule.threads
+        if threads > 1:  # asking takes as long as a tenth of a small call
+            threads = min(threads, available_threads())
         map_in_threads(fill, strips, threads, uses_blas=False)
         return out
 

@@ -12,7 +12,7 @@ from gramian._core.accuracy import allowance, expansion_error
 from gramian._core.expression import Unrecordable, record
 from gramian._core.formula import Formula, is_self_contained
 from gramian._core.job import Job
-from gramian._core.reductions import Reduction, TopK
+from gramian._core.reductions import Reduction
 from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._engines.compiled import jit, statistics
 from gramian._engines.compiled.nest import Profile
@@ -86,7 +86,7 @@ def _expands(recipe: "Key", features: int) -> bool:
         return recipe.formulation == "expansion"
     fewest = _FEWEST_FEATURES_TO_EXPAND[recipe.target.adds_beside_multiplying]
     # The expansion's rounding must never decide an order or a tie.
-    return features >= fewest and not isinstance(recipe.reduction, TopK)
+    return features >= fewest and not recipe.reduction.ranks
 
 
 def summand_of(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:

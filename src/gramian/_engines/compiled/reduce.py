@@ -8,15 +8,13 @@ import numpy as np
 
 from gramian._arrays.libraries import fold_pairwise, host_block, length, spans
 from gramian._arrays.memory import require_memory
-from gramian._core.reductions import Partial, RowReduction
-from gramian._core.unordered import empty_partial
+from gramian._core.reductions import Partial
 from gramian._engines.compiled.call import Call, Setting, Strip
 from gramian._engines.compiled.reducers import Reducer
 
 
 def reduce_rows(setting: Setting, reducer: Reducer, advance: Callable[[float], None]) -> Any:
-    job, schedule, reduction = setting.job, setting.schedule, setting.job.reduction
-    assert isinstance(reduction, RowReduction)
+    job, schedule, reduction = setting.job, setting.schedule, setting.job.row_reduction
     (n, m), merge = job.shape, functools.partial(reduction.merge, xp=np)
     strips, groups = spans(n, schedule.strip), spans(m, schedule.group)
 
@@ -38,8 +36,7 @@ def reduce_rows(setting: Setting, reducer: Reducer, advance: Callable[[float], N
 
     if len(strips) == len(groups) == 1:
         return concluded(setting.map(reduce_task, [(strips[0], groups[0])])[0])
-    vectors = 1 if job.operand is None else job.operand.shape[-1]
-    nothing = concluded(empty_partial(reduction, 0, vectors, job.dtype, np.intp, np))
+    nothing = job.empty_result(0)
     results = tuple(_allocate(part, n) for part in _parts(nothing))
 
     def keep(rows: slice, partial: Partial) -> None:

@@ -85,7 +85,7 @@ def make_schedule(
             packed * itemsize + rounded_up(strip, registers.rows) * appetite.row_bytes + per_piece
         )
 
-    least = memory(1, min(m, step), step)
+    least = memory(registers.rows, step, step)
     if least > budget:
         raise Obstacle(f"it needs a max_memory of {format_bytes(2 * least)} for these points")
     threads = max(1, min(threads, budget // max(4 * least, 1 << 19)))

@@ -25,7 +25,6 @@ from gramian._core.reductions import Product
 from gramian._engines.route import leader
 
 _HIGHEST_DEGREE = 4  # cancellation between monomials grows with the degree
-_DEFAULT_MEMORY = 256 << 20
 _HOST_BLOCK_BYTES = 4 << 20
 _RUN = 512  # the most terms summed one after another
 _MOST_TRACED_BLOCKS = 32  # JAX unrolls the loop over blocks
@@ -65,10 +64,14 @@ def _weighted_powers(job: Job) -> tuple[tuple[Any, Power], ...] | None:
     return job.kernel._combine(iter(terms), np).parts
 
 
-def applies(job: Job) -> bool:
+def obstacle(job: Job) -> str | None:
+    return None if _applies(job) else ""
+
+
+def _applies(job: Job) -> bool:
     options = job.options
-    forced = options.formulation != "auto" or options.tile or options.engine
-    if forced or not isinstance(job.reduction, Product) or job.skipped_diagonal is not None:
+    forced = options.formulation != "auto" or options.tile or options.forces_engine
+    if forced or type(job.reduction) is not Product or job.skipped_diagonal is not None:
         return False
     if _weighted_powers(job) is None or any(map(is_sharded, job.arrays)):
         return False
@@ -103,7 +106,7 @@ class _Run:
         tables = 0 if self.is_linear else 64 * self.width
         self.fixed_bytes = pending * self.width * columns * itemsize + tables
         self.row_bytes = itemsize * (5 * self.stored + 3 * columns + self.width * columns // _RUN)
-        free = (job.options.max_memory or _DEFAULT_MEMORY) - self.fixed_bytes
+        free = job.options.budget(1 / 8) - self.fixed_bytes
         rows = min(free // self.row_bytes, _RUN * _RUN, max(job.shape))
         if self.space.on_host:
             rows = min(rows, max(_RUN, _HOST_BLOCK_BYTES // self.row_bytes))

@@ -12,7 +12,11 @@ from gramian._core.plan import Plan
 from gramian._engines.jax import devices, local, sharded, stream
 from gramian._engines.jax.devices import check_device
 
-__all__ = ["check_device", "plan", "run"]
+__all__ = ["check_device", "obstacle", "plan", "run"]
+
+
+def obstacle(job: Job) -> None:
+    return None
 
 
 def plan(job: Job) -> Plan:

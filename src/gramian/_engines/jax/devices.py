@@ -7,10 +7,8 @@ import jax
 from gramian._arrays.libraries import is_tracer, library_of
 from gramian._arrays.memory import DENSE_REMEDY, require_memory
 from gramian._core.job import Job
-from gramian._core.reductions import Dense
 
 _LARGEST_TILE_BUDGET = 4 << 30
-_HOST_WORKING_MEMORY = 2 << 30
 
 
 def check_device(device: Any) -> None:
@@ -47,7 +45,7 @@ def device_for(job: Job) -> Any:
 
 def require_room(job: Job, device: Any) -> None:
     """Refuse a dense result that the device cannot hold."""
-    if isinstance(job.reduction, Dense):
+    if job.reduction.stores_matrix:
         memory = device.memory_stats()
         free = memory["bytes_limit"] - memory["bytes_in_use"] if memory else None
         require_memory(job.shape, job.dtype, DENSE_REMEDY, free)
@@ -67,5 +65,5 @@ def _working_memory(job: Job, device: Any) -> int:
     # From the device's size and not its free memory, so that the same call gives the same bits.
     memory = device.memory_stats()
     return job.options.max_memory or (
-        memory["bytes_limit"] // 2 if memory else _HOST_WORKING_MEMORY
+        memory["bytes_limit"] // 2 if memory else job.options.budget()
     )

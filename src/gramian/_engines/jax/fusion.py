@@ -16,7 +16,7 @@ from gramian._core.reductions import LogSumExp, Reduction
 from gramian._engines.jax import fused
 from gramian._engines.jax.blocks import varying_axes
 from gramian._engines.jax.formula import DeviceFormula
-from gramian._engines.jax.layout import GPU_FORMS, Layout
+from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem
 
 
@@ -50,7 +50,7 @@ class _Outline(NamedTuple):
 
 def obstacle(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> str | None:
     """Why the job, padded to `shape`, must run on XLA; None if it fuses."""
-    if job.options.engine == GPU_FORMS:
+    if job.options.gpu_forms:
         return "the XLA engine was asked for"
     reason = _obstacle(_Outline.of(job, formula, shape), device)
     tracers = list(filter(is_tracer, [*job.arrays, *job.kernel._leaves()]))
@@ -70,10 +70,22 @@ def plan(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) 
 
 def run(layout: Layout, problem: Problem) -> Any:
     job = job_of(layout, problem)
-    if isinstance(job.reduction, LogSumExp) and job.operand is None:
-        weights = jnp.arange(len(job.y)) < problem.extent.columns  # padding weighs nothing
-        job = dataclasses.replace(job, operand=weights.astype(job.dtype))
-    return fused.run(job, problem.formula, diagonal=problem.extent.diagonal)
+    operand = weighing_no_padding(job.reduction, problem)
+    return fused.run(
+        dataclasses.replace(job, operand=operand), problem.formula, diagonal=problem.extent.diagonal
+    )
+
+
+def weighing_no_padding(reduction: Reduction, problem: Problem) -> Any:
+    """The operand, for fused kernels, which see padded columns. Zeros serve all but `LogSumExp`."""
+    if type(reduction) is not LogSumExp or not (problem.operand is None or reduction.logarithmic):
+        return problem.operand
+    real = jnp.arange(len(problem.y)) < problem.extent.columns
+    return (
+        real.astype(problem.y.dtype)
+        if problem.operand is None
+        else jnp.where(real, problem.operand, -jnp.inf)
+    )
 
 
 def job_of(layout: Layout, problem: Problem) -> Job:

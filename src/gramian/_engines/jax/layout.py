@@ -9,12 +9,10 @@ import numpy as np
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.options import Options
-from gramian._core.reductions import Dense, Reduction, TopK
+from gramian._core.reductions import Reduction, RowReduction, TopK
 from gramian._core.statistics import Dot, SquaredDistance
 from gramian._engines.jax.blocks import grouping
 from gramian._engines.jax.direct import UNROLLED_FEATURES
-
-GPU_FORMS = "xla-gpu"  # the value of `Options.engine` that runs the GPU's forms on any device
 
 _TILES_ALIVE = 6
 _COPIES_OF_POINTS = 4
@@ -41,6 +39,11 @@ class Layout:
     symmetric: bool
     fused: Fused | None = None
 
+    @property
+    def row_reduction(self) -> RowReduction:
+        assert isinstance(self.reduction, RowReduction)
+        return self.reduction
+
 
 def bucket(size: int) -> int:
     """Sizes round up to a power of two, and large ones to one of eight steps in between."""
@@ -62,7 +65,7 @@ def lay_out(job: Job, formula: Formula, shape: tuple[int, int], gpu: bool, budge
     if gpu and job.options.tile is None and _is_one_elementwise_pass(job, formula, formulation):
         tile = shape
     rows, columns = min(tile[0], shape[0]), min(tile[1], shape[1])
-    if job.symmetric and isinstance(job.reduction, Dense):
+    if job.is_mirrored:
         rows = columns = min(rows, columns)
     guarded = job.options.formulation == "auto"
     return Layout(job.reduction, formulation, guarded, (rows, columns), gpu, job.symmetric)
@@ -80,8 +83,8 @@ def bytes_a_point(job: Job, formula: Formula) -> int:
     width = sum(statistic.width(job.features) for statistic in formula.statistics)
     if job.operand is not None:
         width += math.prod(job.operand.shape[1:])
-    if isinstance(job.reduction, TopK):
-        width += 4 * job.reduction.count
+    if job.reduces_rows:
+        width += 4 * job.row_reduction.names_columns
     return _COPIES_OF_POINTS * (width + 1) * job.dtype.itemsize
 
 
@@ -91,7 +94,9 @@ def _formulation(job: Job, formula: Formula) -> Literal["expansion", "cdist"]:
     widths = [s.width(job.features) for s in formula.statistics if isinstance(s, SquaredDistance)]
     if not widths:
         return "expansion" if all(isinstance(s, Dot) for s in formula.statistics) else "cdist"
-    inexact_ties = isinstance(job.reduction, TopK) and not formula.ranks_by_distance
+    # Only the search for the nearest ranks its candidates again, exactly.
+    reranks = type(job.reduction) is TopK and formula.ranks_by_distance
+    inexact_ties = job.reduction.ranks and not reranks
     return "cdist" if inexact_ties or max(widths) <= _MOST_FEATURES_DIRECT else "expansion"
 
 
@@ -101,7 +106,7 @@ def _is_one_elementwise_pass(job: Job, formula: Formula, formulation: str) -> bo
         not isinstance(s, Dot) and s.width(job.features) <= UNROLLED_FEATURES
         for s in formula.statistics
     )
-    return isinstance(job.reduction, Dense) and formulation == "cdist" and unrolled
+    return job.reduction.stores_matrix and formulation == "cdist" and unrolled
 
 
 def _bytes_an_entry(dtype: np.dtype, formula: Formula) -> int:

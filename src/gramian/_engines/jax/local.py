@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gramian._arrays.cache import remembered
 from gramian._arrays.libraries import FLOAT32, Array, host_block, is_tracer, library_of
 from gramian._core.job import Cache, Job
 from gramian._core.plan import Plan
-from gramian._core.reductions import Dense, TopK
 from gramian._core.statistics import SquaredDistance
 from gramian._engines.jax import devices, fusion, program
 from gramian._engines.jax.blocks import pad_rows
 from gramian._engines.jax.formula import DeviceFormula
-from gramian._engines.jax.layout import GPU_FORMS, Fused, Layout, bucket, lay_out, working_memory
+from gramian._engines.jax.layout import Fused, Layout, bucket, lay_out, working_memory
 from gramian._engines.jax.tiles import Extent, Problem, Reference, refer
 
 _LARGEST_PADDED_RESULT = 1 << 28
@@ -34,12 +34,12 @@ def padded_shape(job: Job) -> tuple[int, int]:
     spare = (
         _LARGEST_PADDED_RESULT if job.options.max_memory is None else job.options.max_memory // 4
     )
-    large = isinstance(job.reduction, Dense) and math.prod(shape) * job.dtype.itemsize > spare
+    large = job.reduction.stores_matrix and math.prod(shape) * job.dtype.itemsize > spare
     return job.shape if large or is_traced(job) else shape
 
 
 def layout_for(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Layout:
-    gpu = device.platform != "cpu" or job.options.engine == GPU_FORMS
+    gpu = device.platform != "cpu" or job.options.gpu_forms
     layout = lay_out(job, formula, shape, gpu, devices.tile_budget(job, device))
     if fusion.obstacle(job, formula, shape, device) is not None:
         return layout
@@ -123,10 +123,10 @@ def _padded(array: Array, size: int, dtype: np.dtype, fill: int | None) -> Array
 def trimmed(result: Any, job: Job) -> Any:
     """Without padding; works alike on JAX and NumPy arrays."""
     rows, columns = job.shape
-    wide = isinstance(job.reduction, Dense | TopK)
+    wide = job.reduction.stores_matrix
 
     def trim(part: Array) -> Array:
-        shape = (rows, min(columns, part.shape[1])) if wide else (rows, *part.shape[1:])
+        shape = (rows, columns) if wide else (rows, *part.shape[1:])
         if part.shape == shape:
             return part
         if library_of(part) == "host":
@@ -138,7 +138,7 @@ def trimmed(result: Any, job: Job) -> Any:
 
 def _points(array: Array, cache: Cache | None, size: int, dtype: np.dtype, device: Any) -> Array:
     key = size, dtype, device, jax.default_device.value
-    return _remembered(cache, "jax points", key, lambda: placed(array, size, dtype, device))
+    return _on_device(cache, "jax points", key, lambda: placed(array, size, dtype, device))
 
 
 _refer = jax.jit(refer, static_argnums=0)
@@ -154,14 +154,11 @@ def _reference(layout: Layout, problem: Problem, cache: Cache | None) -> Referen
     values = [np.asarray(number).tobytes() for number in numbers]
     key = kinds, values, layout.gpu, problem.y.shape, problem.y.dtype, problem.y.sharding
     compute = functools.partial(_refer, layout, problem.formula, problem.y, problem.extent.columns)
-    return _remembered(cache, "jax reference", key, compute)
+    return _on_device(cache, "jax reference", key, compute)
 
 
-def _remembered(cache: Cache | None, name: str, key: Any, compute: Callable[[], Any]) -> Any:
+def _on_device(cache: Cache | None, name: str, key: Any, compute: Callable[[], Any]) -> Any:
     """Only the latest value is kept, so a sweep over parameters does not fill the device."""
-    if cache is not None and (entry := cache.get(name)) is not None and entry[0] == key:
-        return entry[1]
-    value = compute()
-    if cache is not None and not any(map(is_tracer, jax.tree.leaves(value))):
-        cache[name] = key, value
-    return value
+    return remembered(
+        cache, name, key, compute, 1, lambda v: not any(map(is_tracer, jax.tree.leaves(v)))
+    )

@@ -12,11 +12,20 @@ import numpy as np
 from jax import lax
 
 from gramian._arrays.libraries import Array, even_step, fold_pairwise, spans
-from gramian._core.reductions import LogSumExp, Partial, Product, RowReduction
-from gramian._engines.jax.blocks import cut, fold, full, map_rows, recomputed, unwritten
+from gramian._core.reductions import Average, Partial, Product, RowReduction
+from gramian._engines.jax.blocks import (
+    cut,
+    fold,
+    full,
+    map_rows,
+    recomputed,
+    unwritten,
+    varying,
+    varying_axes,
+)
 from gramian._engines.jax.direct import matmul
 from gramian._engines.jax.layout import Layout
-from gramian._engines.jax.tiles import Problem, Side, Tiler
+from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
 
 _LARGEST_LOG = 60.0
 _LANES = 8
@@ -69,20 +78,43 @@ def paired(layout: Layout, problem: Problem) -> Array:
     return tiler.paired(tiler.x.points, tiler.y.points)
 
 
-def reduce_tile(tiler: Tiler, rows: Side, columns: Side, operand: Array | None) -> Partial:
-    """The partial result of a product or log-sum-exp over one tile."""
-    reduction = tiler.layout.reduction
-    assert isinstance(reduction, Product | LogSumExp)
+def reduce_tile(
+    tiler: Tiler, rows: Side, columns: Side, operand: Array | None, names: Array | None = None
+) -> Partial:
+    """The partial of one tile. `names` numbers its columns, if their own index does not."""
+    reduction = tiler.layout.row_reduction
 
     def tile(columns: Side) -> Array:
         return jnp.where(
             tiler.uncounted(rows, columns), reduction.masked, tiler.view(rows, columns)
         )
 
-    layout, width = tiler.layout, len(columns.index)
-    if isinstance(reduction, LogSumExp):
-        return reduction.reduce(_apart(layout, tile(columns)), operand, 0, jnp)
-    assert operand is not None
+    partial = _TILE_REDUCERS.get(type(reduction), _any_tile)(tiler.layout, tile, columns, operand)
+    return _named(reduction, partial, columns, names)
+
+
+def _named(
+    reduction: RowReduction, partial: Partial, columns: Side, names: Array | None
+) -> Partial:
+    def rename(places: Array) -> Array:
+        named = (columns.index if names is None else names)[places]
+        return jnp.where(columns.index[places] == PADDING, jnp.iinfo(named.dtype).max, named)
+
+    return reduction.renumbered(partial, rename)
+
+
+def _any_tile(layout: Layout, tile: Any, columns: Side, operand: Any) -> Partial:
+    return layout.row_reduction.reduce(_apart(layout, tile(columns)), operand, 0, jnp)
+
+
+def _average_tile(layout: Layout, tile: Any, columns: Side, operand: Any) -> Partial:
+    average: Any = layout.reduction
+    entries = _apart(layout, tile(columns))
+    return average.reduce(entries, operand, 0, jnp, lambda a, b, _: _multiply(layout, a, b))
+
+
+def _product_tile(layout: Layout, tile: Any, columns: Side, operand: Any) -> Partial:
+    width = len(columns.index)
     if not (_is_kept_apart(layout) and operand.shape[1] == 1 and width % _LANES == 0):
         return (_multiply(layout, tile(columns), operand),)
     # The tile must pass through memory before it is summed, so it is first folded in registers.
@@ -93,40 +125,68 @@ def reduce_tile(tiler: Tiler, rows: Side, columns: Side, operand: Array | None) 
     return (jnp.sum(_apart(layout, fold_pairwise(operator.add, lanes)), axis=1, keepdims=True),)
 
 
-def empty_partial(reduction: RowReduction, rows: int, operand: Any, like: Array) -> Partial:
-    if isinstance(reduction, Product):
-        return (full((rows, operand.shape[-1]), 0, like),)
-    return full((rows,), -math.inf, like), full((rows,), 0, like)
+_TILE_REDUCERS = {Product: _product_tile, Average: _average_tile}
 
 
-def reduced(layout: Layout, problem: Problem) -> Partial:
-    tiler, reduction = Tiler(layout, problem), layout.reduction
-    assert isinstance(reduction, RowReduction)
-    blocks = _column_blocks(tiler, problem.operand)
-    empty = empty_partial(reduction, layout.tile[0], problem.operand, problem.x)
+def reduced(layout: Layout, problem: Problem, differentiated: bool = False) -> Partial:
+    """If `differentiated`, in a form that keeps O(n + m) values for the backward pass."""
+    tiler, reduction, operand = Tiler(layout, problem), layout.row_reduction, problem.operand
+    blocks, vectors = (
+        _column_blocks(tiler, operand),
+        1 if operand is None else math.prod(operand.shape[1:]),
+    )
+    empty = reduction.empty(layout.tile[0], vectors, problem.x.dtype, jnp.int32, jnp)
+    empty = tuple(varying(part, varying_axes(problem.x)) for part in empty)
     merge = functools.partial(reduction.merge, xp=jnp)
 
-    def strip(rows: Side) -> Partial:
-        return fold(merge, empty, lambda block: reduce_tile(tiler, rows, *block), blocks)
+    @recomputed
+    def smooth_part(rows: Side, block: tuple[Side, Array | None]) -> Partial:
+        view = tiler.view(rows, block[0], differentiated=True)
+        tile = jnp.where(tiler.uncounted(rows, block[0]), reduction.masked, view)
+        return _named(reduction, reduction.reduce(tile, block[1], 0, jnp), block[0], None)
 
-    return map_rows(strip, tiler.x.cut(layout.tile[0]), len(problem.x))
+    def strip(rows: Side) -> Partial:
+        def part(block: tuple[Side, Array | None]) -> Partial:
+            return smooth_part(rows, block) if differentiated else reduce_tile(tiler, rows, *block)
+
+        return fold(merge, empty, part, blocks)
+
+    each = recomputed(strip) if differentiated else strip
+    return map_rows(each, tiler.x.cut(layout.tile[0]), len(problem.x))
 
 
 def product(layout: Layout, problem: Problem) -> Array:
     """`K @ operand` in a form that keeps O(n + m) values under any order of differentiation."""
-    return _summed(layout, problem, problem.operand, None, lambda tile, *_: tile)
+    return _summed(layout, problem, problem.operand, None, lambda tile, _, vectors: (tile, vectors))
 
 
 def total_below(peak: Array, layout: Layout, problem: Problem) -> Array:
-    """Σⱼ wⱼ exp(log Kᵢⱼ − peakᵢ): for a fixed peak, log-sum-exp is a plain product too."""
+    """Σⱼ wⱼ exp(log Kᵢⱼ − peakᵢ) [1, Vⱼ]: for a fixed peak, these too are plain products."""
+    reduction: Any = layout.reduction
+    weights, vectors = reduction.split(problem.operand)
+    ones = jnp.ones_like(problem.y[:, :1])
+    summed = ones if vectors is None else jnp.concat([ones, vectors], axis=1)
 
-    def shifted(logs: Array, peak: Array, weights: Array) -> Array:
-        logs = logs - jnp.where(peak == -math.inf, 0, peak)[:, None]
+    def below(logs: Array, peak: Array) -> Array:
+        return logs - jnp.where(peak == -math.inf, 0, peak)[:, None]
+
+    def by_logs(logs: Array, peak: Array, block: Array) -> tuple[Array, Array]:
+        return jnp.exp(below(logs + block[:, 0], peak)), block[:, 1:]
+
+    def by_weights(logs: Array, peak: Array, block: Array) -> tuple[Array, Array]:
         # Only a term without weight can lie far above the peak.
-        return jnp.exp(jnp.where((weights.T == 0) & (logs > _LARGEST_LOG), _LARGEST_LOG, logs))
+        logs = below(logs, peak)
+        return jnp.exp(
+            jnp.where((block[:, 0] == 0) & (logs > _LARGEST_LOG), _LARGEST_LOG, logs)
+        ), block
 
-    weights = jnp.ones_like(problem.y[:, 0]) if problem.operand is None else problem.operand
-    return _summed(layout, problem, weights[:, None], peak, shifted)[:, 0]
+    if reduction.logarithmic:
+        operand = jnp.concat([weights[:, None], summed], axis=1)
+        totals = _summed(layout, problem, operand, peak, by_logs, summed.shape[1])
+    else:
+        operand = summed if weights is None else weights[:, None] * summed
+        totals = _summed(layout, problem, operand, peak, by_weights)
+    return totals[:, 0] if vectors is None else totals
 
 
 def _summed(
@@ -134,19 +194,21 @@ def _summed(
     problem: Problem,
     operand: Any,
     per_row: Array | None,
-    entries: Callable[[Array, Array, Array], Array],
+    factors: Callable[[Array, Array, Array], tuple[Array, Array]],
+    width: int | None = None,
 ) -> Array:
-    tiler, height, reduction = Tiler(layout, problem), layout.tile[0], layout.reduction
-    assert isinstance(reduction, RowReduction)
-    blocks, zeros = _column_blocks(tiler, operand), full((height, operand.shape[1]), 0, problem.x)
+    tiler, height, reduction = Tiler(layout, problem), layout.tile[0], layout.row_reduction
+    blocks = _column_blocks(tiler, operand)
+    zeros = full((height, width or operand.shape[1]), 0, problem.x)
 
     @recomputed
     def part(rows: Side, extra: Array, block: tuple[Side, Array]) -> Array:
         columns, vectors = block
         view = tiler.view(rows, columns, differentiated=True)
         unused = tiler.uncounted(rows, columns) | (rows.index < 0)[:, None]
-        tile = entries(jnp.where(unused, reduction.masked, view), extra, vectors)
-        return _multiply(layout, tile, vectors)
+        return _multiply(
+            layout, *factors(jnp.where(unused, reduction.masked, view), extra, vectors)
+        )
 
     @recomputed
     def strip(block: tuple[Side, Array]) -> Array:

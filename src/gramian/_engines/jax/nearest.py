@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gramian._arrays.libraries import Array
-from gramian._core.reductions import Partial, TopK
+from gramian._core.reductions import Partial
 from gramian._engines.jax import direct
 from gramian._engines.jax.blocks import fold, full, map_rows, recomputed
 from gramian._engines.jax.expansion import sum_of_norms
@@ -20,8 +20,7 @@ _SPARE_CANDIDATES = 8
 
 def largest(layout: Layout, problem: Problem) -> Partial:
     """Only the second scoring is differentiated. Columns that do not count score −inf."""
-    assert isinstance(layout.reduction, TopK)
-    count = min(layout.reduction.count, len(problem.y))
+    count = min(layout.row_reduction.names_columns, len(problem.y))
     tiler, searcher = Tiler(layout, problem), Tiler(layout, lax.stop_gradient(problem))
     blocks = searcher.x.cut(layout.tile[0])
     columns = map_rows(lambda rows: _search(searcher, rows, count), blocks, len(problem.x))

@@ -1,13 +1,15 @@
 """The compiled program: the fastest forward pass, and a derivative rule in O(n + m) memory."""
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, Array, keeping_float64
-from gramian._core.reductions import Dense, Paired, Product, RowReduction, TopK
+from gramian._core.reductions import Average, LogSumExp, Paired, Partial, Product, TopK
 from gramian._engines.jax import fusion, loops, nearest, transposes
 from gramian._engines.jax.blocks import varying, varying_axes
 from gramian._engines.jax.calculus import moving_leaves, tangent_at, tangent_of, with_leaves
@@ -16,6 +18,13 @@ from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.pullback import Pullback
 from gramian._engines.jax.tiles import Problem
 
+_PROGRAMS: dict[type, Any] = {Paired: loops.paired, TopK: nearest.largest}
+_SUMS: dict[type, Any] = {
+    Product: lambda _, layout, problem: loops.product(layout, problem),
+    LogSumExp: loops.total_below,
+    Average: loops.total_below,
+}
+
 
 @functools.partial(jax.jit, static_argnames=("layout", "finish"))
 def compute(layout: Layout, problem: Problem, finish: bool) -> Any:
@@ -23,18 +32,16 @@ def compute(layout: Layout, problem: Problem, finish: bool) -> Any:
     problem = jax.tree.map(lambda leaf: varying(leaf, axes), problem)  # as loops will carry them
     origin = functools.partial(centre, problem.y, problem.extent.columns)
     problem = problem._replace(formula=problem.formula.about(origin))
-    if isinstance(reduction, Paired):
-        return loops.paired(layout, problem)
-    result = (nearest.largest if isinstance(reduction, TopK) else evaluate)(layout, problem)
-    if finish and isinstance(reduction, RowReduction):
-        return reduction.finish(result, problem.formula.with_derivative_rules(), jnp)
+    result = _PROGRAMS.get(type(reduction), evaluate)(layout, problem)
+    if finish and not (reduction.stores_matrix or reduction.pairs_rows):
+        return layout.row_reduction.finish(result, problem.formula.with_derivative_rules(), jnp)
     return result
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def evaluate(layout: Layout, problem: Problem) -> Any:
-    """The dense matrix, or the partial result of a product or log-sum-exp."""
-    tiled = loops.dense if isinstance(layout.reduction, Dense) else loops.reduced
+    """The dense matrix, or the partial result of a row reduction."""
+    tiled = loops.dense if layout.reduction.stores_matrix else loops.reduced
     return _where_fused(layout, fusion.run, tiled, problem)
 
 
@@ -52,20 +59,40 @@ def _rule(layout: Layout, primals: Any, tangents: Any) -> tuple[Any, Any]:
     (problem,), (moves,) = primals, tangents
     with keeping_float64("jax", problem.x.dtype):
         result = evaluate(layout, problem)
-        if isinstance(layout.reduction, Dense):
+        if layout.reduction.stores_matrix:
             return result, _tangent(layout, problem, moves, result, None)
-        if isinstance(layout.reduction, Product):
-            return result, (_tangent(layout, problem, moves, result[0], None),)
-        peak, total = result
-        return result, (jnp.zeros_like(peak), _tangent(layout, problem, moves, total, peak))
+        if type(layout.reduction) in _SUMS:  # any peak stays fixed, since no result depends on it
+            *peak, total = result
+            tangent = _tangent(layout, problem, moves, total, peak[0] if peak else None)
+            return result, (*map(jnp.zeros_like, peak), tangent)
+        tangent = _tangent(layout, problem, moves, _side_by_side(result), None)
+        return result, _tangents_like(result, tangent)
 
 
 def _tiled(layout: Layout, peak: Array | None, problem: Problem) -> Array:
-    if isinstance(layout.reduction, Dense):
+    """What is differentiated, as one array."""
+    if layout.reduction.stores_matrix:
         return loops.dense_in_strips(layout, problem)
-    if isinstance(layout.reduction, Product):
-        return loops.product(layout, problem)
-    return loops.total_below(peak, layout, problem)
+    if type(layout.reduction) in _SUMS:
+        return _SUMS[type(layout.reduction)](peak, layout, problem)
+    return _side_by_side(loops.reduced(layout, problem, differentiated=True))
+
+
+def _side_by_side(partial: Partial) -> Array:
+    numbers = [part for part in partial if jnp.issubdtype(part.dtype, jnp.floating)]
+    return jnp.concat([part.reshape(len(part), -1) for part in numbers], axis=1)
+
+
+def _tangents_like(partial: Partial, joined: Array) -> Partial:
+    tangents = []
+    for part in partial:
+        if jnp.issubdtype(part.dtype, jnp.floating):
+            width = math.prod(part.shape[1:])
+            tangent, joined = joined[:, :width].reshape(part.shape), joined[:, width:]
+        else:
+            tangent = np.zeros(part.shape, jax.dtypes.float0)
+        tangents.append(tangent)
+    return tuple(tangents)
 
 
 def _tangent(

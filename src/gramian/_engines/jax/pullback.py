@@ -37,7 +37,7 @@ class Pullback:
     @property
     def fuses(self) -> bool:
         layout, problem = self._layout, self._problem
-        if layout.fused is None or not isinstance(layout.reduction, Product):
+        if layout.fused is None or type(layout.reduction) is not Product:
             return False
         leaves = jax.tree.leaves(problem.formula)
         if any(jnp.ndim(leaves[place]) for place in self._parameters):

@@ -13,7 +13,6 @@ from jax.sharding import NamedSharding, PartitionSpec
 from gramian._arrays.libraries import Array, host_block, is_tracer, library_of
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._core.reductions import Dense, Paired
 from gramian._engines.jax import devices, local, program
 from gramian._engines.jax.blocks import pad_rows
 from gramian._engines.jax.formula import DeviceFormula
@@ -80,7 +79,7 @@ def run(job: Job, spread: Spread, device: Any) -> Any:
     formula = jax.tree.map(functools.partial(_on_mesh, spread), formula)
     x, y, operand = (_arrived(array, job, spread) for array in (job.x, job.y, job.operand))
     extent = local.extent_of(share.shape, 0 if job.symmetric else None, job.skipped_diagonal)
-    mirror = job.symmetric and isinstance(job.reduction, Dense)
+    mirror = job.is_mirrored
     return _compute(layout, spread, job.finish, mirror, Problem(formula, x, y, operand, extent))
 
 
@@ -132,7 +131,7 @@ def _on_one_device(
 
     if not spread.resident:
         problem = problem._replace(x=own_rows(problem.x))
-    if isinstance(layout.reduction, Paired):
+    if layout.reduction.pairs_rows:
         problem = problem._replace(y=own_rows(problem.y))
     diagonal, skipped = jax.tree.map(lambda offset: offset + top, problem.extent[2:])
     extent = problem.extent._replace(diagonal=diagonal, skipped=skipped)

@@ -15,9 +15,9 @@ from jax import lax
 from gramian._arrays.libraries import Array
 from gramian._core.job import Job
 from gramian._core.options import Options
-from gramian._core.reductions import LogSumExp, Partial, RowReduction, TopK
-from gramian._core.unordered import empty_partial, merge_unordered
+from gramian._core.reductions import Partial, RowReduction, TopK
 from gramian._engines.jax import fused, loops
+from gramian._engines.jax.fusion import weighing_no_padding
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
 
@@ -51,23 +51,25 @@ def reduce_chosen(
     `problem` holds sorted points, and `names` the caller's number for each column. The leaves in a
     row of `groups` run side by side, in tiles of `layout.tile`: one leaf by a few.
     """
-    tiler, reduction = Tiler(layout, problem), layout.reduction
-    assert isinstance(reduction, RowReduction)
+    tiler, reduction = Tiler(layout, problem), layout.row_reduction
     size, per_step = layout.tile[0], layout.tile[1] // layout.tile[0]
     by_leaf = functools.partial(jax.tree.map, lambda a: a.reshape(-1, size, *a.shape[1:]))
     row_leaves, column_leaves = by_leaf(tiler.x), by_leaf((tiler.y, problem.operand, names))
-    vectors = 1 if problem.operand is None else problem.operand.shape[-1]
-    empty = empty_partial(reduction, size, vectors, problem.x.dtype, jnp.int32, jnp)
-    merge = jax.vmap(functools.partial(merge_unordered, reduction, xp=jnp))
+    vectors = 1 if problem.operand is None else math.prod(problem.operand.shape[1:])
+    empty = reduction.empty(size, vectors, problem.x.dtype, jnp.int32, jnp)
+    merge = jax.vmap(functools.partial(reduction.merge, xp=jnp))
 
     def reduce_step(rows: Side, leaves: Array, wanted: Array) -> Partial:
         columns, operand, named = jax.tree.map(
             lambda a: a[leaves].reshape(-1, *a.shape[2:]), column_leaves
         )
         index = jnp.where(jnp.repeat(wanted, size), columns.index, PADDING)
-        if isinstance(reduction, TopK):
-            return _best(tiler, rows, columns._replace(index=index), named, reduction.count)
-        return loops.reduce_tile(tiler, rows, columns._replace(index=index), operand)
+        block = columns._replace(index=index), operand, named
+        if reduction.names_columns:
+            # In the caller's order, the earlier of equal scores is the caller's lowest column.
+            ranks = jnp.argsort(named)
+            block = jax.tree.map(lambda a: a[ranks], block)
+        return (_best if type(reduction) is TopK else loops.reduce_tile)(tiler, rows, *block)
 
     def reduce_group(group: Array) -> Partial:
         rows, masks = jax.tree.map(lambda a: a[group], (row_leaves, kept))
@@ -89,9 +91,8 @@ def reduce_chosen_fused(
     reduction: RowReduction, options: Options, problem: Problem, kept: Array
 ) -> Partial:
     """The same for all row leaves, in one fused kernel, and as (leaves, size, ...)."""
-    formula, x, y, operand, extent, _ = problem
-    if isinstance(reduction, LogSumExp) and operand is None:
-        operand = (jnp.arange(len(y)) < extent.columns).astype(y.dtype)  # padding weighs nothing
+    formula, x, y, _, extent, _ = problem
+    operand = weighing_no_padding(reduction, problem)
     skipped: Any = extent.skipped
     job = Job(formula.kernel, x, y, x.dtype, reduction, options, operand, skipped_diagonal=skipped)
     partial = fused.run(job, formula, fused.Visits(*_listed(kept), len(x) // len(kept)))
@@ -113,10 +114,8 @@ def _fold(merge: Any, nothing: Partial, step: Callable[[Array], Partial], steps:
     return lax.fori_loop(jnp.int32(0), -(-steps // _STEPS_PER_SUM), add_run, nothing)
 
 
-def _best(tiler: Tiler, rows: Side, columns: Side, names: Array, count: int) -> Partial:
-    # In the caller's order, the earlier of equal scores is the caller's lowest column.
-    ranks = jnp.argsort(names)
-    columns, names = jax.tree.map(lambda a: a[ranks], (columns, names))
+def _best(tiler: Tiler, rows: Side, columns: Side, _: Any, names: Array) -> Partial:
+    count = tiler.layout.row_reduction.names_columns
     uncounted = jnp.broadcast_to(tiler.uncounted(rows, columns), (len(rows.index), len(names)))
     scores = jnp.where(uncounted, -math.inf, tiler.view(rows, columns))
     best, places = lax.top_k(scores, min(count, len(names)))

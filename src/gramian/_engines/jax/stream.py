@@ -10,16 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from gramian._arrays.libraries import Array, fold_pairwise, length, library_of, spans
+from gramian._arrays.libraries import fold_pairwise, length, library_of, spans
 from gramian._core.job import Cache, Job
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
-from gramian._core.reductions import Dense, Paired, Partial, RowReduction, TopK
-from gramian._core.unordered import merge_unordered
+from gramian._core.reductions import Partial
 from gramian._engines.jax import devices, local
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import bucket, bucket_below, bytes_a_point
-from gramian._engines.jax.tiles import PADDING
 
 _IN_FLIGHT = 2
 _LARGEST_DENSE_BLOCK = 1 << 28
@@ -54,7 +52,7 @@ def _block_shape(job: Job, device: Any) -> tuple[int, int]:
     if rows + columns > room:
         columns = min(columns, max(room // 2, room - rows))
         rows = min(rows, room - columns)
-    if isinstance(job.reduction, Dense):
+    if job.reduction.stores_matrix:
         budget = min(_LARGEST_DENSE_BLOCK, devices.block_budget(job, device) // (_IN_FLIGHT + 1))
         entries = budget // job.dtype.itemsize
         columns = min(columns, max(math.isqrt(entries), entries // rows))
@@ -62,7 +60,7 @@ def _block_shape(job: Job, device: Any) -> tuple[int, int]:
     elif job.options.progress:
         step = _ENTRIES_A_PROGRESS_STEP[device.platform != "cpu"]
         rows = min(rows, max(512, step // columns))
-    if isinstance(job.reduction, Paired) or _is_mirrored(job):
+    if job.reduction.pairs_rows or job.is_mirrored:
         rows = columns = min(rows, columns)
     return _evened(job.shape[0], rows), _evened(job.shape[1], columns)
 
@@ -70,10 +68,6 @@ def _block_shape(job: Job, device: Any) -> tuple[int, int]:
 def _evened(size: int, limit: int) -> int:
     limit = bucket_below(limit)
     return min(limit, bucket(math.ceil(size / math.ceil(size / limit))))
-
-
-def _is_mirrored(job: Job) -> bool:
-    return job.symmetric and isinstance(job.reduction, Dense)
 
 
 def plan(job: Job, device: Any) -> Plan:
@@ -98,15 +92,15 @@ def run(job: Job, device: Any) -> Any:
                 yield (rows, columns), local.trimmed(jax.device_get(result), part)
                 advance(length(rows) * length(columns) / total)
 
-        if isinstance(job.reduction, Dense):
+        if job.reduction.stores_matrix:
             return _stored(job, arrivals())
         return _reduced(job, arrivals())
 
 
 def _columns(job: Job, rows: slice, width: int) -> list[slice]:
-    if isinstance(job.reduction, Paired):
+    if job.reduction.pairs_rows:
         return [rows]
-    return spans(job.shape[1], width, rows.start if _is_mirrored(job) else 0)
+    return spans(job.shape[1], width, rows.start if job.is_mirrored else 0)
 
 
 def _started(
@@ -115,30 +109,20 @@ def _started(
     """Sends each block and starts its program, without waiting for either."""
     whole_y: Cache = {} if job.y_cache is None else job.y_cache
     for rows in strips:
-        x = _rows(job.x, rows)
-        x_cache: Cache = job.x_cache if x is job.x and job.x_cache is not None else {}
+        x_cache: Cache = job.x_cache if len(strips) == 1 and job.x_cache is not None else {}
         for columns in _columns(job, rows, shape[1]):
-            y, shift = _rows(job.y, columns), rows.start - columns.start
-            reused = y is job.y and (len(strips) > 1 or job.y_cache is not None)
-            skipped, whole = job.skipped_diagonal, x is job.x and y is job.y
+            part = job.block(rows, columns)
+            whole = part.y is job.y
             part = dataclasses.replace(
-                job,
-                x=x,
-                y=y,
-                operand=None if job.operand is None else _rows(job.operand, columns),
-                symmetric=rows == columns if _is_mirrored(job) else job.symmetric and whole,
-                skipped_diagonal=None if skipped is None else skipped + shift,
+                part,
+                # One program serves every block of a reduction, so none is special.
+                symmetric=part.symmetric and (job.is_mirrored or part.shape == job.shape),
                 x_cache=x_cache,
-                y_cache=whole_y if reused else None,
-                finish=job.finish and y is job.y,
-                out=None,
+                y_cache=whole_y if whole and (len(strips) > 1 or job.y_cache is not None) else None,
+                finish=job.finish and whole,
             )
-            diagonal = shift if job.symmetric else None
+            diagonal = rows.start - columns.start if job.symmetric else None
             yield (rows, columns), part, local.run(part, device, shape, diagonal)
-
-
-def _rows(array: Array, span: slice) -> Array:
-    return array if length(span) == array.shape[0] else array[span]
 
 
 def _one_ahead(items: Iterable[Any]) -> Iterator[Any]:
@@ -177,20 +161,22 @@ def _room_for(rows: int, part: np.ndarray) -> np.ndarray:
 
 
 def _merged(job: Job, row: Iterator[tuple[Block, Any]]) -> Any:
-    reduction = job.reduction
     first = (_, columns), result = next(row)
-    if not isinstance(reduction, RowReduction) or length(columns) == job.shape[1]:
+    if not job.reduces_rows or length(columns) == job.shape[1]:
         return result
+    reduction, nowhere = job.row_reduction, np.iinfo(np.intp).max
 
     def partial(arrival: tuple[Block, Partial]) -> Partial:
         (_, columns), part = arrival
-        if not isinstance(reduction, TopK):
-            return part
         # What does not count must rank after a column that does, even one that scores −inf.
-        names = part[1] + np.intp(columns.start)
-        return part[0], np.where(part[1] == PADDING, np.iinfo(np.intp).max, names)
+        return reduction.renumbered(
+            part,
+            lambda c: np.where(
+                (c < 0) | (c >= length(columns)), nowhere, c + np.intp(columns.start)
+            ),
+        )
 
     with np.errstate(all="ignore"):
         parts = map(partial, itertools.chain([first], row))
-        merged = fold_pairwise(functools.partial(merge_unordered, reduction, xp=np), parts)
+        merged = fold_pairwise(functools.partial(reduction.merge, xp=np), parts)
         return job.conclude(merged, jax.device_get(DeviceFormula.of(job.kernel, job.dtype)), np)

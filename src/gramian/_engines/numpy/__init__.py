@@ -7,13 +7,18 @@ import numpy as np
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
-from gramian._core.reductions import Dense, Paired
 from gramian._engines.numpy.dense import store
 from gramian._engines.numpy.diagonal import diagonal
 from gramian._engines.numpy.reduce import reduce_rows
-from gramian._engines.numpy.small import small_matrix
-from gramian._engines.numpy.symmetric import lanes_for, multiply_symmetric
+from gramian._engines.numpy.small import from_differences, small_matrix
+from gramian._engines.numpy.symmetric import both_ways, lanes_for, multiply_symmetric
 from gramian._engines.numpy.tiles import Tiles
+
+__all__ = ["both_ways", "from_differences", "obstacle", "plan", "run"]
+
+
+def obstacle(job: Job) -> None:
+    return None
 
 
 @np.errstate(all="ignore")
@@ -39,13 +44,13 @@ def plan(job: Job) -> Plan:
 
 def run(job: Job) -> Any:
     with np.errstate(all="ignore"):
-        if isinstance(job.reduction, Paired):
+        if job.reduction.pairs_rows:
             return diagonal(job)
-        if isinstance(job.reduction, Dense) and (matrix := small_matrix(job)) is not None:
+        if job.reduction.stores_matrix and (matrix := small_matrix(job)) is not None:
             return matrix
         tiles = Tiles(job)
         with progress_bar(job.options.progress, job.shape[0] * job.shape[1], "pairs") as advance:
-            if isinstance(job.reduction, Dense):
+            if job.reduction.stores_matrix:
                 return store(tiles, advance)
             if lanes := lanes_for(tiles):
                 return job.conclude((multiply_symmetric(tiles, lanes, advance),), tiles.formula, np)

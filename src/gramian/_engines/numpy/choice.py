@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gramian._arrays.cache import remembered
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse
 from gramian._core.accuracy import Allowance, allowance, centre_of, sample_step
 from gramian._core.formula import Formula
@@ -86,7 +87,7 @@ def _cheapest_expansion(
         centre = centre_of(y if job.shape[1] <= job.shape[0] else x, np)
     else:
         key = sides.signature(target.statistic), job.dtype
-        centre = sides.remembered(job.y_cache, "centre", key, lambda: centre_of(y, np))
+        centre = remembered(job.y_cache, "centre", key, lambda: centre_of(y, np))
     candidates = [Expansion(target, FLOAT64, centre, allowed, direct)]
     if job.dtype == FLOAT32 and is_moderate(target.statistic, FLOAT32):
         candidates.insert(0, Expansion(target, FLOAT32, centre, allowed, candidates[0]))

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from gramian._arrays.libraries import even_step
 from gramian._arrays.memory import format_bytes
 from gramian._core.job import Job
-from gramian._core.reductions import Dense, Product, TopK
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.direct import FeatureByFeature
 from gramian._engines.numpy.tiler import Tiler
 from gramian._engines.threads import available_threads
 
-DEFAULT_MEMORY = 2 << 30
 _TILE_BYTES = 512 << 10  # half of a core's L2 cache
 _SHALLOW_ENTRIES = 3 << 16
 # Past the L2 cache, but threads lose more by queueing for the interpreter lock between tiles.
@@ -42,7 +40,7 @@ class Layout:
 
 def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) -> Layout:
     (n, m), itemsize = job.shape, job.dtype.itemsize
-    outputs = _outputs_per_row(job)
+    outputs = max(1, job.partial_size)
     per_pair = sum(t.nanoseconds for t in tilers) + itemsize * (
         0.1 + 0.05 * passes + 0.005 * outputs
     )
@@ -53,8 +51,8 @@ def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) ->
         threads = min(
             job.options.threads or available_threads(), int(work / _NANOSECONDS_PER_THREAD)
         )
-    budget = job.options.max_memory or DEFAULT_MEMORY
-    per_entry = buffers * itemsize + _SCRATCH_BYTES + 80 * isinstance(job.reduction, TopK)
+    budget = job.options.budget()
+    per_entry = buffers * itemsize + _SCRATCH_BYTES + 80 * job.reduction.ranks
     if 8 * per_point > budget:
         raise ValueError(
             f"points of {job.features:,} features need a max_memory of at least "
@@ -68,7 +66,7 @@ def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) ->
     while rows * columns * per_entry > share:
         rows, columns = (rows, columns // 2) if columns > 4 * rows else ((rows + 1) // 2, columns)
     rows, columns = job.options.tile or (even_step(n, rows), _aligned_step(m, columns))
-    if job.symmetric and isinstance(job.reduction, Dense):
+    if job.is_mirrored:
         rows = columns = strip = min(rows, columns)
     else:
         strip = rows * max(1, min(512, most_points, n // (4 * threads)) // rows)
@@ -79,17 +77,11 @@ def make_layout(job: Job, tilers: Sequence[Tiler], buffers: int, passes: int) ->
         # Columns used once are best used while they are still in a cache.
         panel_bytes = min(panel_bytes, threads * _FLEETING_PANEL_BYTES)
     panel = columns * max(threads, panel_bytes // (per_point * columns))
-    per_row = 0 if isinstance(job.reduction, Dense) else 48 * outputs + 2048 // strip
+    per_row = 0 if job.reduction.stores_matrix else 48 * outputs + 2048 // strip
     band = strip * max(1, budget // 4 // (max(1, per_row) * strip))
     per_thread = rows * columns * per_entry + (strip + columns) * per_point
     memory = threads * per_thread + min(panel, m) * per_point + min(band, n) * per_row
     return Layout(threads, (rows, columns), strip, panel, band, memory, budget)
-
-
-def _outputs_per_row(job: Job) -> int:
-    if isinstance(job.reduction, Product):
-        return job.arrays[2].shape[1]
-    return 2 * job.reduction.count if isinstance(job.reduction, TopK) else 1
 
 
 def point_bytes(job: Job, tiler: Tiler) -> int:
@@ -121,7 +113,7 @@ def _ideal_tile(
         rows, entries = 24, min(_SHALLOW_ENTRIES // min(buffers, 2), _SMALL_PRODUCT // depth)
     elif depth <= 160:
         rows, entries = 384, 2 * _SHALLOW_ENTRIES // min(buffers, 2)
-    elif isinstance(job.reduction, Dense) and not job.symmetric and buffers == 1:
+    elif job.reduction.stores_matrix and not job.symmetric and buffers == 1:
         rows, entries = 512, 1 << 22  # wide, so that BLAS packs each row less often
     else:
         rows, entries = 1024, 1 << 21
@@ -133,10 +125,10 @@ def _ideal_tile(
         expands = lead.formulation == "expansion" and not lead.takes_sparse
         if expands or isinstance(lead, FeatureByFeature):
             entries = max(entries, _THREADED_TILE_BYTES // itemsize)
-        if expands and not isinstance(job.reduction, Dense):
+        if expands and not job.reduction.stores_matrix:
             rows = max(rows, 512)  # a dense result keeps long rows, which are faster to write
         entries = min(entries, max(4096, n * m // (2 * threads)))
-    if job.symmetric and isinstance(job.reduction, Dense):
+    if job.is_mirrored:
         side = min(math.isqrt(entries), max(360, n // 12))
         return side, side
     rows = min(n, max(min(rows, math.isqrt(entries)), entries // m))

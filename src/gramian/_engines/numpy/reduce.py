@@ -8,10 +8,12 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, host_block, length, spans
 from gramian._arrays.memory import require_memory
-from gramian._core.reductions import Partial, RowReduction, TopK
+from gramian._core.reductions import Partial, TopK
 from gramian._engines.numpy.tiles import Stretch, Tiles, share_columns
 from gramian._engines.numpy.topk import best_of_rows
 from gramian._engines.threads import map_in_threads
+
+_FAST_PATHS: dict[type, Callable[..., Partial]] = {TopK: best_of_rows}
 
 
 def reduce_rows(tiles: Tiles, advance: Callable[[float], None]) -> Any:
@@ -35,8 +37,7 @@ def _allocate(part: np.ndarray, rows: int, dtype: np.dtype) -> np.ndarray:
 
 def _reduce_band(tiles: Tiles, band: slice, advance: Callable[[float], None]) -> Partial:
     job, layout = tiles.job, tiles.layout
-    assert isinstance(job.reduction, RowReduction)
-    merge = functools.partial(job.reduction.merge, xp=np)
+    merge = functools.partial(job.row_reduction.merge, xp=np)
     strips = spans(band.stop, layout.strip, band.start)
     merged: dict[int, Partial] = {}
     for span in spans(job.shape[1], layout.panel):
@@ -59,27 +60,28 @@ def _reduce_strip(
     advance: Callable[[float], None],
     task: tuple[slice, list[Stretch]],
 ) -> Partial:
-    (strip, group), reduction = task, tiles.job.reduction
-    assert isinstance(reduction, RowReduction)
+    (strip, group), reduction = task, tiles.job.row_reduction
     operands = [
         None if operand is None else operand[c.span.start - panel_start : c.span.stop - panel_start]
         for c in group
     ]
 
     def reduce_block(rows: Stretch) -> Partial:
-        if isinstance(reduction, TopK):
-            return best_of_rows(tiles, rows, group, reduction)
+        if fast := _FAST_PATHS.get(type(reduction)):
+            return fast(tiles, rows, group, reduction)
         total: Partial = ()
         for columns, part in zip(group, operands, strict=True):
             new = reduction.reduce(tiles.tile(rows, columns), part, columns.span.start, np)
-            total = (
-                reduction.merge(total, new, np) if total else tuple(a.astype(FLOAT64) for a in new)
-            )
+            total = reduction.merge(total, new, np) if total else tuple(map(_widened, new))
         return total
 
     partial = _stack([reduce_block(rows) for rows in tiles.rows(strip).split(tiles.layout.tile[0])])
     advance(length(strip) * (group[-1].span.stop - group[0].span.start))
     return partial
+
+
+def _widened(part: np.ndarray) -> np.ndarray:
+    return part.astype(FLOAT64) if part.dtype.kind == "f" else part
 
 
 def _stack(partials: list[Partial]) -> Partial:

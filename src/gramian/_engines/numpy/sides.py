@@ -1,18 +1,14 @@
 """Reads blocks of either side in the form a tiler takes."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, Array, host_block, is_sparse
-from gramian._core.job import Cache
 from gramian._core.statistics import Circle, Sphere, Statistic
 from gramian._engines.numpy.pairs import squared_norms
 
-T = TypeVar("T")
-_KEPT_VARIANTS = 3
 _SQUARES_AT_ONCE = 256  # BLAS adds these in several lanes, so each running sum is short
 
 
@@ -71,14 +67,3 @@ def signature(statistic: Statistic) -> tuple[Any, ...]:
     weights = None if statistic.is_isotropic else statistic.scale.tobytes()
     period = statistic.embedding.period if isinstance(statistic.embedding, Circle) else math.inf
     return weights, np.asarray(period).tobytes()
-
-
-def remembered(cache: Cache, name: str, key: Any, compute: Callable[[], T]) -> T:
-    """Keeps the last few values, so that a search over parameters cannot grow the cache."""
-    kept = cache.get(("numpy", name), ())
-    for known, value in kept:
-        if known == key:
-            return value
-    value = compute()
-    cache["numpy", name] = ((key, value), *kept[: _KEPT_VARIANTS - 1])
-    return value

@@ -18,7 +18,7 @@ _LANES_PER_THREAD = 4
 def lanes_for(tiles: Tiles) -> int:
     """How many separate sums to keep; 0 if the job is better done tile by tile."""
     job, layout = tiles.job, tiles.layout
-    if not (job.symmetric and isinstance(job.reduction, Product)) or job.skipped_diagonal:
+    if not (job.symmetric and type(job.reduction) is Product) or job.skipped_diagonal:
         return 0
     n, outputs = job.arrays[2].shape
     if outputs > _MOST_COLUMNS or not 4 * layout.strip <= n <= layout.panel:

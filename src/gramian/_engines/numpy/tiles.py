@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gramian._arrays.cache import remembered
 from gramian._arrays.libraries import length, spans
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._engines.numpy import sides
 from gramian._engines.numpy.choice import choose_tiler
 from gramian._engines.numpy.expansion import Expansion
-from gramian._engines.numpy.layout import DEFAULT_MEMORY, make_layout
+from gramian._engines.numpy.layout import make_layout
 from gramian._engines.numpy.program import Program
 from gramian._engines.numpy.tiler import Block, Tiler
 from gramian._engines.numpy.workspace import Workspace
@@ -43,7 +44,7 @@ class Tiles:
         self.program = Program(
             lambda tiles: job.reduction.view(formula, tiles, np), len(formula.statistics), job.dtype
         )
-        room = job.options.max_memory or DEFAULT_MEMORY
+        room = job.options.budget()
         self.tilers = [
             choose_tiler(job, formula, index, factor, room)
             for index, factor in enumerate(self.program.factors)
@@ -81,7 +82,7 @@ class Tiles:
         ):
             return None
         key = sides.signature(tiler.target.statistic), job.dtype, tiler.centre.tobytes()
-        return sides.remembered(
+        return remembered(
             job.y_cache,
             "columns",
             key,
@@ -111,7 +112,7 @@ class Tiles:
             tiles.append(tile)
         view = tiles[0] if identity else self.program(tiles, reach, out, workspace)
         if job.skipped_diagonal is not None:
-            _set_diagonal(view, offset + job.skipped_diagonal, job.reduction.masked)  # type: ignore[attr-defined]
+            _set_diagonal(view, offset + job.skipped_diagonal, job.row_reduction.masked)
         return view
 
 

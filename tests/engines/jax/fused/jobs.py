@@ -10,26 +10,25 @@ from gramian._core.job import Job
 from gramian._core.options import Options
 from gramian._core.reductions import Dense, LogSumExp, Product
 from gramian._engines.jax import fused
-from gramian._engines.jax.fused.requests import FORCE, INTERPRET
 
 DEVICE = jax.devices()[0]
-ENGINE = INTERPRET if fused.support.device_obstacle(DEVICE) else FORCE
+FUSION = "interpreted" if fused.support.device_obstacle(DEVICE) else "always"
 
 needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="needs JAX 0.11")
 needs_register_operands = pytest.mark.skipif(
-    ENGINE == INTERPRET and jax.__version_info__ < (0, 12),
+    FUSION == "interpreted" and jax.__version_info__ < (0, 12),
     reason="before JAX 0.12 the interpreter cannot multiply a tile held in registers",
 )
 
 
-def job(kernel, x, y=None, reduction=None, operand=None, skipped=None, engine=ENGINE, **options):
+def job(kernel, x, y=None, reduction=None, operand=None, skipped=None, fusion=FUSION, **options):
     return Job(
         kernel,
         x,
         x if y is None else y,
         np.dtype(x.dtype),
         reduction or (Dense() if operand is None else Product()),
-        Options(engine=engine, **options),
+        Options(fusion=fusion, **options),
         operand=operand,
         symmetric=y is None,
         skipped_diagonal=skipped,

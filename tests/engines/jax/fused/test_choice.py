@@ -21,9 +21,9 @@ class Arctangent(gm.Radial):
         return xp.atan(r2)
 
 
-def request(kernel=RBF, n=4096, m=4096, d=3, r=1, dtype=np.float32, engine=None, **settings):
+def request(kernel=RBF, n=4096, m=4096, d=3, r=1, dtype=np.float32, fusion="auto", **settings):
     x, y, v = (np.broadcast_to(dtype(0), shape) for shape in ((n, d), (m, d), (m, r)))
-    return jobs.job(kernel, x, y, operand=v, engine=engine, **settings)
+    return jobs.job(kernel, x, y, operand=v, fusion=fusion, **settings)
 
 
 def test_other_devices_are_named():
@@ -44,12 +44,12 @@ def test_old_versions_of_jax_are_named():
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"engine": "xla"}, "XLA engine was asked for"),
+        ({"fusion": "never"}, "XLA engine was asked for"),
         ({"dtype": np.float64}, "this is float64"),
         ({"reduction": TopK(3)}, "only the dense matrix, products"),
         ({"kernel": RBF + Arctangent()}, "uses atan"),
         ({"d": 200}, "faster above 128 features"),
-        ({"d": 784, "engine": "fused"}, "at most 256 features"),
+        ({"d": 784, "fusion": "always"}, "at most 256 features"),
         ({"m": 2**30 + 1}, "points a side"),
         ({"reduction": Dense(), "m": 4097}, "multiple of 4"),
         ({"max_memory": 100_000}, "more than max_memory"),

@@ -12,9 +12,9 @@ from tests.engines.jax.fused import jobs
 pytestmark = jobs.needs_mosaic
 
 
-def row_gradients(lengthscale, x, y, u, v, engine=jobs.ENGINE):
+def row_gradients(lengthscale, x, y, u, v, fusion=jobs.FUSION):
     """For 2 × RBF, with the derivative in that factor as a further sum."""
-    job = jobs.job(2.0 * gm.RBF(lengthscale=lengthscale), x, y, operand=v, engine=engine)
+    job = jobs.job(2.0 * gm.RBF(lengthscale=lengthscale), x, y, operand=v, fusion=fusion)
 
     def derivatives(tiles):
         return jax.grad(lambda r2, a: a * jnp.exp(-0.5 * r2), (0, 1))(tiles[0], jnp.float32(2))

@@ -54,14 +54,14 @@ def obstacles_of_a_hopper(monkeypatch):
 )
 def test_reductions(kernel, reduction, n, m, d, r):
     skipped = None if isinstance(reduction, Dense) else 0
-    run = jobs.traceable(reduction, engine="fused", skipped=skipped)
+    run = jobs.traceable(reduction, fusion="always", skipped=skipped)
     assert_lowers(run, kernel, (n, d), m and (m, d), r and (m, r))
 
 
 @pytest.mark.parametrize(("d", "r"), [(3, 1), (40, 2), (100, 1)])
 def test_gradients_in_x64_mode(d, r):
     def run(lengthscale, x, v):
-        job = jobs.job(gm.RBF(lengthscale=lengthscale), x, operand=v, engine="fused")
+        job = jobs.job(gm.RBF(lengthscale=lengthscale), x, operand=v, fusion="always")
         formula = Formula(job.kernel)
         slopes = jax.grad(lambda tiles: formula.values(tiles, jnp))
         return fused.gradient_pass(job, formula, v, slopes, product=True)
@@ -73,6 +73,6 @@ def test_gradients_in_x64_mode(d, r):
 def test_visits_under_vmap():
     def run(x, v):
         visits = fused.Visits(np.zeros((4, 3), np.int32), np.ones(4, np.int32), 256)
-        return jobs.traceable(engine="fused", visits=visits)(RBF, x, None, v)
+        return jobs.traceable(fusion="always", visits=visits)(RBF, x, None, v)
 
     assert_lowers(jax.vmap(run, (0, None)), (3, 1000, 8), (1000, 1))

@@ -17,12 +17,12 @@ RBF = gm.RBF(lengthscale=1.0)
 
 def test_the_plan_fuses_unasked_wherever_it_can():
     plan = RBF.lazy(jnp.zeros((4096, 3))).plan
-    assert (plan.engine == "fused") == (jobs.ENGINE == "fused")
+    assert (plan.engine == "fused") == (jobs.FUSION == "always")
 
 
-@pytest.mark.parametrize(("n", "engine"), [(46341, None), (46341, "fused"), (46344, None)])
-def test_a_result_past_two_to_the_31_entries(n, engine):
-    with overridden(engine=engine):
+@pytest.mark.parametrize(("n", "fusion"), [(46341, "auto"), (46341, "always"), (46344, "auto")])
+def test_a_result_past_two_to_the_31_entries(n, fusion):
+    with overridden(fusion=fusion):
         matrix = RBF(jnp.zeros((n, 1)).at[-1].set(1))
     np.testing.assert_allclose(matrix[-1, -2], 0.60653066, rtol=1e-6)
     assert matrix[-1, -1] == 1

@@ -26,7 +26,7 @@ def launches(monkeypatch):
 
     for name in ("run", "gradient_pass"):
         monkeypatch.setattr(fused, name, record(name, getattr(fused, name)))
-    with overridden(engine=jobs.ENGINE):
+    with overridden(fusion=jobs.FUSION):
         yield names
 
 

@@ -72,7 +72,7 @@ def product_in_feature_order(left, right, dtype):
 
 @pytest.mark.parametrize("d", [3, 24])
 def test_the_symmetric_matrix_is_exactly_so(d, monkeypatch):
-    if jobs.ENGINE == jobs.INTERPRET:
+    if jobs.FUSION == "interpreted":
         # The interpreter models tensor cores with BLAS, whose order of summation on some CPUs
         # depends on where an entry lies.
         monkeypatch.setattr(np, "matmul", product_in_feature_order)

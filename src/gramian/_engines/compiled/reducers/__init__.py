@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gramian._core.reductions import Dense, LogSumExp, Product, Reduction, TopK
+from gramian._core.reductions import Average, Dense, LogSumExp, Product, Reduction, TopK
 from gramian._engines.compiled.reducers.base import Reducer
 from gramian._engines.compiled.reducers.dense import Store
 from gramian._engines.compiled.reducers.generic import ByTiles
@@ -15,7 +15,12 @@ _STORE = Store()
 _FAST_PATHS: dict[type, Callable[[Any, int], Reducer | None]] = {
     Dense: lambda reduction, outputs: _STORE,
     Product: lambda reduction, outputs: Multiply(outputs) if outputs <= MOST_COLUMNS else None,
-    LogSumExp: lambda reduction, outputs: SumExponentials(),
+    LogSumExp: lambda reduction, outputs: SumExponentials(reduction),
+    Average: lambda reduction, outputs: (
+        SumExponentials(reduction, outputs - reduction.weighted)
+        if outputs <= MOST_COLUMNS + reduction.weighted
+        else None
+    ),
     TopK: lambda reduction, outputs: Select(reduction.count),
 }
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from gramian._core.reductions import Partial
 from gramian._engines.compiled.call import Call
 from gramian._engines.compiled.frames import Frame, Matrix
-from gramian._engines.compiled.ir import Pointer, Value
+from gramian._engines.compiled.ir import Pointer, Value, Variable
 from gramian._engines.compiled.nest import Emitter, Nest
 from gramian._engines.compiled.registers import Registers
 from gramian._engines.compiled.schedule import Appetite
@@ -34,6 +34,14 @@ class Reducer:
     def reduce(self, call: Call, operand: Any) -> Partial:
         """The partial of the call's columns, given their part of a row reduction's operand."""
         raise NotImplementedError
+
+
+def add_products(sums: list[Variable], values: Value, vectors: list[Pointer]) -> None:
+    """Adds `values` times each vector to its sum, which may be narrower than they are."""
+    for total, vector in zip(sums, vectors, strict=True):
+        lanes = total.value.type.lanes
+        for start in range(0, values.type.lanes, lanes):
+            total.value += values.pick(range(start, start + lanes)) * (vector + start).load(lanes)
 
 
 def pack_operand(

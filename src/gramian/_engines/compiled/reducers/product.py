@@ -11,7 +11,7 @@ from gramian._engines.compiled.call import Call
 from gramian._engines.compiled.frames import ABSENT, MATRIX, WIDE_MATRIX, Frame, located
 from gramian._engines.compiled.ir import Pointer, Value
 from gramian._engines.compiled.nest import Emitter, Nest, Sweep
-from gramian._engines.compiled.reducers.base import Reducer, pack_operand
+from gramian._engines.compiled.reducers.base import Reducer, add_products, pack_operand
 from gramian._engines.compiled.registers import Registers, rounded_up
 from gramian._engines.compiled.schedule import Appetite
 
@@ -82,7 +82,7 @@ class _Multiply(Emitter):
                 (given.column_sums.row(k) + j).store(code.like(0, self.registers.vector(step)))
 
     def row(self, sweep: Sweep) -> None:
-        code, given, step = self.code, self.given, self.registers.step
+        code, given = self.code, self.given
         lanes = self.registers.lanes * (2 if self.columns < 3 else 1)
         each = range(self.columns)
         sums = [code.variable(0, self.registers.vector(lanes)) for _ in each]
@@ -93,10 +93,7 @@ class _Multiply(Emitter):
             if self.both_ways
         ]
         with sweep.steps(0.0) as (j, values):
-            for start in range(0, step, lanes):
-                part = values.pick(range(start, start + lanes))
-                for total, vector in zip(sums, vectors, strict=True):
-                    total.value += part * (vector + (j + start)).load(lanes)
+            add_products(sums, values, [vector + j for vector in vectors])
             for column_sums, weight in mirrors:
                 (column_sums + j).increase(values * weight)
         for k, total in enumerate(sums):

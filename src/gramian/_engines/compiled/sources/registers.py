@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.cache import remembered
 from gramian._arrays.libraries import Array, is_sparse, spans
 from gramian._core.accuracy import centre_of, sample_step
 from gramian._core.job import Job
@@ -99,7 +100,7 @@ class _Points:
             embedding = self._ingredient.statistic.embedding
             key = type(embedding), sides.signature(self._ingredient.statistic)[1], job.dtype
             convert = functools.partial(self._converted, budget)
-            self._y = sides.remembered(job.y_cache, "converted", key, convert)
+            self._y = remembered(job.y_cache, "converted", key, convert)
         elif self._y is None and shares:
             self._y = self._converted(budget)
         if job.symmetric:
@@ -130,7 +131,7 @@ class _Points:
         if job.y_cache is None:
             return find()
         key = sides.signature(ingredient.statistic)[1], job.dtype, size
-        return sides.remembered(job.y_cache, "compiled centre", key, find)
+        return remembered(job.y_cache, "compiled centre", key, find)
 
     def rows(self, span: slice) -> np.ndarray:
         return self._read(self._job.x, span) if self._x is None else self._x[span]

@@ -48,7 +48,7 @@ class Sparse(Source):
     def __init__(self, ingredient: Ingredient, job: Job, tiler: Tiler, nanoseconds: float) -> None:
         self.ingredient, self.tiler = ingredient, tiler
         self.formulation, self.note = tiler.formulation, tiler.note or "sparse products"
-        per_point = 2 * point_bytes(job, tiler)
+        per_point = point_bytes(job, tiler)
         self.shared_bytes = per_point * job.shape[1]
         self.appetite = Appetite(
             call_nanoseconds=300_000,

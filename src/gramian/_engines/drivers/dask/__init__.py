@@ -7,11 +7,14 @@ import numpy as np
 
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._core.reductions import Dense, Paired
 from gramian._engines import route
 from gramian._engines.drivers.dask.blocks import cut
 from gramian._engines.drivers.dask.graph import Graph
-from gramian._engines.drivers.dask.tasks import Work
+from gramian._engines.drivers.dask.tasks import hollow
+
+
+def obstacle(job: Job) -> None:
+    return None
 
 
 def plan(job: Job) -> Plan:
@@ -23,7 +26,7 @@ def plan(job: Job) -> Plan:
 
     x, y = stand_in(job.x, max(rows)), stand_in(job.y, max(columns))
     operand = None if job.operand is None else stand_in(job.operand, len(y))
-    local = route.plan(Work.of(job, memory).job(x, y, operand))
+    local = route.plan(hollow(job, memory).holding(x, y, operand, None))
     note = (
         f"{len(rows)} × {len(columns)} blocks of up to {len(x):,} × {len(y):,}, each on one thread "
         f"of the {local.engine} engine, which plans again from the block's data; memory is per task"
@@ -33,6 +36,6 @@ def plan(job: Job) -> Plan:
 
 def run(job: Job) -> Any:
     graph = Graph(job)
-    if isinstance(job.reduction, Dense):
+    if job.reduction.stores_matrix:
         return graph.dense()
-    return graph.paired() if isinstance(job.reduction, Paired) else graph.reduced()
+    return graph.paired() if job.reduction.pairs_rows else graph.reduced()

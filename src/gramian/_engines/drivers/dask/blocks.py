@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from gramian._arrays.libraries import Array, even_step, length, library_of, spans
 from gramian._core.job import Job
-from gramian._core.reductions import Dense, Paired, Product, TopK
 
-DEFAULT_MEMORY = 256_000_000
 MERGED_AT_ONCE = 4
 MOST_BLOCKS = 5_000_000
 
@@ -26,9 +24,9 @@ class Blocks(NamedTuple):
 
 def cut(job: Job) -> Blocks:
     """Rows follow X's chunks, which are split if too long, and joined if there are very many."""
-    memory = job.options.max_memory or DEFAULT_MEMORY
+    memory = job.options.budget(1 / 8)  # a worker runs several tasks at once
     longest = max(1, memory // 4 // _bytes_per_point(job))
-    if isinstance(job.reduction, Dense):
+    if job.reduction.stores_matrix:
         entries = memory // 4 // job.dtype.itemsize
         row_limit = min(longest, max(math.isqrt(entries), entries // job.shape[1]))
     else:
@@ -36,13 +34,13 @@ def cut(job: Job) -> Blocks:
         row_limit = longest = min(longest, side)
     row_limit, longest = job.options.tile or (row_limit, longest)
     rows = _follow(job.x, row_limit, min(row_limit, job.shape[0] // _ROW_CHUNKS_KEPT))
-    if job.symmetric or isinstance(job.reduction, Paired):
+    if job.symmetric or job.reduction.pairs_rows:
         columns = rows
     else:
-        if isinstance(job.reduction, Dense):
+        if job.reduction.stores_matrix:
             longest = min(longest, max(1, entries // max(rows)))
         columns = _follow(job.y, longest, longest)
-    count = len(rows) * (1 if isinstance(job.reduction, Paired) else len(columns))
+    count = len(rows) * (1 if job.reduction.pairs_rows else len(columns))
     if count > MOST_BLOCKS:
         raise ValueError(
             f"a {job.shape[0]:,} × {job.shape[1]:,} matrix takes {count:,} Dask tasks at "
@@ -54,12 +52,7 @@ def cut(job: Job) -> Blocks:
 
 def _bytes_per_point(job: Job) -> int:
     """What a task holds for one row or column: the point, its operand, and partial results."""
-    results = 2
-    if isinstance(job.reduction, Product):
-        results = job.arrays[2].shape[1]
-    elif isinstance(job.reduction, TopK):
-        results = 2 * job.reduction.count
-    return 8 * (job.features + (MERGED_AT_ONCE + 1) * results)
+    return 8 * (job.features + (MERGED_AT_ONCE + 1) * (job.partial_size or 2))
 
 
 def _follow(side: Array, limit: int, joined_up_to: int) -> tuple[int, ...]:

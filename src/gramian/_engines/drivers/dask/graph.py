@@ -1,5 +1,6 @@
 """Builds the task graph of a job."""
 
+import functools
 import itertools
 import operator
 import uuid
@@ -13,9 +14,10 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from gramian._arrays.libraries import Array, library_of, spans
 from gramian._core.job import Job
-from gramian._core.reductions import LogSumExp, Product, TopK
+from gramian._core.reductions import Product
 from gramian._engines.drivers.dask import tasks
 from gramian._engines.drivers.dask.blocks import MERGED_AT_ONCE, cut
+from gramian._engines.drivers.dask.tasks import check_points
 
 Chunks: TypeAlias = tuple[int, ...]
 
@@ -26,17 +28,14 @@ class Graph:
         self._token = uuid.uuid4().hex
         self._nodes: dict[Any, Any] = {}
         self._sources: list[Array] = []
-        self._work = tasks.Work.of(job, self.blocks.task_memory)
-        counts = [term for term in job.kernel._terms() if term._statistic().needs_nonnegative_data]
-        why = f"{counts[0]!r} compares counts or histograms" if counts else None
-        self._x = self._load(job.x, "X", self.blocks.rows, why)
-        self._y = self._x if job.symmetric else self._load(job.y, "Y", self.blocks.columns, why)
+        self._work = tasks.hollow(job, self.blocks.task_memory)
+        x_check, y_check = (functools.partial(check_points, job.kernel, name=name) for name in "XY")
+        self._x = self._load(job.x, "X", self.blocks.rows, x_check)
+        self._y = self._x if job.symmetric else self._load(job.y, "Y", self.blocks.columns, y_check)
         self._operand: Sequence[TaskRef | None] = [None] * len(self._y)
-        if isinstance(job.reduction, Product):
-            self._operand = self._load(job.operand, "V", self.blocks.columns, None)
-        elif job.operand is not None:
-            why = "use K @ weights for signed ones"
-            self._operand = self._load(job.operand, "weights", self.blocks.columns, why)
+        if job.operand is not None:
+            check = job.row_reduction.check
+            self._operand = self._load(job.operand, "operand", self.blocks.columns, check)
 
     def dense(self) -> Array:
         for i, j in itertools.product(range(len(self._x)), range(len(self._y))):
@@ -52,28 +51,25 @@ class Graph:
         return self._array("diagonal", self.job.dtype)
 
     def reduced(self) -> Any:
-        job, reduction = self.job, self.job.reduction
         starts = [0, *itertools.accumulate(self.blocks.columns)]
         totals = [
             self._merge(i, [self._partial(i, j, starts[j]) for j in range(len(self._y))])
             for i in range(len(self._x))
         ]
 
-        def finish(name: str, output: int | None, dtype: Any, *width: int) -> Array:
+        def finish(output: int | None, like: np.ndarray) -> Array:
+            name, widths = f"result{output or ''}", like.shape[1:]
             for i, total in enumerate(totals):
-                key = (name, i, 0) if width else (name, i)
-                self._add(key, tasks.finished, self._work, total, output)
-            return self._array(name, dtype, *([width] if width else []))
+                self._add((name, i, *[0] * len(widths)), tasks.finished, self._work, total, output)
+            return self._array(name, like.dtype, *((width,) for width in widths))
 
-        if isinstance(reduction, TopK):
-            values = finish("values", 0, job.dtype, reduction.count)
-            return values, finish("indices", 1, np.intp, reduction.count)
-        if isinstance(reduction, LogSumExp):
-            return finish("logsumexp", None, job.dtype)
-        return finish("product", None, job.dtype, job.arrays[2].shape[1])
+        nothing = self.job.empty_result(0)
+        if isinstance(nothing, tuple):
+            return tuple(finish(output, like) for output, like in enumerate(nothing))
+        return finish(None, nothing)
 
     def _partial(self, i: int, j: int, first_column: int) -> TaskRef:
-        if i == j or not (self.job.symmetric and isinstance(self.job.reduction, Product)):
+        if i == j or not (self.job.symmetric and type(self.job.reduction) is Product):
             arguments = *self._sides(i, j), self._operand[j], first_column
             return self._add(("block", i, j), tasks.reduced, self._work, *arguments)
         if i < j:
@@ -95,7 +91,7 @@ class Graph:
     def _sides(self, i: int, j: int) -> tuple[TaskRef, TaskRef | None]:
         return self._x[i], None if self.job.symmetric and i == j else self._y[j]
 
-    def _load(self, array: Array, name: str, chunks: Chunks, why: str | None) -> list[TaskRef]:
+    def _load(self, array: Array, name: str, chunks: Chunks, check: Any) -> list[TaskRef]:
         """One key per block of rows, each holding a checked host array."""
         edges = list(itertools.pairwise([0, *itertools.accumulate(chunks)]))
         if library_of(array) == "host":
@@ -104,7 +100,7 @@ class Graph:
         self._sources.append(array)
         blocks = [TaskRef((array.name, i, 0)[: array.ndim + 1]) for i in range(len(chunks))]
         return [
-            self._add((name, i), tasks.checked, block, name, start, why)
+            self._add((name, i), tasks.checked, block, check, start)
             for i, (block, (start, _)) in enumerate(zip(blocks, edges, strict=True))
         ]
 

@@ -1,8 +1,9 @@
 """What runs on the workers: the local engine on one block, and the merging of partial results."""
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any, Self
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,103 +11,77 @@ from gramian._arrays.inputs import require_finite, require_nonnegative
 from gramian._arrays.libraries import Array, fold_pairwise, is_sparse
 from gramian._core.formula import Expression, Formula
 from gramian._core.job import Job
-from gramian._core.options import Options
-from gramian._core.reductions import Partial, Reduction, RowReduction, TopK
-from gramian._core.unordered import merge_unordered
+from gramian._core.reductions import Partial
 from gramian._engines import host, route
 
 
-def checked(block: Array, name: str, first_row: int, why_not_negative: str | None) -> Array:
+def checked(block: Array, check: Callable[..., None], first_row: int) -> Array:
     """A block of a Dask array, held to the rules for host arrays."""
     block = block.toarray() if is_sparse(block) else route.to_host(block)
     if np.ma.is_masked(block):
         block = block.astype(np.float64).filled(np.nan)
     block = np.asarray(block)
-    require_finite(block, name, first_row)
-    if why_not_negative is not None:
-        require_nonnegative(block, name, why_not_negative, first_row)
+    check(block, first_row=first_row)
     return block
 
 
-@dataclass(frozen=True, eq=False)
-class Work:
-    """A job without its arrays, small enough to travel with every task."""
-
-    kernel: Expression
-    dtype: np.dtype
-    reduction: Reduction
-    options: Options
-    skips_diagonal: bool
-
-    @classmethod
-    def of(cls, job: Job, task_memory: int) -> Self:
-        # Dask runs a task on each of a worker's threads, so a task takes only one core.
-        options = dataclasses.replace(
-            job.options, max_memory=task_memory // 2, threads=1, progress=False, tile=None
-        )
-        return cls(job.kernel, job.dtype, job.reduction, options, job.skipped_diagonal is not None)
-
-    def job(self, x: Array, y: Array | None, operand: Array | None) -> Job:
-        """Without `y`, a block on the diagonal of a symmetric matrix."""
-        reduction, on_diagonal = self.reduction, y is None
-        y = x if y is None else y
-        if isinstance(reduction, TopK):
-            reduction = TopK(min(reduction.count, y.shape[0]))
-        return Job(
-            self.kernel,
-            x,
-            y,
-            self.dtype,
-            reduction,
-            self.options,
-            operand=operand,
-            symmetric=on_diagonal,
-            skipped_diagonal=0 if on_diagonal and self.skips_diagonal else None,
-            finish=False,
-        )
+def check_points(kernel: Expression, block: np.ndarray, name: str, first_row: int) -> None:
+    require_finite(block, name, first_row)
+    for term in kernel._terms():
+        if term._statistic().needs_nonnegative_data:
+            require_nonnegative(block, name, f"{term!r} compares counts or histograms", first_row)
 
 
-def entries(work: Work, x: Array, y: Array | None) -> np.ndarray:
-    return route.run(work.job(x, y, None))
+def hollow(job: Job, task_memory: int) -> Job:
+    """The job without its arrays, small enough to travel with every task."""
+    # Dask runs a task on each of a worker's threads, so a task takes only one core.
+    options = replace(
+        job.options, max_memory=task_memory // 2, threads=1, progress=False, tile=None
+    )
+    return replace(job, x=None, y=None, operand=None, x_cache=None, y_cache=None, options=options)
+
+
+def _block(work: Job, x: Array, y: Array | None, operand: Array | None) -> Job:
+    """Without `y`, a block on the diagonal of a symmetric matrix."""
+    return work.holding(x, x, operand, 0) if y is None else work.holding(x, y, operand, None)
+
+
+def entries(work: Job, x: Array, y: Array | None) -> np.ndarray:
+    return route.run(_block(work, x, y, None))
 
 
 def reduced(
-    work: Work, x: Array, y: Array | None, operand: Array | None, first_column: int
+    work: Job, x: Array, y: Array | None, operand: Array | None, first_column: int
 ) -> Partial:
-    job = work.job(x, y, operand)
-    partial = route.run(job)
-    if not isinstance(work.reduction, TopK):
-        return partial
-    scores, columns = partial
-    # A short block returns its skipped entry too, which must rank after any that scores −inf.
-    skipped = columns < 0
-    if job.skipped_diagonal is not None:
-        skipped |= columns == np.arange(len(columns))[:, None]
-    return scores, np.where(skipped, np.iinfo(np.intp).max, columns + first_column)
+    job, nowhere = _block(work, x, y, operand), np.iinfo(np.intp).max
+
+    def rename(columns: np.ndarray) -> np.ndarray:
+        # A short block returns its skipped entry too, which must rank after any that scores −inf.
+        unused = (columns < 0) | (columns >= job.shape[1])
+        if job.skipped_diagonal is not None:
+            unused |= (np.arange(len(columns)) == columns.T).T
+        return np.where(unused, nowhere, columns.astype(np.intp) + first_column)
+
+    return work.row_reduction.renumbered(route.run(job), rename)
 
 
 def both_products(
-    work: Work, x: Array, y: Array, x_operand: Array, y_operand: Array
+    work: Job, x: Array, y: Array, x_operand: Array, y_operand: Array
 ) -> tuple[Partial, Partial]:
     """The partials of a block and of its mirror image, from one evaluation where possible."""
-    job = work.job(x, y, y_operand)
+    job = _block(work, x, y, y_operand)
     if route.engine_for(job) is not host:
-        return route.run(job), route.run(work.job(y, x, x_operand))
+        return route.run(job), route.run(_block(work, y, x, x_operand))
     forward, backward = host.both_ways(job, x_operand)
     return (forward,), (backward,)
 
 
-def merged(work: Work, *partials: Partial) -> Partial:
-    reduction = work.reduction
-    assert isinstance(reduction, RowReduction)
-    with np.errstate(all="ignore"):
-        return fold_pairwise(
-            lambda left, right: merge_unordered(reduction, left, right, np), partials
-        )
+@np.errstate(all="ignore")
+def merged(work: Job, *partials: Partial) -> Partial:
+    return fold_pairwise(functools.partial(work.row_reduction.merge, xp=np), partials)
 
 
-def finished(work: Work, partial: Partial, output: int | None) -> Any:
-    assert isinstance(work.reduction, RowReduction)
-    with np.errstate(all="ignore"):
-        result = work.reduction.finish(partial, Formula(work.kernel), np)
+@np.errstate(all="ignore")
+def finished(work: Job, partial: Partial, output: int | None) -> Any:
+    result = work.conclude(partial, Formula(work.kernel), np)
     return result if output is None else result[output]

@@ -14,19 +14,20 @@ from gramian._arrays.libraries import is_sparse, is_tracer, library_of
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._core.reductions import RowReduction
 from gramian._engines.drivers.skipping.layout import layout_for, runs_on_jax
 from gramian._engines.drivers.skipping.probe import kept_share
 
-# As `options.engine`, alone or as in "skipping xla": skip wherever it is sound, even at a loss.
-_FORCED = "skipping"
 _MOST_FEATURES = 16
 _FEWEST_PAIRS = 1 << 28  # below this, even looking at a sample would show in the time
 
 
-def applies(job: Job) -> bool:
+def obstacle(job: Job) -> str | None:
+    return None if _applies(job) else ""
+
+
+def _applies(job: Job) -> bool:
     forced, (rows, columns) = _is_forced(job), job.shape
-    if not forced and (rows * columns < _FEWEST_PAIRS or job.options.engine is not None):
+    if not forced and (rows * columns < _FEWEST_PAIRS or job.options.forces_engine):
         return False
     if not _is_eligible(job):
         return False
@@ -36,7 +37,7 @@ def applies(job: Job) -> bool:
         return False
     formula = _host_formula(job)
     with np.errstate(all="ignore"), backend.scope(job):
-        return _has_bounds(formula, job.dtype) and (
+        return _has_bounds(formula, job) and (
             forced or kept_share(job, formula, layout.leaf, most) <= most
         )
 
@@ -46,7 +47,7 @@ def plan(job: Job) -> Plan:
     assert layout is not None
     with np.errstate(all="ignore"), backend.scope(job):
         share = kept_share(job, _host_formula(job), layout.leaf, give_up_above=1.0)
-        local = backend.plan(_unforced(job), layout)
+        local = backend.plan(job, layout)
     note = (
         f"skipping far tiles: points are sorted into leaves of {layout.leaf}, "
         f"and by a sample about {max(share, 0.01):.0%} of tiles or fewer are computed"
@@ -56,24 +57,25 @@ def plan(job: Job) -> Plan:
 
 
 def run(job: Job) -> Any:
-    layout, backend, local_job = layout_for(job), _backend(job), _unforced(job)
+    layout, backend = layout_for(job), _backend(job)
     assert layout is not None
     with np.errstate(all="ignore"), backend.scope(job):
-        sorted_job = backend.SortedJob(local_job, _host_formula(job), layout)
+        sorted_job = backend.SortedJob(job, _host_formula(job), layout)
         kept = sorted_job.select()
         # The sample knows nothing of V, and may have promised too much.
         if kept is not None and (_is_forced(job) or kept.mean() <= backend.worth_finishing(job)):
             return sorted_job.result(kept)
     del sorted_job, kept
-    return backend.engine.run(local_job)
+    return backend.engine.run(job)
 
 
 def _is_eligible(job: Job) -> bool:
     values = [*job.arrays, *job.kernel._leaves()]
     return (
-        job.options.skipping
+        job.options.skipping != "never"
         and job.options.formulation != "expansion"
-        and isinstance(job.reduction, RowReduction)
+        and job.reduces_rows
+        and job.row_reduction.may_drop
         and job.features <= _MOST_FEATURES
         and (job.skipped_diagonal is None or (job.symmetric and job.skipped_diagonal == 0))
         and all(library_of(array) in ("host", "jax") for array in job.arrays)
@@ -81,13 +83,13 @@ def _is_eligible(job: Job) -> bool:
     )
 
 
-def _has_bounds(formula: Formula, dtype: np.dtype) -> bool:
+def _has_bounds(formula: Formula, job: Job) -> bool:
     """Whether the kernel at the gap between two boxes bounds its magnitude within them."""
     if not formula.is_decreasing or all(s.embedding is not None for s in formula.statistics):
         return False
-    if formula.kernel._positive:
+    if formula.kernel._positive or job.reduction.ranks:
         return True
-    farthest = np.full((1, 1), formula.ceiling(dtype), dtype)
+    farthest = np.full((1, 1), formula.ceiling(job.dtype), job.dtype)
     return bool(formula.values([farthest], np) >= 0)
 
 
@@ -100,14 +102,7 @@ def _host_formula(job: Job) -> Formula:
 
 
 def _is_forced(job: Job) -> bool:
-    return (job.options.engine or "").startswith(_FORCED)
-
-
-def _unforced(job: Job) -> Job:
-    if not _is_forced(job):
-        return job
-    engine = str(job.options.engine).removeprefix(_FORCED).strip() or None
-    return dataclasses.replace(job, options=dataclasses.replace(job.options, engine=engine))
+    return job.options.skipping == "always"
 
 
 def _backend(job: Job) -> Any:

@@ -17,11 +17,11 @@ from gramian._core.job import Job
 from gramian._core.options import Options
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
-from gramian._core.reductions import Partial, Product, RowReduction
+from gramian._core.reductions import Partial, RowReduction
 from gramian._engines import jax as engine
 from gramian._engines.drivers.skipping.layout import Layout
 from gramian._engines.drivers.skipping.leaves import Boxes, Leaves, feature_weights
-from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, log_masses
+from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
 from gramian._engines.jax import devices, fused, local, sparse_tiles
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.tiles import Problem
@@ -92,10 +92,10 @@ class SortedJob:
         def sort(points: Array) -> Leaves:
             return _sorted(self._placed(points), np.int32(len(points)), size, weights)
 
-        self.rows = layout.remembered(job.x_cache, job, weights, self.device, lambda: sort(job.x))
+        self.rows = layout.leaves(job.x_cache, job, weights, self.device, lambda: sort(job.x))
         self.columns = self.rows
         if not job.symmetric:
-            self.columns = layout.remembered(
+            self.columns = layout.leaves(
                 job.y_cache, job, weights, self.device, lambda: sort(job.y)
             )
         operand = None if job.operand is None else self._placed(job.operand)
@@ -122,9 +122,8 @@ class SortedJob:
         )
         if not sound:
             return None
-        first_pass = self._reduce(
-            problem._replace(operand=jax.tree.map(jnp.abs, problem.operand)), near, False
-        )
+        magnitudes = job.row_reduction.without_cancelling(problem.operand, jnp)
+        first_pass = self._reduce(problem._replace(operand=magnitudes), near, False)
         return _needed(job.reduction, problem, *sides, batch, masses, first_pass, near)
 
     def result(self, kept: Array) -> Any:
@@ -193,20 +192,18 @@ def _nearest(
     symmetric: bool,
 ) -> tuple[Array, Array, Array]:
     """The leaves of the first pass, the masses, and whether every number is in its range."""
-    operand = problem.operand
-    if operand is None:
-        operand = (jnp.arange(len(problem.y)) < problem.extent.columns).astype(problem.y.dtype)
-    leaves = len(columns.low)
-    masses = log_masses(operand.reshape(leaves, len(operand) // leaves, -1), jnp)
+    real = (jnp.arange(len(problem.y)) < problem.extent.columns).reshape(len(columns.low), -1)
+    masses = leaf_masses(reduction, problem.operand, real, problem.y.dtype, jnp)
     selector = Selector(problem.formula, reduction, columns, masses, jnp)
     near = _in_batches(
         lambda own: selector.nearest(rows.select(own), own if symmetric else None, count),
         len(rows.low),
         batch,
     )
-    finite = [jnp.isfinite(array).all() for array in (problem.x, problem.y, operand)]
-    signed = isinstance(reduction, Product) | (operand >= 0).all()
-    return near, masses, jnp.stack(finite).all() & signed
+    # A mass is NaN or infinite where the operand is, or where a weight is negative.
+    sound = [jnp.isfinite(problem.x), jnp.isfinite(problem.y), masses < math.inf]
+    sound += [~jnp.isnan(operand) for operand in jax.tree.leaves(problem.operand)]
+    return near, masses, jnp.stack([each.all() for each in sound]).all()
 
 
 @functools.partial(jax.jit, static_argnums=(0, 4))

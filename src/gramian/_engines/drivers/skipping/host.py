@@ -15,12 +15,11 @@ from gramian._core.formula import Formula
 from gramian._core.job import Cache, Job
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
-from gramian._core.reductions import LogSumExp, Partial, Product, RowReduction, TopK
-from gramian._core.unordered import empty_partial, merge_unordered
+from gramian._core.reductions import Partial, Product
 from gramian._engines import host as engine
 from gramian._engines.drivers.skipping.layout import Layout
 from gramian._engines.drivers.skipping.leaves import Leaves, feature_weights, sort_into_leaves
-from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, log_masses
+from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
 from gramian._engines.threads import available_threads, map_in_threads
 
 __all__ = ["SortedJob", "break_even", "engine", "plan", "scope", "worth_finishing"]
@@ -70,50 +69,55 @@ def plan(job: Job, layout: Layout) -> Plan:
 
 
 def _mirrors(job: Job) -> bool:
-    return job.symmetric and isinstance(job.reduction, Product)
+    return job.symmetric and type(job.reduction) is Product
 
 
 class SortedJob:
     def __init__(self, job: Job, formula: Formula, layout: Layout) -> None:
-        assert isinstance(job.reduction, RowReduction)
-        self.job, self.formula, self.layout, self.reduction = job, formula, layout, job.reduction
+        self.job, self.formula, self.layout, self.reduction = (
+            job,
+            formula,
+            layout,
+            job.row_reduction,
+        )
         self.threads = job.options.threads or available_threads()
         self.mirrors = _mirrors(job)
         self.rows = self._sorted(job.x, job.x_cache)
         self.columns = self.rows if job.symmetric else self._sorted(job.y, job.y_cache)
-        self.operand = self._sorted_operand()
-        self.vectors = self.operand.shape[2]
+        self.operand, self.vectors = self._sorted_operand(), job.vectors
         # Half of the memory for the engines, and half for what goes in and out of them.
         share = layout.spare_memory // 2 // self.threads
         per_leaf = 8 * layout.leaf * (2 * job.features + 2 * self.vectors + 4)
         self.leaves_per_piece = max(1, min(share // 2 // per_leaf, _LONGEST_PIECE // layout.leaf))
-        results = self.leaves_per_piece * self.vectors + 2 * getattr(job.reduction, "count", 1)
+        results = self.leaves_per_piece * self.vectors + max(2, job.partial_size)
         waiting = max(1, min(share // 2 // (8 * layout.leaf * results), _PIECES_PER_THREAD))
         self.wave = self.threads * waiting
-        self.kernel_cache: Cache = {}
-        self.options = dataclasses.replace(
+        options = dataclasses.replace(
             job.options, max_memory=share, threads=1, progress=False, tile=None
         )
+        # No piece is symmetric: its columns are gathered, and may be put in another order.
+        self.whole = dataclasses.replace(job, options=options, symmetric=False, kernel_cache={})
 
     def _sorted(self, points: np.ndarray, cache: Cache | None) -> Leaves:
         job, size = self.job, self.layout.leaf
         weights = feature_weights(self.formula, job.features)
-        return self.layout.remembered(
+        return self.layout.leaves(
             cache, job, weights, None, lambda: sort_into_leaves(points, size, weights, job.dtype)
         )
 
-    def _sorted_operand(self) -> np.ndarray:
-        """(leaves, size, r), with zeros on the padding; ones if the job has no operand."""
-        order, job = self.columns.order, self.job
-        given = np.ones(order.shape, job.dtype) if job.operand is None else job.operand[order]
-        operand = np.ascontiguousarray(given, job.dtype).reshape(order.size, -1)
-        operand[job.shape[1] :] = 0
-        return operand.reshape(*order.shape, -1)
+    def _sorted_operand(self) -> np.ndarray | None:
+        """(leaves, size, ...), in the order of the columns."""
+        operand, order = self.job.operand, self.columns.order
+        return None if operand is None else np.ascontiguousarray(operand[order], self.job.dtype)
 
     def select(self) -> np.ndarray:
         """The mask of the leaf pairs to compute."""
-        masses = log_masses(self.operand, np)
+        order, job = self.columns.order, self.job
+        real = np.arange(order.size).reshape(order.shape) < job.shape[1]
+        flat = None if self.operand is None else self.operand.reshape(-1, *self.operand.shape[2:])
+        masses = leaf_masses(self.reduction, flat, real, job.dtype, np)
         selector = Selector(self.formula, self.reduction, self.columns.boxes, masses, np)
+        magnitudes: Any = self.reduction.without_cancelling(self.operand, np)
         shape = len(self.rows.order), len(self.columns.order)
         bounds = min(_BOUNDS_AT_ONCE, self.layout.spare_memory // BYTES_PER_BOUND)
         batches = spans(shape[0], max(1, bounds // shape[1]))
@@ -131,13 +135,13 @@ class SortedJob:
         if self.mirrors and self.job.skipped_diagonal is None:
             # The diagonal is a floor too. If it leaves few tiles, a first pass could not pay.
             zeros = [np.zeros(1, self.job.dtype) for _ in self.formula.statistics]
-            magnitudes = np.abs(self.operand.reshape(-1, self.vectors)[: self.job.shape[0]])
-            if add_needed((magnitudes * self.formula.values(zeros, np),), 2 * self.layout.nearest):
+            own_terms = magnitudes.reshape(-1, self.vectors)[: job.shape[0]]
+            if add_needed((own_terms * self.formula.values(zeros, np),), 2 * self.layout.nearest):
                 return kept | kept.T
         for batch in batches:
             own = np.arange(batch.start, batch.stop) if self.job.symmetric else None
             kept[batch] = selector.nearest(self.rows.boxes.select(batch), own, self.layout.nearest)
-        add_needed(self._reduce(self._pieces(kept), np.abs(self.operand), False, lambda _: None))
+        add_needed(self._reduce(self._pieces(kept), magnitudes, False, lambda _: None))
         return kept | kept.T if self.mirrors else kept
 
     def result(self, kept: np.ndarray) -> Any:
@@ -148,15 +152,16 @@ class SortedJob:
                 mask[:leaf] = False
         with progress_bar(job.options.progress, int(kept.sum()), "tiles") as advance:
             partial = self._reduce(self._pieces(kept), self.operand, self.mirrors, advance)
-        if isinstance(self.reduction, Product):
-            partial = (partial[0].astype(job.dtype, copy=False),)
+        partial = tuple(
+            p.astype(job.dtype if p.dtype.kind == "f" else p.dtype, copy=False) for p in partial
+        )
         places = np.empty(job.shape[0], np.intp)
         places[self.rows.order.reshape(-1)[: job.shape[0]]] = np.arange(job.shape[0])
         return job.conclude(tuple(part[places] for part in partial), self.formula, np)
 
     def _pieces(self, kept: np.ndarray) -> Iterator[Piece]:
-        # Top-k reorders a piece's columns, which leaves the diagonal intact only in a lone leaf.
-        own_apart = isinstance(self.reduction, TopK) and self.job.skipped_diagonal is not None
+        # To name columns a piece reorders them, which keeps the diagonal only in a lone leaf.
+        own_apart = self.reduction.names_columns and self.job.skipped_diagonal is not None
         for leaf, mask in enumerate(kept):
             chosen = np.flatnonzero(mask)
             if own_apart:
@@ -168,23 +173,19 @@ class SortedJob:
     def _reduce(
         self,
         pieces: Iterator[Piece],
-        operand: np.ndarray,
+        operand: Any,
         mirrored: bool,
         advance: Callable[[float], None],
     ) -> Partial:
         """The partial of the sorted rows. Merging in a fixed order keeps it repeatable."""
         size, job = self.layout.leaf, self.job
-        dtype = np.dtype(np.float64) if isinstance(self.reduction, Product) else job.dtype
-        total = empty_partial(
-            self.reduction, self.rows.order.size, self.vectors, dtype, np.intp, np
-        )
-
+        total = self.reduction.empty(self.rows.order.size, self.vectors, np.float64, np.intp, np)
         compute = functools.partial(self._compute, operand=operand, mirrored=mirrored)
         while wave := list(itertools.islice(pieces, self.wave)):
             results = map_in_threads(compute, wave, self.threads)
             for (leaf, others), (partial, mirror) in zip(wave, results, strict=True):
                 so_far = tuple(part[leaf * size :][: len(partial[0])] for part in total)
-                merged = merge_unordered(self.reduction, so_far, partial, np)
+                merged = self.reduction.merge(so_far, partial, np)
                 for part, update in zip(so_far, merged, strict=True):
                     part[...] = update
                 if mirror is not None:
@@ -197,7 +198,7 @@ class SortedJob:
         return tuple(part[: job.shape[0]] for part in total)
 
     def _compute(
-        self, piece: Piece, operand: np.ndarray, mirrored: bool
+        self, piece: Piece, operand: Any, mirrored: bool
     ) -> tuple[Partial, np.ndarray | None]:
         job, size, (leaf, others) = self.job, self.layout.leaf, piece
         rows = min(size, job.shape[0] - leaf * size)
@@ -207,30 +208,22 @@ class SortedJob:
             return by_leaf.take(others, axis=0).reshape(-1, *by_leaf.shape[2:])[:columns]
 
         own = np.flatnonzero(others == leaf).tolist() if job.skipped_diagonal is not None else []
-        vectors = None if job.operand is None else gather(operand)
-        if vectors is not None and isinstance(self.reduction, LogSumExp):
-            vectors = vectors[:, 0]
-        local = Job(
-            job.kernel,
-            self.rows.points[leaf, :rows],
-            gather(self.columns.points),
-            job.dtype,
-            self.reduction,
-            self.options,
-            vectors,
-            skipped_diagonal=own[0] * size if own else None,
-            kernel_cache=self.kernel_cache,
-            finish=False,
+        x, y = self.rows.points[leaf, :rows], gather(self.columns.points)
+        vectors, shift = (
+            None if operand is None else gather(operand),
+            own[0] * size if own else None,
         )
-        if isinstance(self.reduction, TopK):
+        if self.reduction.names_columns:
             # In the caller's order, the engine's lowest column on ties is the caller's too.
             names = gather(self.columns.order)
             ranks = np.argsort(names)
-            reduction = TopK(min(self.reduction.count, columns))
-            scores, best = engine.run(
-                dataclasses.replace(local, y=local.y[ranks], reduction=reduction)
+            local = self.whole.holding(
+                x, y[ranks], None if vectors is None else vectors[ranks], shift
             )
-            return (scores, names[ranks[best]]), None
+            return self.reduction.renumbered(
+                engine.run(local), lambda best: names[ranks[best]]
+            ), None
+        local = self.whole.holding(x, y, vectors, shift)
         if not mirrored:
             return engine.run(local), None
         forward, backward = engine.both_ways(local, operand[leaf, :rows])

@@ -2,18 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gramian._arrays.cache import remembered
 from gramian._arrays.libraries import library_of
 from gramian._core.job import Cache, Job
-from gramian._core.reductions import Product, TopK
 
-T = TypeVar("T")
-
-# Fixed, unlike free memory, so that the same call always takes the same route.
-_DEFAULT_MEMORY = 4_000_000_000
 _SMALLEST_LEAF = 256
 _NEAREST_LEAVES = 4
 _BYTES_PER_TILE_ENTRY = 64
@@ -26,19 +22,18 @@ class Layout(NamedTuple):
     index_memory: int  # sorted copies, the mask of leaf pairs, and results in sorted order
     spare_memory: int  # what is left for computing
 
-    def remembered(
-        self, cache: Cache | None, job: Job, weights: np.ndarray, device: Any, sort: Callable[[], T]
-    ) -> T:
+    def leaves(
+        self,
+        cache: Cache | None,
+        job: Job,
+        weights: np.ndarray,
+        device: Any,
+        sort: Callable[[], Any],
+    ) -> Any:
         """A side's leaves. `Points` keeps the latest, which serve any scalar lengthscale."""
-        cache, recipe = (
-            {} if cache is None else cache,
-            (self.leaf, job.dtype, weights.tobytes(), device),
+        return remembered(
+            cache, "leaves", (self.leaf, job.dtype, weights.tobytes(), device), sort, 1
         )
-        made_for, leaves = cache.get("leaves", (None, None))
-        if made_for != recipe:
-            leaves = sort()
-            cache["leaves"] = recipe, leaves
-        return leaves
 
 
 def runs_on_jax(job: Job) -> bool:
@@ -53,13 +48,8 @@ def layout_for(job: Job) -> Layout | None:
     if job.options.tile is not None:
         leaf = job.options.tile[0]
     row_leaves, column_leaves = math.ceil(rows / leaf), math.ceil(columns / leaf)
-    nearest, vectors, per_result = _NEAREST_LEAVES, 1, 48
-    if isinstance(job.reduction, TopK):
-        nearest += job.reduction.count // leaf
-        per_result += 16 * job.reduction.count
-    elif isinstance(job.reduction, Product):
-        vectors = job.arrays[2].shape[1]
-        per_result *= vectors
+    named, vectors = job.row_reduction.names_columns, job.vectors
+    nearest, per_result = _NEAREST_LEAVES + named // leaf, 48 * vectors + 16 * named
     per_point = 16 * job.features + 32
     index = (
         (rows + leaf) * (per_result + (0 if job.symmetric else per_point))
@@ -70,7 +60,8 @@ def layout_for(job: Job) -> Layout | None:
     least = max(
         1 << 20, _BYTES_PER_TILE_ENTRY * leaf * (leaf if runs_on_jax(job) else _SMALLEST_LEAF)
     )
-    spare = min((job.options.max_memory or _DEFAULT_MEMORY) - index, max(least, _MOST_SPARE_MEMORY))
+    # Without a limit the sorted copies may take twice the default: they save far more work.
+    spare = min(job.options.budget(2) - index, max(least, _MOST_SPARE_MEMORY))
     if spare < least:
         return None
     return Layout(leaf, min(nearest, column_leaves), index, spare)

@@ -8,7 +8,6 @@ from gramian._arrays.libraries import Array
 from gramian._core.accuracy import TOLERANCE
 from gramian._core.formula import Formula
 from gramian._core.job import Job
-from gramian._core.reductions import RowReduction, TopK
 from gramian._engines.drivers.skipping.leaves import Boxes, feature_weights, sort_into_leaves
 from gramian._engines.drivers.skipping.selection import highest_scores
 
@@ -19,14 +18,13 @@ _PROBED_ROWS = 16
 
 def kept_share(job: Job, formula: Formula, leaf: int, give_up_above: float) -> float:
     """The estimate, or any share above `give_up_above` once it is clear that it is that high."""
-    reduction = job.reduction
-    assert isinstance(reduction, RowReduction)
+    reduction = job.row_reduction
     rng = np.random.default_rng(0)
     x, y = (_sample(side, leaf, job.dtype, rng) for side in (job.x, job.y))
     probed = x[:_PROBED_ROWS]
     scores = highest_scores(formula, reduction, Boxes(probed, probed), Boxes(y, y), np)
-    if isinstance(reduction, TopK):
-        rank = min(len(y), math.ceil(reduction.count * len(y) / job.shape[1]))
+    if reduction.ranks:
+        rank = min(len(y), math.ceil(reduction.names_columns * len(y) / job.shape[1]))
         floors = np.partition(scores, -rank, axis=1)[:, -rank]
     else:
         floors = scores.max(axis=1) + math.log(TOLERANCE[job.dtype])

@@ -7,13 +7,15 @@ boxes bounds what any other leaf can add, and what is negligible beside the floo
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.accuracy import TOLERANCE
 from gramian._core.formula import Formula
-from gramian._core.reductions import LogSumExp, Partial, Product, RowReduction, TopK, log_weights
+from gramian._core.reductions import Partial, RowReduction
+from gramian._core.reductions.logsumexp import finite, log_of
 from gramian._engines.drivers.skipping.leaves import Boxes
 
 BYTES_PER_BOUND = 128  # while a pair of leaves is being judged
@@ -37,15 +39,18 @@ def highest_scores(
             if statistic.embedding is None:  # boxes say nothing of any other, so it stays 0
                 tiles[index] += statistic.contribution(x, y, statistic.scale_of(k), xp)
     tiles = [xp.minimum(tile, formula.ceiling(dtype)) for tile in tiles]
-    return formula.scores(tiles, xp) if isinstance(reduction, TopK) else formula.logs(tiles, xp)
+    return formula.scores(tiles, xp) if reduction.ranks else formula.logs(tiles, xp)
 
 
-def log_masses(operand: Array, xp: Namespace) -> Array:
-    """log Σ |V| over each leaf, for an operand of shape (leaves, size, r)."""
-    magnitudes = xp.abs(operand)
-    peak = xp.max(magnitudes, axis=1)
-    shares = magnitudes / xp.where(peak == 0, 1, peak)[:, None, :]  # a plain sum may overflow
-    return log_weights(peak, xp) + log_weights(xp.sum(shares, axis=1), xp)
+def leaf_masses(
+    reduction: RowReduction, operand: Array | None, real: Array, dtype: Any, xp: Namespace
+) -> Array:
+    """The log of each leaf's total mass. `real`, of shape (leaves, size), is false on padding."""
+    logs = reduction.log_masses(operand, xp)
+    logs = xp.zeros((*real.shape, 1), dtype) if logs is None else logs.reshape(*real.shape, -1)
+    logs = xp.where(real[:, :, None], logs, -math.inf)
+    peak = xp.max(logs, axis=1)
+    return peak + log_of(xp.sum(xp.exp(logs - finite(peak, xp)[:, None, :]), axis=1), xp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +58,7 @@ class Selector:
     formula: Formula
     reduction: RowReduction
     columns: Boxes
-    masses: Array  # (leaves, r), from `log_masses`
+    masses: Array  # (leaves, r), from `leaf_masses`
     xp: Namespace
 
     def nearest(self, rows: Boxes, own: Array | None, count: int) -> Array:
@@ -68,25 +73,21 @@ class Selector:
         return xp.any(best[:, :, None] == xp.arange(promise.shape[1]), axis=1)
 
     def row_floors(self, first_pass: Partial) -> Array:
-        """Each row's floor, from the partial of a first pass that took |V| for V."""
-        xp, reduction = self.xp, self.reduction
-        if isinstance(reduction, TopK):
-            return first_pass[0][:, -1]
-        if isinstance(reduction, LogSumExp):
-            logs = reduction.finish(first_pass, self.formula, xp)[:, None]
-        else:
-            logs = log_weights(xp.minimum(first_pass[0], np.finfo(self.masses.dtype).max), xp)
+        """Each row's floor, from the partial of a first pass in which nothing cancels."""
+        xp, logs = self.xp, self.reduction.floors(first_pass, self.formula, self.xp)
+        if self.reduction.ranks:
+            return logs[:, 0]
         unused = xp.all(self.masses == -math.inf, axis=0)
         return xp.min(xp.where(unused, math.inf, logs - self._units()), axis=1)
 
     def needed(self, rows: Boxes, floors: Array) -> Array:
         """A mask of the leaves that each row leaf cannot do without."""
         xp, bounds, floors = self.xp, self._bounds(rows, self.columns), floors[:, None]
-        if isinstance(self.reduction, TopK):
+        if self.reduction.ranks:
             slack = xp.abs(floors) + (not self.formula.ranks_by_distance)
             return ~(bounds < floors - _RANKING_MARGIN * slack)
         dtype = np.dtype(bounds.dtype)
-        if isinstance(self.reduction, Product):
+        if self.reduction.underflows:
             bounds = xp.where(bounds < math.log(np.finfo(dtype).tiny), -math.inf, bounds)
         bounds = bounds + self._weights()
         # All that is dropped may come to a tenth of the promise, which is ten tolerances.
@@ -108,7 +109,7 @@ class Selector:
         return self.xp.where(heaviest == -math.inf, 0, heaviest)
 
     def _weights(self) -> Array:
-        if isinstance(self.reduction, TopK):
+        if self.reduction.ranks:
             return 0.0
         return self.xp.max(self.masses - self._units(), axis=1)
 

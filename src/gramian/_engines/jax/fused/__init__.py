@@ -6,7 +6,6 @@ from typing import Any
 from gramian._arrays.libraries import Array
 from gramian._core.formula import Formula
 from gramian._core.job import Job
-from gramian._core.reductions import Dense
 from gramian._engines.jax.fused import support
 from gramian._engines.jax.fused.blocking import MOST_NARROW_VECTORS, Method, choose_blocking
 from gramian._engines.jax.fused.choice import gradient_blocking, gradient_obstacle, obstacle, plan
@@ -30,7 +29,7 @@ def run(
 
     formula = formula or Formula(job.kernel)
     blocking = choose_blocking(job, formula)
-    if isinstance(job.reduction, Dense) and Method.EXPANDED in blocking.methods:
+    if job.reduction.stores_matrix and Method.EXPANDED in blocking.methods:
         # Tiles on a skipped diagonal take direct differences, and stored tiles are never masked.
         job = dataclasses.replace(job, skipped_diagonal=0 if job.symmetric else diagonal)
     if visits is not None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from gramian._core.formula import Formula
 from gramian._core.job import Job
-from gramian._core.reductions import Dense, Product
+from gramian._core.reductions import Product
 from gramian._core.statistics import Dot, SquaredDistance, Statistic
 
 MOST_EXPANDED_FEATURES = 128  # of all statistics together: their halves fill shared memory
@@ -107,11 +107,11 @@ def choose_methods(job: Job, formula: Formula) -> tuple[Method, ...]:
 
 def choose_blocking(job: Job, formula: Formula) -> Blocking:
     methods, widths = choose_methods(job, formula), widths_of(job, formula)
-    if isinstance(job.reduction, Dense):
+    if job.reduction.stores_matrix:
         # Square, so that a tile of k(X) and its mirror image take the same path.
         return Blocking(dense_shape(job.shape), methods, TILE_COLUMNS, TILE_COLUMNS)
     vectors, vector_blocks = 1, 1
-    if isinstance(job.reduction, Product):
+    if type(job.reduction) is Product:
         vectors = job.arrays[2].shape[1]
         if vectors > MOST_NARROW_VECTORS:
             vector_blocks = math.ceil(vectors / _MOST_VECTORS_AT_ONCE)
@@ -152,7 +152,7 @@ def working_memory(job: Job, formula: Formula, blocking: Blocking) -> int:
             numbers_per_point += width + expanded_width(width) + 3
     rows, columns = blocking.padded
     numbers = (rows + columns) * numbers_per_point
-    if isinstance(job.reduction, Dense):
+    if job.reduction.stores_matrix:
         written = dense_shape(job.shape)
         return 4 * (numbers + (0 if written == job.shape else math.prod(written)))
     vectors = max(2, blocking.vectors * blocking.vector_blocks)

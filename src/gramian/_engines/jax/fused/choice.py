@@ -28,7 +28,7 @@ from gramian._engines.jax.fused.blocking import (
     working_memory,
 )
 from gramian._engines.jax.fused.elementwise import Program
-from gramian._engines.jax.fused.requests import FORCE, INTERPRET, NEVER, Derivatives
+from gramian._engines.jax.fused.requests import Derivatives
 
 _MOST_POINTS = 2**30  # indices and their differences are 32 bits wide
 _MOST_FEATURES = 256  # a longer sum, taken term by term, would lose too much
@@ -51,15 +51,17 @@ def obstacle(job: Job, device: Any, formula: Formula | None = None) -> str | Non
 
 
 def _setting_obstacle(job: Job, device: Any) -> str | None:
-    engine = job.options.engine
-    if engine == NEVER:
+    fusion = job.options.fusion
+    if fusion == "never":
         return "the XLA engine was asked for"
-    reason = support.software_obstacle() if engine == INTERPRET else support.device_obstacle(device)
+    reason = (
+        support.software_obstacle() if fusion == "interpreted" else support.device_obstacle(device)
+    )
     if reason is not None:
         return reason
     if job.dtype != FLOAT32:
         return f"only float32 fuses, and this is {job.dtype}"
-    if not isinstance(job.reduction, Dense | Product | LogSumExp):
+    if type(job.reduction) not in (Dense, Product, LogSumExp):
         return "only the dense matrix, products, sums and logsumexp fuse"
     return None
 
@@ -82,12 +84,12 @@ def _size_obstacle(job: Job, formula: Formula) -> str | None:
 
 
 def _speed_obstacle(job: Job, formula: Formula) -> str | None:
-    if job.options.engine in (FORCE, INTERPRET):
+    if job.options.fusion != "auto":
         return None
     for statistic, method in zip(formula.statistics, choose_methods(job, formula), strict=True):
         if method is Method.LOOPED and can_expand(statistic, job):
             return f"XLA is expected to be faster above {MOST_EXPANDED_FEATURES} features"
-    if isinstance(job.reduction, Dense) and dense_shape(job.shape) != job.shape:
+    if job.reduction.stores_matrix and dense_shape(job.shape) != job.shape:
         return (
             f"XLA is expected to be faster on a dense matrix as thin as {TILE_COLUMNS}, "
             "or with columns that are not a multiple of 4"
@@ -122,7 +124,7 @@ def gradient_obstacle(
     reason = obstacle(job, device, formula)
     if reason is not None:
         return reason
-    if not isinstance(job.reduction, Product) or job.arrays[2].shape[1] > _MOST_GRADIENT_VECTORS:
+    if type(job.reduction) is not Product or job.arrays[2].shape[1] > _MOST_GRADIENT_VECTORS:
         return f"only gradients of products with up to {_MOST_GRADIENT_VECTORS} columns fuse"
     if not all(isinstance(statistic, SquaredDistance) for statistic in formula.statistics):
         return "only gradients of kernels of the Euclidean distance fuse"

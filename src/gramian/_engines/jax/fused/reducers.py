@@ -12,7 +12,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from gramian._arrays.libraries import Array
 from gramian._core.formula import Formula
 from gramian._core.job import Job
-from gramian._core.reductions import Dense, LogSumExp, Partial, log_weights
+from gramian._core.reductions import Dense, LogSumExp, Partial, Product
 from gramian._engines.jax.fused import fragments, halves
 from gramian._engines.jax.fused.blocking import MOST_NARROW_VECTORS, Blocking
 from gramian._engines.jax.fused.fragments import LongSum
@@ -25,12 +25,9 @@ _LOWEST = -3e38
 
 
 def reducer_for(job: Job, formula: Formula, blocking: Blocking) -> Reducer:
-    if isinstance(job.reduction, Dense):
-        return StoredTiles(job, formula, blocking)
-    if isinstance(job.reduction, LogSumExp):
-        return LogSums(job, formula, blocking)
-    narrow = blocking.vectors <= MOST_NARROW_VECTORS
-    return (NarrowProduct if narrow else WideProduct)(job, formula, blocking)
+    product = NarrowProduct if blocking.vectors <= MOST_NARROW_VECTORS else WideProduct
+    reducers: dict[type, type[Reducer]] = {Dense: StoredTiles, LogSumExp: LogSums, Product: product}
+    return reducers[type(job.reduction)](job, formula, blocking)
 
 
 class StoredTiles(Reducer):
@@ -155,8 +152,9 @@ class LogSums(Reducer):
     def supply(self, operands: Operands) -> None:
         # Added even if all are 0. Otherwise the compiler fuses the profile's last product with
         # the shift, and a huge log no longer cancels against its own rounded copy.
-        weights = self.job.operand
-        logs = jnp.zeros_like(self.job.y[:, 0]) if weights is None else log_weights(weights, jnp)
+        reduction: Any = self.job.reduction
+        logs = reduction.log_weights(self.job.operand, jnp)
+        logs = jnp.zeros_like(self.job.y[:, 0]) if logs is None else logs
         operands.columns["weights"] = logs[None, :] * _LOG2_E
 
     def output_shapes(self) -> list[tuple[int, ...]]:

@@ -5,9 +5,6 @@ from typing import NamedTuple, TypeAlias
 
 from gramian._arrays.libraries import Array
 
-# Values of the private option `engine`.
-NEVER, FORCE, INTERPRET = "xla", "fused", "fused-interpret"
-
 # From a tile of each statistic: the kernel's slope in each, then any other tiles to be summed.
 Derivatives: TypeAlias = Callable[[list[Array]], Sequence[Array]]
 

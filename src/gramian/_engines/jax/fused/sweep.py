@@ -21,7 +21,7 @@ from gramian._engines.jax.fused.blocking import Blocking, Method
 from gramian._engines.jax.fused.elementwise import Program
 from gramian._engines.jax.fused.fragments import Ref
 from gramian._engines.jax.fused.measures import Measure, Operands, padded
-from gramian._engines.jax.fused.requests import INTERPRET, Visits
+from gramian._engines.jax.fused.requests import Visits
 from gramian._engines.jax.fused.tiles import Block, Tile
 
 _LARGEST_BATCH = 65535  # vmap adds a grid axis, and only the first may be longer than this
@@ -147,7 +147,7 @@ class _Kernel:
             tables = dict(zip(self.names, refs, strict=False))
             self._walk(self._start_block(tables, refs[len(tables) :], shared))
 
-        interpreted = reducer.job.options.engine == INTERPRET
+        interpreted = reducer.job.options.fusion == "interpreted"
         return plgpu.kernel(
             gramian_sweep,
             out_type=tuple(jax.ShapeDtypeStruct(s, FLOAT32) for s in reducer.output_shapes()),

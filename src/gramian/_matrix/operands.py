@@ -1,0 +1,31 @@
+"""Checks of the vectors and weights that a reduction takes."""
+
+from typing import Any
+
+from gramian._arrays.inputs import as_array, require_finite
+from gramian._arrays.libraries import Array, is_sparse
+from gramian._core.reductions import LogSumExp
+
+
+def checked_vectors(vectors: Any, name: str, size: int, from_left: bool) -> Array:
+    given = as_array(vectors, name)
+    shape = tuple(given.shape)
+    if given.ndim not in (1, 2) or shape[-1 if from_left else 0] != size:
+        wide = f"(r, {size})" if from_left else f"({size}, r)"
+        raise ValueError(f"{name} must have shape ({size},) or {wide}, got {shape}")
+    require_finite(given, name)
+    return given.toarray() if is_sparse(given) else given
+
+
+def checked_weights(weights: Any, log_weights: Any, size: int) -> Array | None:
+    """Whichever of the two was given."""
+    if weights is not None and log_weights is not None:
+        raise ValueError("give weights or log_weights, not both; add log(weights) to log_weights")
+    name, given = ("weights", weights) if log_weights is None else ("log_weights", log_weights)
+    if given is None:
+        return None
+    given = as_array(given, name)
+    if tuple(given.shape) != (size,):
+        raise ValueError(f"{name} must have shape {(size,)}, got {tuple(given.shape)}")
+    LogSumExp(log_weights is not None).check(given)
+    return given

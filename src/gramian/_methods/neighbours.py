@@ -1,0 +1,34 @@
+"""Nearest neighbours by Euclidean distance."""
+
+from typing import Any, Unpack
+
+from gramian._arrays.libraries import Array, Namespace
+from gramian._core.options import LazyOptions, parse_options
+from gramian._core.reductions import Dense
+from gramian._kernels.distance import Euclidean
+from gramian._matrix.matrix import checked_matrix
+
+
+class _Nearness(Euclidean):
+    """−‖x − y‖, held to a relative tolerance."""
+
+    decreasing = _signed = True
+
+    def profile(self, r2: Array, xp: Namespace, /) -> Array:
+        return -super().profile(r2, xp)
+
+    def profile_derivative(self, r2: Array, xp: Namespace, /) -> Array:
+        return -super().profile_derivative(r2, xp)
+
+
+def knn(X: Any, Y: Any = None, k: int = 10, **options: Unpack[LazyOptions]) -> tuple[Array, Array]:
+    """The distances from each row of X to its k nearest rows of Y, and their indices.
+
+    Both have shape (n, k): ascending, with the lowest index first on ties. Without Y the
+    candidates are the other rows of X. A vector X is one point, and its axis is dropped.
+    """
+    settings = parse_options(options)
+    matrix, single, _ = checked_matrix(_Nearness(), X, Y, settings, vectors_are_points=True)
+    with matrix._job(Dense()):  # for its scope, in which JAX keeps float64
+        nearness, indices = matrix.topk(k, skip_diagonal=Y is None)
+        return (-nearness[0, :], indices[0, :]) if single else (-nearness, indices)
