@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import numbers
-import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -11,9 +10,7 @@ import numpy as np
 
 from gramian._arrays import pytrees
 from gramian._arrays.libraries import is_tracer, library_of, namespace_of
-
-_STATIC_TYPES = re.compile(r"\b(int|str|bool|Literal|Callable|callable)\b")
-_CONTINUOUS_TYPES = re.compile(r"^[^\[]*\b(float|ndarray|NDArray|ArrayLike|Array)\b")
+from gramian._kernels.annotations import is_static
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, eq_default=False)
@@ -29,7 +26,7 @@ class Parameterised:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         annotations = inspect.get_annotations(cls)
-        static = {name for name, kind in annotations.items() if _is_static(str(kind))}
+        static = {name for name, kind in annotations.items() if is_static(kind)}
         cls._static = cls._static | static
         dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
         pytrees.declare(cls)
@@ -103,10 +100,6 @@ class Parameterised:
                 nested = isinstance(value, Parameterised)
                 children[name] = value._map(convert) if nested else convert(value)
         return self._unflatten(children, static)
-
-
-def _is_static(annotation: str) -> bool:
-    return bool(_STATIC_TYPES.search(annotation)) and not _CONTINUOUS_TYPES.search(annotation)
 
 
 def continuous(value: Any, name: str) -> Any:
