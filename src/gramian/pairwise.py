@@ -259,10 +259,9 @@ def _dot_products(kernel: Any, X: Any, Y: Any, dense_output: bool, **options: An
         return kernel(x, y, **options)
     from scipy.sparse import csr_matrix, spmatrix
 
-    from gramian._engines.numpy.sparse import embed_sparse
-
     kernel.lazy(x, y, **options)  # for its checks
-    left, right = (embed_sparse(kernel._statistic(), side) for side in sides)
+    embedding = kernel._statistic().embedding
+    left, right = sides if embedding is None else map(embedding.sparse, sides)
     product = (left @ right.T).astype(x.dtype)
     return csr_matrix(product) if isinstance(X, spmatrix) or kernel == _gm.Cosine() else product
 

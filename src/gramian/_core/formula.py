@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias
 import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace
-from gramian._core.statistics import Circle, Statistic
+from gramian._core.pieces import key_of
+from gramian._core.statistics import Statistic
 
 _WIDEST_SHARED_RATIO = 1e6
 
@@ -89,7 +90,7 @@ class Formula:
     def _share(self, statistic: Statistic) -> int:
         for index, shared in enumerate(self.statistics):
             if _can_share(shared, statistic):
-                if shared.is_isotropic:
+                if shared.is_isotropic and shared.scale_power:
                     # Ratios of at most 1 cannot overflow.
                     self.statistics[index] = shared.with_scale(
                         _larger(shared.scale, statistic.scale)
@@ -148,17 +149,13 @@ class Formula:
 
 
 def _can_share(a: Statistic, b: Statistic) -> bool:
-    if type(a) is not type(b) or not _same_embedding(a, b):
+    if a.form != b.form or key_of(a.embedding) != key_of(b.embedding):
         return False
+    if a.scale_power is None:
+        return _known_equal(a.scale, b.scale)
     if isinstance(a.scale, float) and isinstance(b.scale, float):
         return max(a.scale, b.scale) <= _WIDEST_SHARED_RATIO * min(a.scale, b.scale)
     return (a.is_isotropic and b.is_isotropic) or _known_equal(a.scale, b.scale)
-
-
-def _same_embedding(a: Statistic, b: Statistic) -> bool:
-    if isinstance(a.embedding, Circle) and isinstance(b.embedding, Circle):
-        return _known_equal(a.embedding.period, b.embedding.period)
-    return a.embedding == b.embedding
 
 
 def _known_equal(a: Array, b: Array) -> bool:
@@ -173,7 +170,6 @@ def _larger(a: Array, b: Array) -> Array:
 
 
 def _ratio(own: Statistic, shared: Statistic) -> Array | None:
-    if own is shared or not own.is_isotropic or _known_equal(own.scale, shared.scale):
+    if not (own.is_isotropic and own.scale_power) or _known_equal(own.scale, shared.scale):
         return None
-    ratio = own.scale / shared.scale
-    return ratio * ratio if own.scale_power == 2 else ratio
+    return (own.scale / shared.scale) ** own.scale_power

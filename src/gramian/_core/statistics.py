@@ -3,66 +3,40 @@
 Each is a sum over features of `contribution(x, y)`, taken after an optional embedding.
 """
 
-import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-import numpy as np
-
 from gramian._arrays.libraries import Array, Namespace, fold_pairwise, matmul, spans
+from gramian._core.embeddings import Embedding
+from gramian._core.pieces import Piece, forget_facts
+
+_FACTS = "is_distance", "grows_with_gap", "scale_power", "between"
 
 
 @dataclass(frozen=True, eq=False)
-class Circle:
-    """Wraps each feature round a unit circle, where a chord is 2 sin(π(x − y)/period)."""
+class Statistic(Piece):
+    """`scale` is a Python float, a 0-D array, or one value per embedded feature.
 
-    period: Array
-    widening: ClassVar[int] = 2
-
-    def __call__(self, points: Array, xp: Namespace) -> Array:
-        half_angle = self._phase(points, xp) * (math.pi / self.period)
-        sine = xp.sin(half_angle)
-        # Sine and 1 − cosine of the whole angle: both keep zero at zero.
-        return xp.concat([2 * sine * xp.cos(half_angle), 2 * sine * sine], axis=1)
-
-    def _phase(self, points: Array, xp: Namespace) -> Array:
-        # The remainder of a positive number is exact; scaling first would lose large times.
-        sign = xp.where(points < 0, -xp.ones_like(points), xp.ones_like(points))
-        phase = sign * ((sign * points) % self.period)
-        if isinstance(self.period, float) and points.dtype == xp.float32:
-            rounded = float(np.float32(self.period))
-            phase = phase - (points - phase) * ((self.period - rounded) / rounded)
-        return phase
-
-
-@dataclass(frozen=True)
-class Sphere:
-    """Scales each point to unit length, and leaves the zero vector alone."""
-
-    widening: ClassVar[int] = 1
-
-    def __call__(self, points: Array, xp: Namespace) -> Array:
-        peak = xp.max(xp.abs(points), axis=1, keepdims=True)
-        zero, one = peak == 0, xp.ones_like(peak)
-        points = points / xp.where(zero, one, peak)  # so that no square overflows
-        squares = xp.sum(points * points, axis=1, keepdims=True)
-        return points / xp.sqrt(xp.where(zero, one, squares))
-
-
-@dataclass(frozen=True, eq=False)
-class Statistic:
-    """`scale` is a Python float, a 0-D array, or one value per embedded feature."""
+    Only `contribution` is required. Each fact that a subclass states about it buys speed.
+    """
 
     scale: Array = 1.0
-    embedding: Circle | Sphere | None = None
+    embedding: Embedding | None = None
 
-    is_distance: ClassVar[bool] = True  # never negative, and 0 between equal points
+    numbers: ClassVar[tuple[str, ...]] = ("scale", "embedding")
+    is_distance: ClassVar[bool] = False  # never negative, and 0 where x is y
+    grows_with_gap: ClassVar[bool] = False  # a distance that never falls as x and y move apart
+    scale_power: ClassVar[int | None] = None  # if the scale is only a factor, to this power
     needs_nonnegative_data: ClassVar[bool] = False
-    scale_power: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        forget_facts(cls, Statistic, "contribution", _FACTS)
 
     def contribution(self, x: Array, y: Array, scale: Array, xp: Namespace) -> Array:
-        """Elementwise: what one feature adds to the statistic."""
+        """Elementwise: what one feature adds to the statistic. It is symmetric in x and y."""
         raise NotImplementedError
 
     @property
@@ -74,7 +48,25 @@ class Statistic:
 
     def width(self, features: int) -> int:
         """The number of features after embedding."""
-        return features if self.embedding is None else features * self.embedding.widening
+        return features if self.embedding is None else self.embedding.width(features)
+
+    def most_stored(self, entries: int) -> int:
+        """After embedding, in a sparse row with this many entries."""
+        return entries if self.embedding is None else self.embedding.most_stored(entries)
+
+    @property
+    def keeps_sparsity(self) -> bool:
+        """Whether features that neither point stores add nothing."""
+        vanishes = self.is_distance or type(self) is Dot
+        return vanishes and (self.embedding is None or self.embedding.keeps_sparsity)
+
+    def boxed_features(self, features: int) -> Sequence[int]:
+        """The features that it sums over, if the gap between two boxes bounds it; else none."""
+        if not (self.is_distance and self.grows_with_gap):
+            return ()
+        if self.embedding is None:
+            return range(features)
+        return self.embedding.copied_features(features) or ()
 
     def embed(self, points: Array, xp: Namespace) -> Array:
         return points if self.embedding is None else self.embedding(points, xp)
@@ -100,6 +92,7 @@ class Statistic:
 
 
 class SquaredDistance(Statistic):
+    is_distance = grows_with_gap = True
     scale_power = 2
 
     def contribution(self, x: Array, y: Array, scale: Array, xp: Namespace) -> Array:
@@ -108,12 +101,16 @@ class SquaredDistance(Statistic):
 
 
 class Manhattan(Statistic):
+    is_distance = grows_with_gap = True
+    scale_power = 1
+
     def contribution(self, x: Array, y: Array, scale: Array, xp: Namespace) -> Array:
         return xp.abs(x - y) * scale
 
 
 class ChiSquared(Statistic):
-    needs_nonnegative_data = True
+    is_distance = grows_with_gap = needs_nonnegative_data = True
+    scale_power = 0
 
     def contribution(self, x: Array, y: Array, scale: Array, xp: Namespace) -> Array:
         difference, total = x - y, x + y
@@ -121,7 +118,7 @@ class ChiSquared(Statistic):
 
 
 class Dot(Statistic):
-    is_distance = False
+    scale_power = 0
 
     def contribution(self, x: Array, y: Array, scale: Array, xp: Namespace) -> Array:
         return x * y
@@ -130,6 +127,10 @@ class Dot(Statistic):
         step = longest_sum(x.dtype == xp.float32)
         parts = (matmul(x[:, span], y[:, span].T, xp) for span in spans(x.shape[1], step))
         return fold_pairwise(operator.add, parts)
+
+
+# Engines know more of these exact types: a scale may move onto the points, and zeros add nothing.
+BUILT_IN = frozenset({SquaredDistance, Manhattan, ChiSquared, Dot})
 
 
 def longest_sum(is_float32: bool) -> int:

@@ -1,5 +1,6 @@
 from gramian._arrays.libraries import Array, Namespace
-from gramian._core.statistics import Dot, Sphere, Statistic
+from gramian._core.embeddings import Sphere
+from gramian._core.statistics import Dot, Statistic
 from gramian._kernels.families import Elementary
 
 

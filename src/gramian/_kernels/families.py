@@ -5,17 +5,12 @@ from typing import Any, ClassVar
 
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.formula import Term
+from gramian._core.pieces import forget_facts
 from gramian._core.statistics import Dot, SquaredDistance, Statistic
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import require_number
 
-_FACTS_ABOUT_PROFILE = (
-    "log_profile",
-    "profile_derivative",
-    "decreasing",
-    "_log_slope",
-    "_signed",
-)
+_FACTS_ABOUT_PROFILE = "log_profile", "profile_derivative", "decreasing", "_log_slope", "_signed"
 
 
 class Elementary(Kernel):
@@ -28,11 +23,7 @@ class Elementary(Kernel):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "profile" in vars(cls):
-            # What a parent knew about its own profile does not hold for a new one.
-            for name in _FACTS_ABOUT_PROFILE:
-                if name not in vars(cls):
-                    setattr(cls, name, vars(Elementary)[name])
+        forget_facts(cls, Elementary, "profile", _FACTS_ABOUT_PROFILE)
         cls._has_derivative = cls.profile_derivative is not Elementary.profile_derivative
 
     def profile(self, statistic: Array, xp: Namespace, /) -> Array:

@@ -1,7 +1,8 @@
 from typing import Any
 
 from gramian._arrays.libraries import Array, Namespace, namespace_of
-from gramian._core.statistics import Circle, SquaredDistance, Statistic
+from gramian._core.embeddings import Circle
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._kernels.families import Elementary
 from gramian._kernels.parameters import require_number
 

@@ -161,7 +161,7 @@ class _Run:
         for index, (statistic, x, y) in enumerate(
             zip(self.formula.statistics, *sides, strict=True)
         ):
-            if isinstance(statistic, SquaredDistance) and self.plan.formulation == "expansion":
+            if type(statistic) is SquaredDistance and self.plan.formulation == "expansion":
                 tile = self._expanded(index, x, y)
                 if self.job.symmetric and self.job.options.formulation == "expansion":
                     tile = xp.where(self._offsets(rows, columns) == 0, xp.zeros_like(tile), tile)

@@ -9,11 +9,11 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT32
 from gramian._core.accuracy import allowance, expansion_error
-from gramian._core.expression import Unrecordable, record
+from gramian._core.expression import Recording, Unrecordable, record
 from gramian._core.formula import Formula, is_self_contained
 from gramian._core.job import Job
 from gramian._core.reductions import Reduction
-from gramian._core.statistics import SquaredDistance, Statistic
+from gramian._core.statistics import BUILT_IN, SquaredDistance, Statistic
 from gramian._engines.compiled import jit, statistics
 from gramian._engines.compiled.nest import Profile
 from gramian._engines.compiled.obstacle import Obstacle
@@ -52,13 +52,14 @@ class Ingredient:
     def _choose_units(self, statistic: Statistic) -> None:
         """A power of two scales points exactly. Anything else must wait for their difference."""
         self.prescale, self.gain, self.weights = 1.0, 1.0, None
-        scale = statistic.scale
-        if statistic.is_isotropic and float(np.finfo(self.dtype).tiny) < scale <= 1:
+        scale, power = statistic.scale, statistic.scale_power or 0
+        is_factor = type(statistic) in BUILT_IN and statistic.is_isotropic
+        if is_factor and power and float(np.finfo(self.dtype).tiny) < scale <= 1:
             self.prescale = 2.0 ** (math.frexp(scale)[1] - 1)
-        elif not (statistic.is_isotropic and is_moderate(statistic, self.dtype)):
+        elif not (is_factor and is_moderate(statistic, self.dtype)):
             self.weights = np.broadcast_to(scale, (1, self.features)).astype(self.dtype, order="C")
             return
-        self.gain = (scale / self.prescale) ** statistic.scale_power
+        self.gain = (scale / self.prescale) ** power
 
     def _guard(self, recipe: "Key", formula: Formula, index: int) -> tuple[float, float, float]:
         allowed = allowance(formula, index, recipe.reduction, self.dtype)
@@ -91,15 +92,26 @@ def _expands(recipe: "Key", features: int) -> bool:
 
 def summand_of(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:
     kind: Any = type(statistic)
-    return _summand(kind, dtype, expands)
+    if kind in BUILT_IN:
+        return _built_in_summand(kind, dtype, expands)
+    try:
+        return _summand(statistic, dtype, expands)
+    except Unrecordable as reason:
+        raise Obstacle(f"the contribution of {kind.__name__} {reason}") from None
 
 
 @functools.cache
-def _summand(kind: Any, dtype: np.dtype, expands: bool) -> statistics.Summand:
-    contribution = kind().contribution
-    plain = record(lambda inputs: contribution(inputs[0], inputs[1], 1.0, np), 2, dtype)
-    weighted = record(lambda inputs: contribution(inputs[0], inputs[1], inputs[2], np), 3, dtype)
-    return statistics.Summand(plain, weighted, expands)
+def _built_in_summand(kind: Any, dtype: np.dtype, expands: bool) -> statistics.Summand:
+    return _summand(kind(), dtype, expands)
+
+
+def _summand(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:
+    def recorded(inputs: int, *fixed: float) -> Recording:
+        recording = record(lambda given: contribution(*given, *fixed, np), inputs, dtype)
+        return lowered(recording, [False] * inputs, dtype)
+
+    contribution: Any = statistic.contribution
+    return statistics.Summand(recorded(2, 1.0), recorded(3), expands)
 
 
 class Key(NamedTuple):

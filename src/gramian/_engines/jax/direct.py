@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gramian._arrays.libraries import Array, even_step, fold_pairwise
-from gramian._core.statistics import Dot, Statistic, longest_sum
+from gramian._core.statistics import BUILT_IN, Dot, Statistic, longest_sum
 from gramian._engines.jax.blocks import cut, fenced, fold, full, recomputed
 
 UNROLLED_FEATURES = 16
@@ -33,15 +34,17 @@ elementwise = _Elementwise()
 
 def between(statistic: Statistic, x: Array, y: Array) -> Array:
     """The statistic between every row of `x` and of `y`, both embedded."""
-    if isinstance(statistic, Dot):
+    if type(statistic) is Dot:
         return inner_products(x, y)
 
     def unrolled(features: tuple[Array, ...]) -> Array:
-        rows, columns, scales = features
-        terms = (
+        rows, columns, scales, *counted = features
+        terms: Iterable[Array] = (
             statistic.contribution(rows[k][:, None], columns[k][None, :], scales[k], elementwise)
             for k in range(rows.shape[0])
         )
+        if counted:
+            terms = (jnp.where(counted[0][k] > 0, term, 0) for k, term in enumerate(terms))
         return fold_pairwise(operator.add, terms)
 
     width = x.shape[1]
@@ -50,7 +53,12 @@ def between(statistic: Statistic, x: Array, y: Array) -> Array:
     if width <= UNROLLED_FEATURES:
         return unrolled(features)
     part = functools.partial(fenced, unrolled, full((len(x), len(y)), 0, x))
-    return _over_features(part, features, even_step(width, UNROLLED_FEATURES))
+    step = even_step(width, UNROLLED_FEATURES)
+    if type(statistic) in BUILT_IN:
+        return _over_features(part, features, step)
+    # Zeros might add something, so a real feature fills the last block, and is masked.
+    blocks = (*(cut(array, step) for array in features), cut(full((width,), 1, x), step, 0))
+    return fold(operator.add, full((len(x), len(y)), 0, x), recomputed(part), blocks)
 
 
 def matmul(a: Array, b: Array) -> Array:

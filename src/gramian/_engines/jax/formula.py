@@ -11,21 +11,23 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from gramian._arrays.libraries import Array, Namespace, keeping_float64, library_of
+from gramian._core.embeddings import Circle
 from gramian._core.formula import Expression, Formula, Term, plain_log_profile, plain_profile
-from gramian._core.statistics import Circle, Dot, Statistic
+from gramian._core.statistics import Dot
 from gramian._engines.jax.calculus import tangent_of
 
 _BESIDE_ZERO = 1e-30
 _SMALLEST_DIVISOR = 1e-10
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class SplitCircle(Circle):
     """A circle whose true period is `period` × (1 + `drift`), which float32 alone cannot hold."""
 
     drift: Array
     origin: Array  # any point near the data; only derivatives depend on it
+
+    numbers = ("period", "drift", "origin")
 
     def __call__(self, points: Array, xp: Namespace) -> Array:
         # A change of period turns all points together, which no distance sees, and stretches them
@@ -38,6 +40,9 @@ class SplitCircle(Circle):
         phase = super()._phase(points, xp)
         return phase - (points - phase) * self.drift
 
+    def about(self, origin: Callable[[], Array], xp: Namespace) -> Self:
+        return replace(self, origin=origin())
+
 
 @jax.tree_util.register_pytree_node_class
 class DeviceFormula(Formula):
@@ -46,7 +51,11 @@ class DeviceFormula(Formula):
     @classmethod
     def of(cls, kernel: Expression, dtype: np.dtype) -> Self:
         formula = cls(kernel._map(functools.partial(_widened, dtype=dtype)))
-        formula.statistics = [_split_period(statistic, dtype) for statistic in formula.statistics]
+        formula.statistics = jax.tree.map(
+            lambda part: _split(part, dtype) if type(part) is Circle else part,
+            formula.statistics,
+            is_leaf=lambda part: type(part) is Circle,
+        )
         # Which of two lengthscales is the shorter must not change the program.
         formula._ratios = [
             1.0 if ratio is None and formula._sources.count(source) > 1 else ratio
@@ -56,17 +65,17 @@ class DeviceFormula(Formula):
             return jax.tree.map(functools.partial(_cast, dtype=dtype), formula)
 
     def about(self, origin: Callable[[], Array]) -> Self:
-        """A copy whose circles, if it has any, know where the data lies."""
+        """A copy whose embeddings know where the data lies."""
         copy = jax.tree.map(lambda leaf: leaf, self)
         for index, statistic in enumerate(self.statistics):
-            if isinstance(statistic.embedding, SplitCircle):
-                circle = replace(statistic.embedding, origin=origin())
-                copy.statistics[index] = replace(statistic, embedding=circle)
+            if statistic.embedding is not None:
+                embedding = statistic.embedding.about(origin, jnp)
+                copy.statistics[index] = replace(statistic, embedding=embedding)
         return copy
 
     @property
     def has_dot(self) -> bool:
-        return any(isinstance(statistic, Dot) for statistic in self.statistics)
+        return any(type(statistic) is Dot for statistic in self.statistics)
 
     def with_derivative_rules(self) -> Self:
         """A copy whose profiles have the right derivatives at zero distance."""
@@ -76,26 +85,14 @@ class DeviceFormula(Formula):
         return copy
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], Any]:
-        circles = [
-            s.embedding if isinstance(s.embedding, Circle) else None for s in self.statistics
-        ]
-        kinds = tuple(
-            (type(statistic), statistic.embedding if circle is None else None)
-            for statistic, circle in zip(self.statistics, circles, strict=True)
-        )
-        scales = [statistic.scale for statistic in self.statistics]
-        return (self.kernel, scales, circles, self._ratios), (kinds, tuple(self._sources))
+        return (self.kernel, self.statistics, self._ratios), tuple(self._sources)
 
     @classmethod
-    def tree_unflatten(cls, static: Any, children: Any) -> Self:
-        formula, (kinds, sources) = object.__new__(cls), static
-        formula.kernel, scales, circles, formula._ratios = children
+    def tree_unflatten(cls, sources: Any, children: Any) -> Self:
+        formula = object.__new__(cls)
+        formula.kernel, formula.statistics, formula._ratios = children
         formula.terms, formula._sources = formula.kernel._terms(), list(sources)
         formula._profile, formula._log_profile = plain_profile, plain_log_profile
-        formula.statistics = [
-            kind(scale, embedding or circle)
-            for (kind, embedding), scale, circle in zip(kinds, scales, circles, strict=True)
-        ]
         return formula
 
 
@@ -111,12 +108,9 @@ def _cast(value: Any, dtype: np.dtype) -> Array:
     return value.astype(dtype) if library_of(value) == "jax" else np.asarray(value, dtype)
 
 
-def _split_period(statistic: Statistic, dtype: np.dtype) -> Statistic:
-    if not isinstance(statistic.embedding, Circle):
-        return statistic
-    period = statistic.embedding.period
-    rounded = _cast(period, dtype)
-    return replace(statistic, embedding=SplitCircle(rounded, _drift(period, rounded), 0.0))
+def _split(circle: Circle, dtype: np.dtype) -> SplitCircle:
+    rounded = _cast(circle.period, dtype)
+    return SplitCircle(rounded, _drift(circle.period, rounded), 0.0)
 
 
 def _drift(period: Array, rounded: Array) -> Array:

@@ -91,9 +91,9 @@ def bytes_a_point(job: Job, formula: Formula) -> int:
 def _formulation(job: Job, formula: Formula) -> Literal["expansion", "cdist"]:
     if job.options.formulation != "auto":
         return job.options.formulation
-    widths = [s.width(job.features) for s in formula.statistics if isinstance(s, SquaredDistance)]
+    widths = [s.width(job.features) for s in formula.statistics if type(s) is SquaredDistance]
     if not widths:
-        return "expansion" if all(isinstance(s, Dot) for s in formula.statistics) else "cdist"
+        return "expansion" if all(type(s) is Dot for s in formula.statistics) else "cdist"
     # Only the search for the nearest ranks its candidates again, exactly.
     reranks = type(job.reduction) is TopK and formula.ranks_by_distance
     inexact_ties = job.reduction.ranks and not reranks
@@ -103,7 +103,7 @@ def _formulation(job: Job, formula: Formula) -> Literal["expansion", "cdist"]:
 def _is_one_elementwise_pass(job: Job, formula: Formula, formulation: str) -> bool:
     """Then XLA writes the result straight from the points, and tiles would only add copies."""
     unrolled = all(
-        not isinstance(s, Dot) and s.width(job.features) <= UNROLLED_FEATURES
+        type(s) is not Dot and s.width(job.features) <= UNROLLED_FEATURES
         for s in formula.statistics
     )
     return job.reduction.stores_matrix and formulation == "cdist" and unrolled

@@ -54,7 +54,7 @@ def plan(job: Job, device: Any, shape: tuple[int, int]) -> Plan:
     layout = layout_for(job, formula, shape, device)
     notes = [f"not fused: {obstacle}"]
     if layout.formulation == "expansion" and any(
-        isinstance(s, SquaredDistance) for s in formula.statistics
+        type(s) is SquaredDistance for s in formula.statistics
     ):
         if layout.gpu and job.dtype == FLOAT32:
             notes.append("float16 halves on tensor cores")
@@ -145,12 +145,10 @@ _refer = jax.jit(refer, static_argnums=0)
 
 
 def _reference(layout: Layout, problem: Problem, cache: Cache | None) -> Reference | None:
-    numbers = jax.tree.leaves([(s.scale, s.embedding) for s in problem.formula.statistics])
-    numbers = [number for number in numbers if hasattr(number, "dtype")]
+    numbers, kinds = jax.tree.flatten(problem.formula.statistics)
     unused = layout.formulation != "expansion" or layout.fused is not None
     if cache is None or unused or any(map(is_tracer, [problem.y, *numbers])):
         return None
-    kinds = problem.formula.tree_flatten()[1]
     values = [np.asarray(number).tobytes() for number in numbers]
     key = kinds, values, layout.gpu, problem.y.shape, problem.y.dtype, problem.y.sharding
     compute = functools.partial(_refer, layout, problem.formula, problem.y, problem.extent.columns)

@@ -143,7 +143,7 @@ def _expansions(layout: Layout, formula: DeviceFormula, dtype: Any) -> list[Expa
 
     expands = layout.formulation == "expansion"
     return [
-        for_statistic(index) if expands and isinstance(statistic, SquaredDistance) else None
+        for_statistic(index) if expands and type(statistic) is SquaredDistance else None
         for index, statistic in enumerate(formula.statistics)
     ]
 

@@ -26,15 +26,15 @@ def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: in
     features = statistic.width(job.features)
     target = Target(statistic, factor, job.dtype, formula.ceiling(job.dtype), features)
     expands = (
-        isinstance(statistic, SquaredDistance)
+        type(statistic) is SquaredDistance
         and job.options.formulation != "cdist"
         and is_moderate(statistic, FLOAT64)
     )
     guarded = expands and job.options.formulation == "auto"
     allowed = allowance(formula, index, job.reduction, job.dtype) if guarded else None
-    if _stays_sparse(job, by_product=expands or isinstance(statistic, Dot)):
+    if statistic.keeps_sparsity and _stays_sparse(job, expands or type(statistic) is Dot):
         return sparse_tiler(job, target, expands, allowed)
-    if isinstance(statistic, Dot):
+    if type(statistic) is Dot:
         return DotProducts(target)
     direct = direct_tiler(target)
     if not expands or (guarded and _too_small_to_expand(job, direct)):
@@ -59,10 +59,10 @@ def _stays_sparse(job: Job, by_product: bool) -> bool:
 def sparse_tiler(job: Job, target: Target, expands: bool, allowed: Allowance | None) -> Tiler:
     from gramian._engines.numpy import sparse
 
-    if isinstance(target.statistic, Dot):
+    if type(target.statistic) is Dot:
         return sparse.SparseDotProducts(target)
     longest = min(map(sides.most_stored_in_a_row, (job.x, job.y)))
-    longest = target.statistic.width(longest)
+    longest = target.statistic.most_stored(longest)
     if expands:
         centre = np.empty(0, int), np.empty(0)
         if target.statistic.embedding is None:

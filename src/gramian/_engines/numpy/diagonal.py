@@ -14,7 +14,8 @@ _BYTES_PER_NUMBER = 128  # embeddings and temporaries of both sides, in float64
 
 def diagonal(job: Job) -> np.ndarray:
     formula, sparse = Formula(job.kernel), is_sparse(job.x) and is_sparse(job.y)
-    width = 1 + int(max(map(sides.stored_per_row, (job.x, job.y))))
+    sparse = sparse and all(statistic.keeps_sparsity for statistic in formula.statistics)
+    width = 1 + (int(max(map(sides.stored_per_row, (job.x, job.y)))) if sparse else job.features)
     room = min(job.options.max_memory or _BLOCK_BYTES, _BLOCK_BYTES)
     result = np.empty(job.shape[0], job.dtype)
     for span in spans(len(result), max(1, room // (_BYTES_PER_NUMBER * width))):

@@ -1,5 +1,8 @@
 """Tiles from direct differences, which never cancel."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64, spans
@@ -9,15 +12,34 @@ from gramian._engines.numpy.workspace import Workspace
 
 _MOST_FEATURES_BY_PASSES = {FLOAT32: 6, FLOAT64: 3}
 _FEATURES_PER_SUM = 256  # longer running sums lose digits
-_SCIPY_METRICS = {SquaredDistance: "sqeuclidean", Manhattan: "cityblock"}
+
+
+def _chi_squared(out: np.ndarray, x: np.ndarray, y: np.ndarray, workspace: Workspace) -> None:
+    ratio = workspace.tile("ratio", out.shape, out.dtype)
+    np.add(np.maximum(x, np.finfo(x.dtype).tiny), y, out=ratio)  # 0/0 counts as 0
+    out *= np.divide(out, ratio, out=ratio)
+
+
+class _FastPath(NamedTuple):
+    finish: Callable[..., Any]  # turns differences into contributions, in place
+    scipy_metric: str | None
+
+
+_FAST_PATHS = {
+    SquaredDistance: _FastPath(lambda out, *_: np.square(out, out=out), "sqeuclidean"),
+    Manhattan: _FastPath(lambda out, *_: np.abs(out, out=out), "cityblock"),
+    ChiSquared: _FastPath(_chi_squared, None),
+}
 
 
 def direct_tiler(target: Target) -> Tiler:
     statistic = target.statistic
+    if (fast := _FAST_PATHS.get(type(statistic))) is None:
+        return AsWritten(target)
     few = target.features <= _MOST_FEATURES_BY_PASSES[target.dtype]
-    if isinstance(statistic, ChiSquared) or (few and is_moderate(statistic, target.dtype)):
+    if fast.scipy_metric is None or (few and is_moderate(statistic, target.dtype)):
         return FeatureByFeature(target)
-    return SciPyDistance(target) if is_moderate(statistic, FLOAT64) else AnyScale(target)
+    return SciPyDistance(target) if is_moderate(statistic, FLOAT64) else AsWritten(target)
 
 
 class FeatureByFeature(Tiler):
@@ -55,14 +77,7 @@ class FeatureByFeature(Tiler):
         np.subtract(x, y, out=out)
         if self._weights is not None:
             out *= self._weights[k]
-        if isinstance(self.target.statistic, SquaredDistance):
-            np.square(out, out=out)
-        elif isinstance(self.target.statistic, Manhattan):
-            np.abs(out, out=out)
-        else:
-            ratio = workspace.tile("ratio", out.shape, out.dtype)
-            np.add(np.maximum(x, np.finfo(x.dtype).tiny), y, out=ratio)  # 0/0 counts as 0
-            out *= np.divide(out, ratio, out=ratio)
+        _FAST_PATHS[type(self.target.statistic)].finish(out, x, y, workspace)
 
 
 class SciPyDistance(Tiler):
@@ -84,15 +99,15 @@ class SciPyDistance(Tiler):
             part = workspace.tile("term", out.shape, FLOAT64) if span.start else total
             extra = {} if weights is None else {"w": weights[span] ** statistic.scale_power}
             x, y = rows.operand[:, span], columns.operand[:, span]
-            cdist(x, y, _SCIPY_METRICS[type(statistic)], out=part, **extra)
+            cdist(x, y, _FAST_PATHS[type(statistic)].scipy_metric, out=part, **extra)
             if span.start:
                 total += part
         np.multiply(total, self.target.gain, out=out, casting="same_kind")
         return self._capped(out)
 
 
-class AnyScale(Tiler):
-    """Scales every difference, for lengthscales whose square is out of range."""
+class AsWritten(Tiler):
+    """From `contribution`: for any statistic, and for lengthscales whose square is out of range."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

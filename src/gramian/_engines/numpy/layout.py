@@ -89,7 +89,7 @@ def point_bytes(job: Job, tiler: Tiler) -> int:
     statistic = tiler.target.statistic
     if tiler.takes_sparse:
         stored = max(sides.stored_per_row(job.x), sides.stored_per_row(job.y))
-        return 64 * (1 + statistic.width(math.ceil(stored)))
+        return 64 * (1 + statistic.most_stored(math.ceil(stored)))
     temporaries = 1 if statistic.embedding is None else 3
     return temporaries * (job.dtype.itemsize + 8) * (tiler.target.features + 3)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gramian._arrays.csr import row_sums
 from gramian._arrays.libraries import FLOAT64, Array, spans
 from gramian._core.statistics import Statistic
 from gramian._engines.numpy.tiler import is_moderate
@@ -13,7 +14,7 @@ _LONGEST_VECTOR_SUM = 2048
 def paired(statistic: Statistic, x: Array, y: Array) -> np.ndarray:
     """Between row i of `x` and row i of `y`, both dense or both CSR, in float64."""
     gain = 1.0
-    if statistic.is_isotropic and is_moderate(statistic, FLOAT64):
+    if statistic.scale_power and statistic.is_isotropic and is_moderate(statistic, FLOAT64):
         # Scaling the sum, not its terms, keeps equal distances equal.
         gain, statistic = statistic.scale**statistic.scale_power, statistic.with_scale(1.0)
     if isinstance(x, np.ndarray):
@@ -59,14 +60,6 @@ def squared_norms(points: np.ndarray) -> np.ndarray:
     if points.shape[1] <= _LONGEST_VECTOR_SUM:
         return np.vecdot(points, points)
     return np.square(points).sum(axis=1)  # the only one of the three that adds pairwise
-
-
-def row_sums(matrix: Array, values: np.ndarray, add: np.ufunc = np.add) -> np.ndarray:
-    """Sums, row by row, one value for each stored entry of a CSR matrix."""
-    sums = np.zeros(matrix.shape[0])
-    filled = np.flatnonzero(np.diff(matrix.indptr))
-    sums[filled] = add.reduceat(values, matrix.indptr[filled])
-    return sums
 
 
 def longest_row(matrix: Array) -> int:

@@ -1,35 +1,43 @@
 """Reads blocks of either side in the form a tiler takes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, Array, host_block, is_sparse
-from gramian._core.statistics import Circle, Sphere, Statistic
+from gramian._core.embeddings import Embedding, Sphere
+from gramian._core.pieces import key_of
+from gramian._core.statistics import Statistic
 from gramian._engines.numpy.pairs import squared_norms
 
+_ALL = slice(None)
 _SQUARES_AT_ONCE = 256  # BLAS adds these in several lanes, so each running sum is short
 
 
 def read(side: Array, span: slice, statistic: Statistic, dtype: np.dtype, sparse: bool) -> Array:
     """Embedded points: dense in `dtype`, or CSR in float64."""
+    embedding = statistic.embedding
     if sparse:
         from scipy.sparse import csr_array
-
-        from gramian._engines.numpy.sparse import embed_sparse
 
         block = (
             _sparse_rows(side, span)
             if is_sparse(side)
             else csr_array(host_block(side, span, FLOAT64))
         )
-        return embed_sparse(statistic, block)
-    if statistic.embedding is None:
+        return block if embedding is None else embedding.sparse(block)
+    if embedding is None:
         return host_block(side, span, dtype)
-    if type(statistic.embedding) is Sphere:
-        return _on_sphere(host_block(side, span, dtype))
-    return statistic.embed(host_block(side, span, FLOAT64), np).astype(dtype, copy=False)
+    return host_block(_embedded(embedding, side[span], dtype), _ALL, dtype)
+
+
+def _embedded(embedding: Embedding, block: Array, dtype: np.dtype) -> Array:
+    """The block is as the caller gave it, and the result at least as precise as `dtype`."""
+    if fast := _FAST_PATHS.get(type(embedding)):
+        return fast(embedding, block, dtype)
+    return embedding(host_block(block, _ALL, FLOAT64), np)
 
 
 def _sparse_rows(side: Array, span: slice) -> Array:
@@ -40,8 +48,9 @@ def _sparse_rows(side: Array, span: slice) -> Array:
     return type(side)((values, side.indices[stored], starts - starts[0]), shape)
 
 
-def _on_sphere(points: np.ndarray) -> np.ndarray:
+def _on_sphere(sphere: Sphere, block: Array, dtype: np.dtype) -> np.ndarray:
     """In two passes. Only rows whose squares near the ends of the range need the general way."""
+    points = host_block(block, _ALL, dtype)
     count, features = points.shape
     whole = features - features % _SQUARES_AT_ONCE
     runs = points[:, :whole].reshape(count, whole // _SQUARES_AT_ONCE, _SQUARES_AT_ONCE)
@@ -50,8 +59,11 @@ def _on_sphere(points: np.ndarray) -> np.ndarray:
     least = math.sqrt(np.finfo(points.dtype).tiny)
     extreme = ~((squares > least) & (squares < 1 / least))
     if extreme.any():
-        result[extreme] = Sphere()(points[extreme].astype(FLOAT64), np)
+        result[extreme] = sphere(points[extreme].astype(FLOAT64), np)
     return result
+
+
+_FAST_PATHS: dict[type, Callable[[Any, Array, np.dtype], Array]] = {Sphere: _on_sphere}
 
 
 def stored_per_row(side: Array) -> float:
@@ -65,5 +77,4 @@ def most_stored_in_a_row(side: Array) -> int:
 def signature(statistic: Statistic) -> tuple[Any, ...]:
     """Equal for statistics whose prepared columns are the same."""
     weights = None if statistic.is_isotropic else statistic.scale.tobytes()
-    period = statistic.embedding.period if isinstance(statistic.embedding, Circle) else math.inf
-    return weights, np.asarray(period).tobytes()
+    return weights, key_of(statistic.embedding)

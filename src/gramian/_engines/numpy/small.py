@@ -7,7 +7,7 @@ from gramian._core.accuracy import allowance
 from gramian._core.formula import Formula
 from gramian._core.job import Job, Repeat
 from gramian._core.options import Options
-from gramian._core.statistics import SquaredDistance
+from gramian._core.statistics import Dot, SquaredDistance
 from gramian._engines.numpy.dense import copy_upper_to_lower
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import (
@@ -83,13 +83,14 @@ def _from_one_tile(job: Job) -> np.ndarray | None:
     target = Target(statistic, program.factors[0], job.dtype, ceiling, job.features)
     x, y = (host_block(side, slice(None), job.dtype) for side in (job.x, job.y))
     out, workspace = np.empty(job.shape, job.dtype), Workspace()
-    plain = direct_tiler(target) if statistic.is_distance else DotProducts(target)
+    is_dot = type(statistic) is Dot
+    plain = DotProducts(target) if is_dot else direct_tiler(target)
     reach = None
     if expansion := _expansion(job, formula, plain, y):
         repairs = len(x) + out.size / _ENTRIES_PER_REPAIR
         reach = expansion.try_fill(expansion.rows(x), expansion.columns(y), out, workspace, repairs)
     if reach is None:
-        if statistic.is_distance and out.size * plain.nanoseconds > _LONGEST_DIRECT_NANOSECONDS:
+        if not is_dot and out.size * plain.nanoseconds > _LONGEST_DIRECT_NANOSECONDS:
             return None
         reach = plain.fill(plain.rows(x), plain.columns(y), out, workspace)
     if job.symmetric and statistic.is_distance:
@@ -101,7 +102,7 @@ def _expansion(job: Job, formula: Formula, direct: Tiler, y: np.ndarray) -> Guar
     """An expansion that is likely to need little repair."""
     target, formulation = direct.target, job.options.formulation
     statistic = target.statistic
-    if formulation == "cdist" or not isinstance(statistic, SquaredDistance):
+    if formulation == "cdist" or type(statistic) is not SquaredDistance:
         return None
     if not is_moderate(statistic, job.dtype):
         return None

@@ -3,45 +3,19 @@
 import math
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array
 
+from gramian._arrays.csr import row_sums, with_data
 from gramian._arrays.libraries import FLOAT64, Array, length, spans
 from gramian._core.accuracy import Allowance, expansion_error, sample_step
-from gramian._core.statistics import Circle, Statistic
 from gramian._engines.numpy.direct import direct_tiler
 from gramian._engines.numpy.expansion import GuardedTiler
 from gramian._engines.numpy.guard import Guard, repair_nanoseconds
-from gramian._engines.numpy.pairs import row_sums
 from gramian._engines.numpy.tiler import Block, Target, Tiler
 from gramian._engines.numpy.workspace import Workspace
 
 _ROWS_AT_ONCE = 16
 _CENTRE_SAMPLE = 16
-
-
-def embed_sparse(statistic: Statistic, points: Array) -> Array:
-    """The statistic's embedding of CSR points: both kinds keep zeros at zero."""
-    embedding = statistic.embedding
-    if embedding is None:
-        return points
-    if isinstance(embedding, Circle):
-        period = np.broadcast_to(embedding.period, points.shape[1])[points.indices, None]
-        halves = Circle(period)(points.data[:, None], np)
-        return hstack([_with_data(points, half) for half in halves.T], format="csr")
-    lengths, data = np.diff(points.indptr), points.data.astype(FLOAT64, copy=False)
-    with np.errstate(all="ignore"):
-        squares = row_sums(points, data * data)
-    if not (((squares > 1e-200) | (lengths == 0)) & (squares < 1e200)).all():
-        peaks = row_sums(points, np.abs(data), np.maximum)
-        data = data / np.repeat(np.where(peaks == 0, 1, peaks), lengths)
-        squares = row_sums(points, data * data)
-    return _with_data(
-        points, data / np.repeat(np.sqrt(np.where(squares == 0, 1, squares)), lengths)
-    )
-
-
-def _with_data(points: Array, data: np.ndarray) -> Array:
-    return csr_array((np.ascontiguousarray(data), points.indices, points.indptr), points.shape)
 
 
 def _keep_features(points: Array, features: np.ndarray) -> tuple[Array, np.ndarray]:
@@ -130,7 +104,7 @@ class SparseExpansion(GuardedTiler):
                 (*parts, len(features) * np.arange(count + 1)), points.shape
             )
         if weights is not None:
-            scaled = _with_data(scaled, scaled.data * weights[scaled.indices])
+            scaled = with_data(scaled, scaled.data * weights[scaled.indices])
         norms = row_sums(scaled, scaled.data * scaled.data)
         return Block(points, scaled, norms, float(norms.max()))
 
@@ -158,7 +132,8 @@ class SparseDirect(Tiler):
 
     def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
         statistic, y = self.target.statistic, columns.points
-        alone = statistic.contribution(0.0, y.data, statistic.scale_of(y.indices), np)
+        zeros = np.broadcast_to(0.0, y.data.shape)
+        alone = statistic.contribution(zeros, y.data, statistic.scale_of(y.indices), np)
         for span in spans(len(out), _ROWS_AT_ONCE):
             x = rows.points[span]
             used = np.unique(x.indices)

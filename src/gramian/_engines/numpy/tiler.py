@@ -1,5 +1,6 @@
 """The interface of the ways to compute tiles of one statistic."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -49,7 +50,7 @@ class Target:
     def gain(self) -> float:
         """The factor times a scalar scale: both apply once the features are summed."""
         scale = self.statistic.scale if self.statistic.is_isotropic else 1.0
-        return self.factor * scale**self.statistic.scale_power
+        return self.factor * scale ** (self.statistic.scale_power or 0)
 
 
 def is_moderate(statistic: Statistic, dtype: np.dtype) -> bool:
@@ -79,6 +80,8 @@ class Tiler:
         raise NotImplementedError
 
     def _capped(self, tile: np.ndarray) -> float:
+        if not self.target.statistic.is_distance:
+            return math.inf
         ceiling = self.target.ceiling
         reach = float(tile.max() if self.target.factor > 0 else -tile.min())
         if reach > ceiling:

@@ -9,6 +9,8 @@ from gramian._arrays.cache import remembered
 from gramian._arrays.libraries import Array, is_sparse, spans
 from gramian._core.accuracy import centre_of, sample_step
 from gramian._core.job import Job
+from gramian._core.pieces import key_of
+from gramian._core.statistics import Dot
 from gramian._engines.compiled import statistics
 from gramian._engines.compiled.frames import ABSENT, Scratch, located
 from gramian._engines.compiled.recipe import Ingredient
@@ -39,9 +41,7 @@ class InRegisters(Source):
         )
         self.is_symmetric = not expands
         self.is_plain = self.reads_x and self.reads_y and not expands
-        self.formulation = (
-            "expansion" if expands or not ingredient.statistic.is_distance else "cdist"
-        )
+        self.formulation = "expansion" if expands or type(ingredient.statistic) is Dot else "cdist"
         if expands and ingredient.is_guarded:
             self.note = "tiles with close pairs are redone by direct differences"
         self.shared_bytes = 0 if self.reads_y else shape[1] * features * registers.itemsize
@@ -97,8 +97,7 @@ class _Points:
         self._ingredient = source.ingredient
         self._x, self._y = job.x if source.reads_x else None, job.y if source.reads_y else None
         if self._y is None and job.y_cache is not None and not is_sparse(job.y):
-            embedding = self._ingredient.statistic.embedding
-            key = type(embedding), sides.signature(self._ingredient.statistic)[1], job.dtype
+            key = key_of(self._ingredient.statistic.embedding), job.dtype
             convert = functools.partial(self._converted, budget)
             self._y = remembered(job.y_cache, "converted", key, convert)
         elif self._y is None and shares:
@@ -130,7 +129,7 @@ class _Points:
 
         if job.y_cache is None:
             return find()
-        key = sides.signature(ingredient.statistic)[1], job.dtype, size
+        key = key_of(ingredient.statistic.embedding), job.dtype, size
         return remembered(job.y_cache, "compiled centre", key, find)
 
     def rows(self, span: slice) -> np.ndarray:

@@ -31,6 +31,8 @@ class Sparse(Source):
         """Than making each block dense."""
         ingredient, (n, m) = recipe.ingredients[index], job.shape
         statistic, features = ingredient.statistic, ingredient.features
+        if not statistic.keeps_sparsity:
+            return None
         expands = type(statistic) is SquaredDistance and job.options.formulation != "cdist"
         expands = expands and is_moderate(statistic, FLOAT64)
         stored = [sides.stored_per_row(side) * features / job.features for side in (job.x, job.y)]
@@ -47,6 +49,7 @@ class Sparse(Source):
 
     def __init__(self, ingredient: Ingredient, job: Job, tiler: Tiler, nanoseconds: float) -> None:
         self.ingredient, self.tiler = ingredient, tiler
+        self.contribution = summand_of(ingredient.statistic, FLOAT64, False).weighted
         self.formulation, self.note = tiler.formulation, tiler.note or "sparse products"
         per_point = point_bytes(job, tiler)
         self.shared_bytes = per_point * job.shape[1]
@@ -114,8 +117,7 @@ class _Entries:
         self._ingredient, self._tiler = ingredient, tiler = source.ingredient, source.tiler
         self._multiplies = tiler.formulation == "expansion"
         statistic, target = ingredient.statistic, tiler.target
-        contribution = summand_of(statistic, FLOAT64, False).weighted
-        self._routine = jit.compiled(sparse.write, contribution, ingredient.registers)
+        self._routine = jit.compiled(sparse.write, source.contribution, ingredient.registers)
         self._weights = _Fields.of(target.weights)
         # Direct sums scale each term, and products their total.
         scale = (

@@ -85,7 +85,8 @@ def _is_eligible(job: Job) -> bool:
 
 def _has_bounds(formula: Formula, job: Job) -> bool:
     """Whether the kernel at the gap between two boxes bounds its magnitude within them."""
-    if not formula.is_decreasing or all(s.embedding is not None for s in formula.statistics):
+    boxed = any(statistic.boxed_features(job.features) for statistic in formula.statistics)
+    if not (formula.is_decreasing and boxed):
         return False
     if formula.kernel._positive or job.reduction.ranks:
         return True

@@ -33,13 +33,12 @@ class Leaves(NamedTuple):
 
 def feature_weights(formula: Formula, features: int) -> np.ndarray:
     """How much a step along each feature counts, the most being 1."""
-    scales = [
-        np.broadcast_to(statistic.scale, features)
-        for statistic in formula.statistics
-        if statistic.embedding is None
-    ]
-    # The widest term reaches farthest, and so decides what can be skipped.
-    weights = np.min(scales, axis=0)
+    weights = np.full(features, np.inf)
+    for statistic in formula.statistics:
+        if boxed := list(statistic.boxed_features(features)):
+            # The widest term reaches farthest, and so decides what can be skipped.
+            np.minimum.at(weights, boxed, statistic.scale if statistic.scale_power else 1.0)
+    weights[weights == np.inf] = 0
     return weights / weights.max()
 
 

@@ -31,13 +31,13 @@ def highest_scores(
     """For each pair of boxes, a bound on the top-k score or else on the log of the kernel."""
     shape, dtype = (rows.low.shape[0], columns.low.shape[0]), rows.low.dtype
     tiles = [xp.zeros(shape, dtype) for _ in formula.statistics]
-    for k in range(rows.low.shape[1]):
-        low, high = columns.low[None, :, k], columns.high[None, :, k]
-        x = xp.minimum(xp.maximum(low, rows.low[:, k, None]), rows.high[:, k, None])
-        y = xp.minimum(xp.maximum(x, low), high)
-        for index, statistic in enumerate(formula.statistics):
-            if statistic.embedding is None:  # boxes say nothing of any other, so it stays 0
-                tiles[index] += statistic.contribution(x, y, statistic.scale_of(k), xp)
+    for index, statistic in enumerate(formula.statistics):
+        # A distance that boxes say nothing of stays 0.
+        for place, k in enumerate(statistic.boxed_features(rows.low.shape[1])):
+            low, high = columns.low[None, :, k], columns.high[None, :, k]
+            x = xp.minimum(xp.maximum(low, rows.low[:, k, None]), rows.high[:, k, None])
+            y = xp.minimum(xp.maximum(x, low), high)
+            tiles[index] += statistic.contribution(x, y, statistic.scale_of(place), xp)
     tiles = [xp.minimum(tile, formula.ceiling(dtype)) for tile in tiles]
     return formula.scores(tiles, xp) if reduction.ranks else formula.logs(tiles, xp)
 

@@ -86,8 +86,8 @@ def widths_of(job: Job, formula: Formula) -> list[int]:
 
 
 def can_expand(statistic: Statistic, job: Job) -> bool:
-    distance = isinstance(statistic, SquaredDistance) and job.options.formulation != "cdist"
-    return distance or isinstance(statistic, Dot)
+    distance = type(statistic) is SquaredDistance and job.options.formulation != "cdist"
+    return distance or type(statistic) is Dot
 
 
 def choose_methods(job: Job, formula: Formula) -> tuple[Method, ...]:

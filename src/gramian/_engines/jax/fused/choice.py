@@ -11,7 +11,7 @@ from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Dense, LogSumExp, Product
-from gramian._core.statistics import SquaredDistance
+from gramian._core.statistics import BUILT_IN, SquaredDistance
 from gramian._engines.jax.fused import support
 from gramian._engines.jax.fused.blocking import (
     MOST_EXPANDED_FEATURES,
@@ -67,6 +67,8 @@ def _setting_obstacle(job: Job, device: Any) -> str | None:
 
 
 def _size_obstacle(job: Job, formula: Formula) -> str | None:
+    if unknown := [type(s).__name__ for s in formula.statistics if type(s) not in BUILT_IN]:
+        return f"only the built-in statistics fuse, and this kernel has {unknown[0]}"
     width = max(widths_of(job, formula))
     if max(job.shape) > _MOST_POINTS:
         return f"at most {_MOST_POINTS:,} points a side fuse, and this has {max(job.shape):,}"
@@ -126,7 +128,7 @@ def gradient_obstacle(
         return reason
     if type(job.reduction) is not Product or job.arrays[2].shape[1] > _MOST_GRADIENT_VECTORS:
         return f"only gradients of products with up to {_MOST_GRADIENT_VECTORS} columns fuse"
-    if not all(isinstance(statistic, SquaredDistance) for statistic in formula.statistics):
+    if not all(type(statistic) is SquaredDistance for statistic in formula.statistics):
         return "only gradients of kernels of the Euclidean distance fuse"
     program = Program(derivatives, len(formula.statistics))
     methods, sums = _gradient_methods(job, formula), _sums(job, formula, len(program), stretch)

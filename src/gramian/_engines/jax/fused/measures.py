@@ -54,7 +54,7 @@ class Measure:
         self.statistic: Statistic = formula.statistics[index]
         self.width = self.statistic.width(job.features)
         self.is_weighted = not (
-            isinstance(self.statistic, SquaredDistance) and self.statistic.is_isotropic
+            type(self.statistic) is SquaredDistance and self.statistic.is_isotropic
         )
         self.is_checked = self.statistic.is_distance and job.options.formulation == "auto"
         self._blocking, self._symmetric = blocking, job.symmetric

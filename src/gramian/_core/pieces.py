@@ -1,0 +1,54 @@
+"""What statistics and embeddings have in common: a few numbers, and facts about one method."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gramian._arrays import pytrees
+
+
+def forget_facts(cls: type, base: type, method: str, facts: Iterable[str]) -> None:
+    """What a parent knew about its own `method` does not hold for a new one."""
+    if method in vars(cls):
+        for name in facts:
+            if name not in vars(cls):
+                setattr(cls, name, vars(base)[name])
+
+
+class Piece:
+    """A frozen dataclass. JAX traces the fields named in `numbers`; the others must be hashable."""
+
+    numbers: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        pytrees.declare(cls)
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """All but the numbers."""
+        return type(self), self._flatten()[1]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal only for pieces that are known to compute the same."""
+        return self.form, *(key_of(getattr(self, name)) for name in self.numbers)
+
+    def _flatten(self) -> tuple[dict[str, Any], Any]:
+        static = tuple(item for item in vars(self).items() if item[0] not in self.numbers)
+        return {name: getattr(self, name) for name in self.numbers}, static
+
+    @classmethod
+    def _unflatten(cls, children: dict[str, Any], static: Any) -> Self:
+        piece = object.__new__(cls)
+        vars(piece).update(static, **children)
+        return piece
+
+
+def key_of(value: Any) -> Hashable:
+    """Host numbers go by their value. Others may be traced, and equal only themselves."""
+    if value is None or isinstance(value, float | int):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape, value.dtype, value.tobytes()
+    return value.key if isinstance(value, Piece) else (id(value),)
