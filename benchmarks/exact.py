@@ -68,6 +68,18 @@ def rbf_product(result, x, y, lengthscale, v):
     return _verdict((result[_sampled(x)] - terms.sum(axis=1)) / scale, x, tolerances=10)
 
 
+def rbf_average(result, x, y, lengthscale, v):
+    values = np.exp(_rbf_logs(x, y, lengthscale))
+    totals = values.sum(axis=1)
+    scale = np.abs(v).max() * (1 + np.abs(np.log(totals)))
+    return _verdict((result[_sampled(x)] - values @ v / totals) / scale, x, tolerances=10)
+
+
+def nearest(result, x, y):
+    distances, indices = result
+    return rbf_topk((np.exp(-(distances**2) / 32), indices), x, y, 4)
+
+
 def rbf_topk(result, x, y, lengthscale):
     """The values must be the largest in order, and those of their columns, each taken once."""
     values, columns = (part[_sampled(x)] for part in result)

@@ -34,7 +34,7 @@ SECTIONS = {
     "cpu": (
         *("dense", "product", "peak", "small", "real", "bare", "linear", "sparse"),
         *("keops_topk", "faiss_topk", "compiled", "tiny", "symmetric", "cliffs", "skipping"),
-        *("first", "sweep"),
+        *("reductions", "first", "sweep"),
     ),
     "gpu": ("million", "formula", "write", "torch", "keops", "gradient", "first"),
 }

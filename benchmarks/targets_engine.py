@@ -99,6 +99,23 @@ class Engine(Sections):
             case = _case("product", "a long band, lengthscales [4e4, 10]", x)
             yield self._duel(case, goal, short, long.run, "[4e7, 10]")
 
+    def reductions(self):
+        for dtype in DTYPES:
+            for d in (3, 32):
+                yield from self._reductions(points.normal(self._size(8192), d, dtype))
+
+    def _reductions(self, x):
+        y, v, scale = x[::-1] + 0.1, x[:, 0].copy(), data.lengthscale_for(x.shape[1])
+        matrix = gm.RBF(lengthscale=scale).lazy(x, y)
+        ours = Checked.of(lambda: matrix.average(v), exact.rbf_average, x, y, scale, v)
+        goal = Goal(1.3, "logsumexp", within=True)
+        yield self._duel(
+            _case("average", "normal data", x), goal, ours, matrix.logsumexp, goal.peer
+        )
+        ours = Checked.of(lambda: gm.knn(x, y, 10), exact.nearest, x, y)
+        case, goal = _case("topk(10) as knn", "normal data", x), Goal(TIE, "topk", within=True)
+        yield self._duel(case, goal, ours, lambda: matrix.topk(10), goal.peer)
+
 
 def _case(operation, kind, x):
     n, d = x.shape

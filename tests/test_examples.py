@@ -15,7 +15,7 @@ EXPECTED = {
     "grid_search.py": r"RBF\(gamma=0\.02\), R² 0\.[45]",
     "kernel_ridge.py": r"test RMSE 0\.1",
     "kernel_trick.py": r"x₁x₂\): a plane gets [4-7]\d%.*x₂²\): a plane gets 100%",
-    "sinkhorn.py": r"transport cost 0\.3.*mean move \[0\.[34]\d* +0\.[34]",
+    "sinkhorn.py": r"transport cost 0\.27.*mean move \[0\.33 0\.39\]",
     "two_sample_test.py": r"other threes: p = 0\.[1-9].*eights: p = 0\.002",
 }
 

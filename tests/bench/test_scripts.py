@@ -60,6 +60,7 @@ def test_the_headline_chart_prefers_the_compiled_engine(run):
         ("symmetric", "numpy", 8),
         ("cliffs", "numpy", 7),
         ("skipping", "numpy", 2),
+        ("reductions", "numpy", 8),
         ("first", "numpy", 4),
     ],
 )
@@ -98,6 +99,7 @@ def test_the_checks_tell_right_results_from_wrong_ones():
         (exact.linear, x @ y.T, x @ y.T * (1 + 1e-12)),
         (exact.cosine, gm.Cosine()(x, y), x @ y.T),
         (exact.rbf_product, rbf(x, y) @ v, rbf(x, y) @ v * (1 + 1e-10), 2, v),
+        (exact.rbf_average, rbf(x, y) @ y[:, 0] / rbf(x, y).sum(1), np.zeros(20), 2, y[:, 0]),
         (exact.rbf_topk, best, (values[:, 1:], columns[:, 1:]), 2),
         (exact.rbf_topk, best, (values[:, :5], columns[:, 1:]), 2),
     ]:

@@ -20,7 +20,7 @@ _LOGICAL = {
 }
 _LOGICAL |= {function: function for function in _LOGICAL.values()}
 # NumPy keeps these boolean.
-_ON_MASKS = {np.add: np.logical_or, np.maximum: np.logical_or}
+_ON_MASKS: dict[Any, Any] = {np.add: np.logical_or, np.maximum: np.logical_or}
 _ON_MASKS |= {np.multiply: np.logical_and, np.minimum: np.logical_and}
 
 

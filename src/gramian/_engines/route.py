@@ -92,7 +92,7 @@ def plan(job: Job) -> Plan:
 def repeatable(job: Job) -> Repeat | None:
     """For a dense job on NumPy arrays: a function that makes it at once, if there is one."""
     choice, host = _choose(job)[0], _engine("host")
-    return host.repeatable(choice.job) if choice.engine is host else None
+    return None if choice.engine is not host else _engine("host").repeatable(choice.job)
 
 
 def run(job: Job) -> Any:

@@ -42,7 +42,7 @@ class Appetite(NamedTuple):
     sums_columns: int = 0  # if not 0, strips must be short
 
     def __add__(self, other: "Appetite") -> "Appetite":  # type: ignore[override]
-        return self._make(map(operator.add, self, other))
+        return Appetite(*map(operator.add, self, other))
 
     def nanoseconds(self, rows: int, columns: int) -> float:
         sides = rows * self.row_nanoseconds + columns * self.column_nanoseconds

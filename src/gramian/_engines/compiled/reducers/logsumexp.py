@@ -91,7 +91,7 @@ class _SumExponentials(Emitter):
         with code.branch(peak > before):
             shrinking = exp_of_minus(peak - before)
             state.store(peak)
-            with code.loop(1, 1 + len(sums), never_empty=True) as k:
-                (state + k).store((state + k).load() * shrinking)
+            with code.loop(1, 1 + len(sums), never_empty=True) as at:
+                (state + at).store((state + at).load() * shrinking)
         for k, total in enumerate(sums, 1):
             (state + k).increase(total.value.sum())
