@@ -104,3 +104,17 @@ def test_ridge_fits_unscaled_features():
     np.testing.assert_allclose(rough.predict(wide), primal(1e-3), atol=2e-3)
     with pytest.raises(gm.ConvergenceError):
         KernelRidge(1e-3, rtol=1e-6).fit(wide, y)
+
+
+def test_a_search_reaches_into_multiples_and_sums():
+    kernel = 2 * gm.RBF(lengthscale=1) + gm.Matern(nu=1.5).on([0])
+    params = KernelRidge(kernel=kernel).get_params()
+    assert {name for name in params if name.startswith("kernel__")} == {
+        f"kernel__{name}" for name in ("0__factor", "0__lengthscale", "1__lengthscale", "1__nu")
+    }
+    grid = {"kernel__0__lengthscale": [1e-3, 1.5], "kernel__1__nu": [2.5]}
+    search = GridSearchCV(KernelRidge(kernel=kernel), grid, cv=2).fit(X, Y)
+    best = 2 * gm.RBF(lengthscale=1.5) + gm.Matern(nu=2.5).on([0])
+    assert search.best_estimator_.kernel == best
+    scaled = KernelRidge(kernel=2 * gm.RBF(lengthscale=1)).set_params(kernel__lengthscale=3)
+    assert scaled.kernel == 2 * gm.RBF(lengthscale=3)

@@ -6,8 +6,10 @@ from gramian._features.fourier import RandomFourier
 from gramian._features.nystroem import Nystroem
 from gramian._kernels.base import Kernel
 from gramian._kernels.chi2 import AdditiveChi2, Chi2
+from gramian._kernels.constant import Constant
 from gramian._kernels.cosine import Cosine
 from gramian._kernels.distance import sqdist
+from gramian._kernels.energy import Energy
 from gramian._kernels.families import DotProduct, Radial
 from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.linear import Linear
@@ -31,9 +33,11 @@ __all__ = [
     "RBF",
     "AdditiveChi2",
     "Chi2",
+    "Constant",
     "ConvergenceError",
     "Cosine",
     "DotProduct",
+    "Energy",
     "Kernel",
     "KernelMatrix",
     "Laplacian",

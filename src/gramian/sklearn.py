@@ -18,7 +18,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 import gramian
 from gramian._arrays.inputs import require_nonnegative
 from gramian._features.arguments import require_kernel
-from gramian._kernels.base import Composite
 from gramian._kernels.parameters import whole_number
 
 __all__ = ["KernelRidge", "Nystroem"]
@@ -37,8 +36,8 @@ class _KernelEstimator(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep=deep)
         kernel = self.kernel
-        if deep and isinstance(kernel, gramian.Kernel) and not isinstance(kernel, Composite):
-            params.update({_PREFIX + name: value for name, value in vars(kernel).items()})
+        if deep and isinstance(kernel, gramian.Kernel):
+            params.update({_PREFIX + name: value for name, value in kernel._settings().items()})
         return params
 
     def set_params(self, **params: Any) -> Self:

@@ -16,6 +16,7 @@ from gramian._kernels.families import Elementary
 
 __all__ = ["check_kernel"]
 
+_MOST_FEATURES = 1 << 17
 _SLACK = 100  # times the promised tolerance: a kernel of any form must fit within it
 
 
@@ -91,11 +92,23 @@ def _check_hooks(term: Term) -> None:
 
 def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
     """Points of the width the kernel expects, exact in float32, with a duplicate and a zero."""
-    parameters = (vars(t).get(name, 1.0) for t in kernel._terms() for name in t._per_feature)
-    features = next((p.shape[0] for p in parameters if getattr(p, "ndim", 0)), 3)
+    features = _suitable_width(kernel)
     points = np.random.default_rng(0).random((40, features), np.float32).astype(FLOAT64)
     points[23], points[1] = points[0], 0
     return points[:23], points[23:]
+
+
+def _suitable_width(kernel: Kernel) -> int:
+    uses, faults = kernel._uses(), list[ValueError]()
+    for features in (3, *range(1, _MOST_FEATURES)):
+        try:
+            for use in uses:
+                use.features(features)
+        except ValueError as fault:
+            faults = faults or [fault]
+        else:
+            return features
+    raise AssertionError(f"{kernel!r} suits no number of features; with 3, {faults[0]}")
 
 
 def _reference(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -80,3 +80,23 @@ def test_a_result_too_large_is_refused_before_any_frequency_is_drawn():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_a_released_seed_keeps_its_features():
+    phi = gm.RandomFourier(2 * gm.Matern(nu=1.5, lengthscale=2), 3, seed=7)
+    np.testing.assert_allclose(
+        phi([[1.0, 2.0]])[0], [0.775392272707, -0.85562851563, -0.225319043061], atol=1e-11
+    )
+
+
+def test_multiples_and_sums():
+    x = np.random.default_rng(0).random((12, 3))
+    rough = gm.Laplacian(gamma=[1, 2]).on([2, 0]) + gm.Matern(nu=1.5)
+    phi = gm.RandomFourier(2 * gm.RBF(lengthscale=0.5) + rough / 2, 60_001)(x)
+    exact = oracle.laplacian(x[:, [2, 0]], x[:, [2, 0]], [1, 2]) + oracle.matern(x, x, 1.5)
+    assert phi.shape == (12, 60_001)
+    oracle.assert_within(phi @ phi.T, 2 * oracle.rbf(x, x, 0.5) + exact / 2, 0.05)
+    with pytest.raises(ValueError, match=r"n_features.*at least 2"):
+        gm.RandomFourier(rough, 1)
+    with pytest.raises(TypeError, match="multiples and sums"):
+        gm.RandomFourier(rough * rough)

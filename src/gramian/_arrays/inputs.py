@@ -3,7 +3,7 @@
 import decimal
 import numbers
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,11 +115,20 @@ def require_finite(array: Array, name: str, first_row: int = 0) -> None:
         )
 
 
-def require_nonnegative(array: Array, name: str, remedy: str, first_row: int = 0) -> None:
-    if library_of(array) == "host":
+def require_nonnegative(
+    array: Array, name: str, remedy: str, first_row: int = 0, features: Sequence[int] | None = None
+) -> None:
+    if library_of(array) != "host":
+        return
+    if features is None:
         _require_everywhere(
             array, lambda block: block >= 0, name, "not be negative", remedy, first_row
         )
+        return
+    chosen, rows = np.asarray(features), array.shape[0]
+    width = array.nnz // max(1, rows) if is_sparse(array) else len(chosen)
+    for span in spans(rows, max(1, _ELEMENTS_PER_CHECK // (1 + width))):
+        require_nonnegative(array[span][:, chosen], name, remedy, first_row + span.start)
 
 
 def require_not_above_finite(array: Array, name: str, first_row: int = 0) -> None:

@@ -1,14 +1,15 @@
 """Embeddings: maps that take each point alone, before a statistic compares two of them."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
 from gramian._arrays.csr import row_sums, with_data
-from gramian._arrays.libraries import FLOAT64, Array, Namespace
+from gramian._arrays.libraries import FLOAT64, Array, Namespace, device_of
 from gramian._core.pieces import Piece, forget_facts
 
 
@@ -103,3 +104,101 @@ class Sphere(Embedding):
             squares = row_sums(points, data * data)
         norms = np.sqrt(np.where(squares == 0, 1, squares))
         return with_data(points, data / np.repeat(norms, lengths))
+
+
+@dataclass(frozen=True)
+class Columns(Embedding):
+    """Keeps some features: the `positions`, or the slice with these `bounds`."""
+
+    positions: tuple[int, ...] = ()
+    bounds: tuple[int | None, ...] | None = None  # a slice has no hash before Python 3.12
+
+    keeps_sparsity = True
+
+    def __call__(self, points: Array, xp: Namespace) -> Array:
+        index = self._index(points.shape[1])
+        if isinstance(index, slice):
+            return points[:, index]
+        return xp.take(points, xp.asarray(index, device=device_of(points)), axis=1)
+
+    def width(self, features: int) -> int:
+        return len(self.copied_features(features))
+
+    def sparse(self, points: Array) -> Array:
+        chosen = points[:, self._index(points.shape[1])]
+        return chosen if chosen.has_sorted_indices else chosen.sorted_indices()
+
+    def most_stored(self, entries: int) -> int:
+        return entries
+
+    def copied_features(self, features: int) -> Sequence[int]:
+        if self.bounds is not None:
+            return range(features)[slice(*self.bounds)]
+        return _resolved(self, features)
+
+    @property
+    def written(self) -> list[int] | slice:
+        return list(self.positions) if self.bounds is None else slice(*self.bounds)
+
+    def _index(self, features: int) -> slice | np.ndarray:
+        """A slice where one will do, since that copies nothing. Not all libraries step back."""
+        chosen = self.copied_features(features)
+        if isinstance(chosen, range) and chosen.step > 0:
+            return slice(chosen[0], chosen[-1] + 1, chosen.step)
+        return np.array(chosen)
+
+
+@functools.lru_cache(maxsize=64)
+def _resolved(columns: Columns, features: int) -> Sequence[int]:
+    if outside := [p for p in columns.positions if not -features <= p < features]:
+        raise ValueError(
+            f"on() got position {outside[0]}, but there it has {features} features to choose "
+            f"from; give positions from 0 to {features - 1}"
+        )
+    chosen = tuple(position % features for position in columns.positions)
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(
+            f"on({columns.written}) names one of {features} features twice; list each once"
+        )
+    run = range(chosen[0], chosen[0] + len(chosen))
+    return run if chosen == tuple(run) else chosen
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Embedding):
+    """One embedding, and then another."""
+
+    first: Embedding
+    second: Embedding
+
+    numbers = ("first", "second")
+
+    def __call__(self, points: Array, xp: Namespace) -> Array:
+        return self.second(self.first(points, xp), xp)
+
+    def width(self, features: int) -> int:
+        return self.second.width(self.first.width(features))
+
+    @property
+    def keeps_sparsity(self) -> bool:  # type: ignore[override]
+        return self.first.keeps_sparsity and self.second.keeps_sparsity
+
+    def sparse(self, points: Array) -> Array:
+        return self.second.sparse(self.first.sparse(points))
+
+    def most_stored(self, entries: int) -> int:
+        return self.second.most_stored(self.first.most_stored(entries))
+
+    def copied_features(self, features: int) -> Sequence[int] | None:
+        outer = self.first.copied_features(features)
+        inner = self.second.copied_features(self.first.width(features))
+        return None if outer is None or inner is None else [outer[k] for k in inner]
+
+    def about(self, origin: Callable[[], Array], xp: Namespace) -> Self:
+        second = self.second.about(lambda: self.first(origin()[None, :], xp)[0, :], xp)
+        return replace(self, first=self.first.about(origin, xp), second=second)
+
+
+def chained(stages: Iterable[Embedding | None]) -> Embedding | None:
+    present = [stage for stage in stages if stage is not None]
+    return functools.reduce(Chain, present) if present else None

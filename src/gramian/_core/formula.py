@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Protocol, Self, TypeAlias
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
+from gramian._arrays.inputs import require_nonnegative
 from gramian._arrays.libraries import Array, Namespace
+from gramian._core.embeddings import Columns, chained
 from gramian._core.pieces import key_of
 from gramian._core.statistics import Statistic
 
@@ -18,6 +21,7 @@ class Term(Protocol):
 
     decreasing: ClassVar[bool]
     _is_distance: ClassVar[bool]  # the statistic itself is the result, as in sqdist
+    _is_constant: ClassVar[bool]  # the profile reads only the shape of its statistic
     _signed: ClassVar[bool]  # known to take negative values
     _has_derivative: ClassVar[bool]
     _per_feature: ClassVar[tuple[str, ...]]  # parameters that may have one value per feature
@@ -32,12 +36,54 @@ class Term(Protocol):
     def profile_derivative(self, statistic: Array, xp: Namespace, /) -> Array: ...
 
 
+class Use(NamedTuple):
+    """A term as a larger kernel has it: on some of the features, and raised to a power."""
+
+    term: Term
+    selections: tuple[Columns, ...] = ()  # each chooses from what the one before has left
+    exponent: int = 1
+
+    @property
+    def statistic(self) -> Statistic:
+        own = self.term._statistic()
+        if not self.selections:
+            return own
+        return replace(own, embedding=chained([*self.selections, own.embedding]))
+
+    def features(self, count: int) -> Sequence[int]:
+        """Which of `count` features the term sees; a ValueError if they do not suit it."""
+        seen: Sequence[int] = range(count)
+        for columns in self.selections:
+            if not (chosen := columns.copied_features(len(seen))):
+                raise ValueError(
+                    f"on({columns.written}) chooses none of {len(seen)} features; "
+                    "give a slice that holds at least one"
+                )
+            seen = chosen if seen == range(len(seen)) else [seen[k] for k in chosen]
+        for name in self.term._per_feature:
+            shape = tuple(getattr(vars(self.term).get(name), "shape", ()))
+            if shape not in ((), (len(seen),)):
+                which = " that on() chooses" if self.selections else ""
+                raise ValueError(
+                    f"{name} must be one number or one per feature{which}, "
+                    f"shape ({len(seen)},), got shape {shape}"
+                )
+        return seen
+
+    def check_signs(self, points: Array, name: str, first_row: int = 0) -> None:
+        if self.term._statistic().needs_nonnegative_data:
+            why = f"{self.term!r} compares counts or histograms"
+            seen = self.features(points.shape[1]) if self.selections else None
+            require_nonnegative(points, name, why, first_row, seen)
+
+
 class Expression(Protocol):
     """Terms joined by sums and products. Under JAX it is a pytree, and so is each term."""
 
     @property
     def _positive(self) -> bool: ...
     def _terms(self) -> tuple[Term, ...]: ...
+    def _uses(self) -> tuple[Use, ...]: ...
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array: ...
     def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array: ...
     def _leaves(self) -> list[Any]: ...
@@ -79,7 +125,11 @@ class Formula:
         self.kernel = kernel
         self.terms = kernel._terms()
         self._profile, self._log_profile = profile, log_profile
-        own = [term._statistic() for term in self.terms]
+        uses = kernel._uses()
+        # A constant takes its shape from a tile that is made anyway.
+        lead = next((use for use in uses if not use.term._is_constant), uses[0])
+        first = lead.statistic
+        own = [first if use is lead or use.term._is_constant else use.statistic for use in uses]
         self.statistics: list[Statistic] = []
         self._sources = [self._share(statistic) for statistic in own]
         self._ratios = [
@@ -90,7 +140,7 @@ class Formula:
     def _share(self, statistic: Statistic) -> int:
         for index, shared in enumerate(self.statistics):
             if _can_share(shared, statistic):
-                if shared.is_isotropic and shared.scale_power:
+                if shared.is_isotropic and shared.scale_power and shared is not statistic:
                     # Ratios of at most 1 cannot overflow.
                     self.statistics[index] = shared.with_scale(
                         _larger(shared.scale, statistic.scale)
@@ -108,7 +158,10 @@ class Formula:
         """Whether values fall, or stay level, as any distance grows. A dot product is none."""
         falling = all(term.decreasing for term in self.terms)
         falling = falling and all(statistic.is_distance for statistic in self.statistics)
-        return falling and (len(self.terms) == 1 or self.kernel._positive)
+        # Products and powers of negative values may rise.
+        return falling and (
+            self.kernel._positive or [u.exponent for u in self.kernel._uses()] == [1]
+        )
 
     @property
     def ranks_by_distance(self) -> bool:
@@ -116,8 +169,9 @@ class Formula:
 
     def log_slope(self, index: int) -> float:
         """A bound on |d log k / d statistic| for one statistic; infinite if there is none."""
-        pairs = zip(self.terms, self._sources, strict=True)
-        return sum(term._log_slope for term, source in pairs if source == index)
+        pairs = zip(self.kernel._uses(), self._sources, strict=True)
+        slopes = (use.exponent * use.term._log_slope for use, source in pairs if source == index)
+        return sum(slopes) or math.inf  # callers divide by it
 
     def ceiling(self, dtype: np.dtype) -> float:
         """Engines cap distances here, so that no profile meets infinity times zero."""

@@ -3,17 +3,17 @@
 import functools
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, matmul
+from gramian._arrays.libraries import FLOAT64, Array, join, matmul
 from gramian._arrays.memory import require_memory
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import as_points
 from gramian._engines.route import leader
 from gramian._features.arguments import require_kernel
-from gramian._kernels.base import Kernel, Multiple
+from gramian._kernels.base import Kernel, Multiple, Restricted, Sum
 from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.matern import Matern
 from gramian._kernels.parameters import whole_number
@@ -28,7 +28,8 @@ class RandomFourier:
     """φ(x) = √(2/D) (cos Wx, sin Wx), with W drawn from the kernel's spectrum and D `n_features`.
 
     φ(x)·φ(y) is an unbiased estimate of k(x, y), with an error that falls as 1/√D. The kernel is
-    RBF, Matern or Laplacian, or a multiple of one. The same seed always gives the same W.
+    RBF, Matern or Laplacian, or multiples and sums of them, whose terms share the features equally.
+    The same seed always gives the same W.
     """
 
     kernel: Kernel
@@ -38,8 +39,8 @@ class RandomFourier:
 
     def __post_init__(self) -> None:
         require_kernel(self.kernel)
-        _spectrum(self.kernel)
-        vars(self)["n_features"] = whole_number(self.n_features, "n_features", least=1)
+        terms = len(_spectra(self.kernel))  # each needs a feature
+        vars(self)["n_features"] = whole_number(self.n_features, "n_features", least=terms)
         vars(self)["seed"] = whole_number(self.seed, "seed", least=0)
 
     def __call__(self, X: Any) -> Array:
@@ -49,53 +50,79 @@ class RandomFourier:
         check_parameters(self.kernel, {"X": points}, space.dtype)
         if space.library != "dask":  # before the frequencies are drawn, which may take long
             require_memory((points.shape[0], self.n_features), space.dtype, _REMEDY)
-        term, tails, variance = _spectrum(self.kernel)
-        xp, (pairs, unpaired) = space.xp, divmod(self.n_features, 2)
+        spectra, uses, xp = _spectra(self.kernel), self.kernel._uses(), space.xp
+        # Equal shares, since the factors may be traced.
+        share, spare = divmod(self.n_features, len(spectra))
+        counts = [share + (index < spare) for index in range(len(spectra))]
+        shapes = tuple(
+            ((count + 1) // 2, len(use.features(points.shape[1])), *spectrum.tails)
+            for count, use, spectrum in zip(counts, uses, spectra, strict=True)
+        )
         # The host takes phases in float64, which spares float32 data far from the origin.
         wide = Workspace(None, FLOAT64) if space.on_host else space
         with space.scope():
-            draws = wide.array(_draw(points.shape[1], pairs + unpaired, *tails, self.seed))
-            frequencies = (draws * wide.parameter(term._statistic().scale)).T
-            height = (space.parameter(variance) * (2 / self.n_features)) ** 0.5
+            frequencies = [
+                (wide.array(draws) * wide.parameter(use.statistic.scale)).T
+                for draws, use in zip(_draw(shapes, self.seed), uses, strict=True)
+            ]
+            heights = [
+                (space.parameter(spectrum.variance) * (2 / count)) ** 0.5
+                for spectrum, count in zip(spectra, counts, strict=True)
+            ]
 
-        def transform(block: Array) -> Array:
-            phases = matmul(block, frequencies, xp)
+        def of_term(block: Array, index: int) -> Array:
+            pairs, unpaired = divmod(counts[index], 2)
+            phases = matmul(uses[index].statistic.embed(block, xp), frequencies[index], xp)
             if wide.dtype != space.dtype:
                 phases = space.array(phases - 2 * math.pi * np.rint(phases / (2 * math.pi)))
             waves = [xp.cos(phases[:, :pairs]), xp.sin(phases[:, :pairs])]
             if unpaired:  # the cross term this adds has mean zero, as the spectrum is symmetric
                 waves.append(xp.sin(phases[:, pairs:] + math.pi / 4))
-            return xp.concat(waves, axis=1) * height
+            return xp.concat(waves, axis=1) * heights[index]
+
+        def transform(block: Array) -> Array:
+            return join([of_term(block, index) for index in range(len(uses))], 1, xp)
 
         return space.map_rows(transform, points, self.n_features, _REMEDY)
 
 
-def _spectrum(kernel: Kernel) -> tuple[Any, tuple[float, bool], Any]:
-    """The elementary kernel, the Student's t that is its spectrum, and the factor in front."""
+class _Spectrum(NamedTuple):
+    tails: tuple[float, bool]  # of a Student's t: its degrees of freedom, and whether it factors
+    variance: Any = 1.0
+
+
+def _spectra(kernel: Kernel) -> list[_Spectrum]:
+    """One for each term of the kernel."""
+    if isinstance(kernel, Sum):
+        return _spectra(kernel.left) + _spectra(kernel.right)
     if isinstance(kernel, Multiple):
-        term, tails, variance = _spectrum(kernel.kernel)
-        return term, tails, variance * kernel.factor
+        return [_Spectrum(s.tails, s.variance * kernel.factor) for s in _spectra(kernel.kernel)]
+    if isinstance(kernel, Restricted):
+        return _spectra(kernel.kernel)
     profile = getattr(type(kernel), "profile", None)
     if profile is RBF.profile:
-        return kernel, (math.inf, False), 1.0
+        return [_Spectrum((math.inf, False))]
     if profile is Matern.profile:
-        return kernel, (2 * vars(kernel)["nu"], False), 1.0
+        return [_Spectrum((2 * vars(kernel)["nu"], False))]
     if profile is Laplacian.profile:
-        return kernel, (1.0, True), 1.0
+        return [_Spectrum((1.0, True))]
     raise TypeError(
-        f"RandomFourier needs RBF, Matern or Laplacian, or a multiple of one, got {kernel!r}; "
-        "gramian.Nystroem takes any positive semidefinite kernel"
+        "RandomFourier needs RBF, Matern or Laplacian, or multiples and sums of them, "
+        f"got {kernel!r}; gramian.Nystroem takes any positive semidefinite kernel"
     )
 
 
 @functools.lru_cache(maxsize=2)
-def _draw(features: int, count: int, freedom: float, separable: bool, seed: int) -> np.ndarray:
-    """(count, features) frequencies at unit lengthscale."""
-    require_memory((count, features), FLOAT64, f"Those are the frequencies. {_REMEDY}")
+def _draw(shapes: tuple[tuple[int, int, float, bool], ...], seed: int) -> list[np.ndarray]:
+    """For each term, (count, features) frequencies at unit lengthscale."""
     # NumPy freezes this generator's stream, so a pickled map means the same after an upgrade.
-    random = np.random.RandomState(np.random.MT19937(seed))
-    draws = random.standard_normal((count, features))
-    if freedom < math.inf:
-        draws /= np.sqrt(random.chisquare(freedom, (count, features if separable else 1)) / freedom)
-    draws.flags.writeable = False
-    return draws
+    random, terms = np.random.RandomState(np.random.MT19937(seed)), []
+    for count, features, freedom, separable in shapes:
+        require_memory((count, features), FLOAT64, f"Those are the frequencies. {_REMEDY}")
+        draws = random.standard_normal((count, features))
+        if freedom < math.inf:
+            mixing = random.chisquare(freedom, (count, features if separable else 1))
+            draws /= np.sqrt(mixing / freedom)
+        draws.flags.writeable = False
+        terms.append(draws)
+    return terms

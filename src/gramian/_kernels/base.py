@@ -1,22 +1,49 @@
-"""What every kernel can do, and the sums, products and multiples that kernels form."""
+"""What every kernel can do, and the larger kernels that its operators form."""
 
+import dataclasses
+import inspect
 import math
 import numbers
 import operator
-from collections.abc import Iterator
-from typing import Any, ClassVar, Unpack
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from gramian._arrays.libraries import Array, Namespace, library_of
-from gramian._core.formula import Term
+from gramian._core.embeddings import Columns
+from gramian._core.formula import Term, Use
 from gramian._core.options import DenseOptions, LazyOptions, parse_options
-from gramian._kernels.parameters import Parameterised, require_number, show
+from gramian._kernels.parameters import (
+    Parameterised,
+    Path,
+    check_number,
+    continuous,
+    require_number,
+    show,
+    whole_number,
+)
 from gramian._matrix.matrix import KernelMatrix, checked_matrix, dense_call
+
+
+class _Parameters:
+    """The continuous parameters by their flat names, which `replace` takes."""
+
+    # Not a property, which would win over a field of the same name.
+    def __get__(self, kernel: "Kernel | None", owner: type) -> dict[str, Any]:
+        return self if kernel is None else kernel._settings(static=False)  # type: ignore[return-value]
 
 
 class Kernel(Parameterised):
     """The base class of all kernels. To define one, subclass `Radial` or `DotProduct`."""
 
     __array_ufunc__ = None  # makes NumPy hand `number * k` to __rmul__
+
+    parameters = _Parameters()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        for name in inspect.get_annotations(cls).keys() & {"on", "parameters"}:
+            if getattr(cls, name) is getattr(Kernel, name):
+                setattr(cls, name, dataclasses.field())  # or it would be the field's default
+        super().__init_subclass__(**kwargs)
 
     def __call__(self, X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:
         """The (n, m) matrix between the rows of X and Y; without Y, the symmetric one of X.
@@ -38,20 +65,24 @@ class Kernel(Parameterised):
         """The exact feature map, which only `Linear` and `Polynomial` have."""
         raise self._no_features()
 
+    def on(self, features: Sequence[int] | slice) -> "Kernel":
+        """This kernel on some of the features: a list of their positions, or a slice.
+
+        A parameter with one value per feature then counts the chosen features.
+        """
+        return Restricted(kernel=self, _columns=_columns_of(features))
+
     def _no_features(self) -> TypeError:
         return TypeError(
             f"only Linear and Polynomial have exact features, not {self!r}; approximate them with "
             "gramian.RandomFourier(k)(X) or gramian.Nystroem(k, X)(X)"
         )
 
-    def __add__(self, other: "Kernel") -> "Kernel":
-        if isinstance(other, Kernel):
-            return Sum(left=self, right=other)
-        if isinstance(other, numbers.Real) and other == 0:  # where sum() starts
-            return self
-        raise TypeError(f"a kernel adds only to another kernel, got {other!r}")
+    def __add__(self, other: Any) -> "Kernel":
+        return self if _is_zero(other) else Sum(left=self, right=_as_kernel(other))
 
-    __radd__ = __add__
+    def __radd__(self, other: Any) -> "Kernel":
+        return self if _is_zero(other) else Sum(left=_as_kernel(other), right=self)
 
     def __mul__(self, other: Any) -> "Kernel":
         if isinstance(other, Kernel):
@@ -60,12 +91,24 @@ class Kernel(Parameterised):
 
     __rmul__ = __mul__
 
+    def __truediv__(self, divisor: Any) -> "Kernel":
+        divisor = continuous(divisor, "a kernel's divisor")
+        check_number(divisor, "a kernel's divisor")
+        return Multiple(factor=1 / divisor, kernel=self)
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        exponent = whole_number(exponent, "a kernel's power", least=1)
+        return self if exponent == 1 else Raised(kernel=self, _exponent=exponent)
+
     @property
     def _positive(self) -> bool:
         raise NotImplementedError
 
     def _terms(self) -> tuple[Term, ...]:
         raise TypeError(f"{type(self).__name__} must subclass gramian.Radial or gramian.DotProduct")
+
+    def _uses(self) -> tuple[Use, ...]:
+        return tuple(map(Use, self._terms()))
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         """The kernel's value, given the value of each of its terms in turn."""
@@ -75,22 +118,26 @@ class Kernel(Parameterised):
         return next(logs)
 
 
-class Composite(Kernel):
-    def replace(self, **changes: Any) -> Any:
-        unknown = changes.keys() - vars(self).keys()
-        if unknown:
-            raise TypeError(
-                f"{self!r} has no parameter {min(unknown)!r} of its own; "
-                "call replace on the kernels it is made of and combine them again"
-            )
-        return super().replace(**changes)
-
-
-class Pair(Composite):
+class Pair(Kernel):
     left: Kernel
     right: Kernel
 
     _operator: ClassVar[Any]
+    _structure = ("left", "right")
+
+    def _operands(self) -> Iterator[tuple[Path, Kernel]]:
+        """A chain of one operator from left to right, however it is bracketed."""
+        for side in self._structure:
+            if type(part := vars(self)[side]) is type(self):
+                yield from (((side, *way), operand) for way, operand in part._operands())
+            else:
+                yield (side,), part
+
+    def _paths(self) -> dict[str, Path]:
+        paths: dict[str, Path] = {side: (side,) for side in self._structure}
+        for number, (way, operand) in enumerate(self._operands()):
+            paths |= {f"{number}__{name}": way + path for name, path in operand._paths().items()}
+        return paths
 
     @property
     def _positive(self) -> bool:
@@ -98,6 +145,9 @@ class Pair(Composite):
 
     def _terms(self) -> tuple[Term, ...]:
         return self.left._terms() + self.right._terms()
+
+    def _uses(self) -> tuple[Use, ...]:
+        return self.left._uses() + self.right._uses()
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return self._operator(self.left._combine(values, xp), self.right._combine(values, xp))
@@ -127,12 +177,22 @@ class Product(Pair):
         return f"{_as_factor(self.left)} * {_as_factor(self.right)}"
 
 
-class Multiple(Composite):
-    factor: Any
-    kernel: Kernel
+class Wrapper(Kernel):
+    """One kernel, changed in some way. Its parameters keep their names."""
 
-    def _validate(self) -> None:
-        require_number(self, "factor")
+    if TYPE_CHECKING:  # each subclass declares it, since the order of fields is that of leaves
+        kernel: Kernel
+
+    _structure = ("kernel",)
+
+    def _paths(self) -> dict[str, Path]:
+        own = [name for name in vars(self) if not name.startswith("_")]
+        paths: dict[str, Path] = {name: (name,) for name in own}
+        for name, path in self.kernel._paths().items():
+            while name in paths:
+                name = f"kernel__{name}"
+            paths[name] = ("kernel", *path)
+        return paths
 
     @property
     def _positive(self) -> bool:
@@ -140,6 +200,23 @@ class Multiple(Composite):
 
     def _terms(self) -> tuple[Term, ...]:
         return self.kernel._terms()
+
+    def _uses(self) -> tuple[Use, ...]:
+        return self.kernel._uses()
+
+    def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
+        return self.kernel._combine(values, xp)
+
+    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
+        return self.kernel._combine_logs(logs, xp)
+
+
+class Multiple(Wrapper):
+    factor: Any
+    kernel: Kernel
+
+    def _validate(self) -> None:
+        require_number(self, "factor")
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return self.kernel._combine(values, xp) * self.factor
@@ -155,5 +232,91 @@ class Multiple(Composite):
         return f"{show(self.factor)} * {_as_factor(self.kernel)}"
 
 
+class Raised(Wrapper):
+    kernel: Kernel
+    _exponent: int
+
+    def _uses(self) -> tuple[Use, ...]:
+        uses = self.kernel._uses()
+        return tuple(use._replace(exponent=use.exponent * self._exponent) for use in uses)
+
+    def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
+        return whole_power(self.kernel._combine(values, xp), self._exponent)
+
+    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
+        return self.kernel._combine_logs(logs, xp) * float(self._exponent)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.pow, (self.kernel, self._exponent)
+
+    def __repr__(self) -> str:
+        return f"{_as_atom(self.kernel)} ** {self._exponent}"
+
+
+class Restricted(Wrapper):
+    kernel: Kernel
+    _columns: Columns
+
+    _static = frozenset({"_columns"})
+
+    def _uses(self) -> tuple[Use, ...]:
+        uses = self.kernel._uses()
+        return tuple(use._replace(selections=(self._columns, *use.selections)) for use in uses)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.methodcaller("on", self._columns.written), (self.kernel,)
+
+    def __repr__(self) -> str:
+        return f"{_as_atom(self.kernel)}.on({self._columns.written})"
+
+
+def whole_power(base: Array, exponent: int) -> Array:
+    """By repeated squaring: faster than a general power, which fused GPU kernels also lack."""
+    power = base
+    for bit in f"{exponent:b}"[1:]:
+        power = power * power * base if bit == "1" else power * power
+    return power
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and value == 0  # where sum() starts
+
+
+def _as_kernel(value: Any) -> Kernel:
+    from gramian._kernels.constant import Constant  # which is itself a Kernel
+
+    return value if isinstance(value, Kernel) else Constant(value=value)
+
+
+def _columns_of(features: Any) -> Columns:
+    try:
+        if isinstance(features, slice):
+            bounds = features.start, features.stop, features.step
+            columns = Columns(bounds=tuple(b if b is None else _position(b) for b in bounds))
+            features.indices(0)  # refuses a step of 0
+            return columns
+        # An array's own list shows a mask for what it is. A set has no order.
+        listed = features.tolist() if hasattr(features, "tolist") else features
+        positions = tuple(map(_position, listed[:]))
+    except (TypeError, KeyError):
+        raise TypeError(
+            f"on() takes a list of positions or a slice, as in on([0, 2]), got {features!r}; "
+            "numpy.flatnonzero turns a mask into positions"
+        ) from None
+    if not positions or len(set(positions)) < len(positions):
+        raise ValueError(f"on() needs at least one position, and each once, got {features!r}")
+    return Columns(positions)
+
+
+def _position(value: Any) -> int:
+    if isinstance(value, bool):
+        raise TypeError
+    return operator.index(value)
+
+
 def _as_factor(kernel: Kernel) -> str:
     return f"({kernel!r})" if isinstance(kernel, Sum) else repr(kernel)
+
+
+def _as_atom(kernel: Kernel) -> str:
+    return f"({kernel!r})" if isinstance(kernel, Pair | Multiple | Raised) else repr(kernel)

@@ -25,9 +25,13 @@ class Euclidean(SquaredEuclidean):
         return xp.sqrt(r2)
 
     def profile_derivative(self, r2: Array, xp: Namespace, /) -> Array:
-        at_zero = r2 == 0  # a cusp, where the slope counts as 0
-        root = xp.sqrt(xp.where(at_zero, xp.ones_like(r2), r2))
-        return xp.where(at_zero, xp.zeros_like(r2), 0.5 / root)
+        return slope_of_root(r2, xp)
+
+
+def slope_of_root(r2: Array, xp: Namespace) -> Array:
+    at_zero = r2 == 0  # a cusp, where the slope counts as 0
+    root = xp.sqrt(xp.where(at_zero, xp.ones_like(r2), r2))
+    return xp.where(at_zero, xp.zeros_like(r2), 0.5 / root)
 
 
 def sqdist(X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:

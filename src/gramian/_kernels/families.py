@@ -10,13 +10,21 @@ from gramian._core.statistics import Dot, SquaredDistance, Statistic
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import require_number
 
-_FACTS_ABOUT_PROFILE = "log_profile", "profile_derivative", "decreasing", "_log_slope", "_signed"
+_FACTS_ABOUT_PROFILE = (
+    "log_profile",
+    "profile_derivative",
+    "decreasing",
+    "_log_slope",
+    "_signed",
+    "_is_constant",
+)
 
 
 class Elementary(Kernel):
     decreasing: ClassVar[bool] = False
 
     _is_distance: ClassVar[bool] = False
+    _is_constant: ClassVar[bool] = False
     _signed: ClassVar[bool] = False
     _has_derivative: ClassVar[bool] = False
     _per_feature: ClassVar[tuple[str, ...]] = ()

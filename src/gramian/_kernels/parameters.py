@@ -1,16 +1,19 @@
 """Immutable objects whose annotated fields are keyword parameters and JAX pytree leaves."""
 
 import dataclasses
+import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 import numpy as np
 
 from gramian._arrays import pytrees
 from gramian._arrays.libraries import is_tracer, library_of, namespace_of
 from gramian._kernels.annotations import is_static
+
+Path: TypeAlias = tuple[str, ...]
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, eq_default=False)
@@ -21,6 +24,7 @@ class Parameterised:
     """
 
     _static: ClassVar[frozenset[str]] = frozenset()
+    _structure: ClassVar[tuple[str, ...]] = ()  # fields that are parts, and not settings
     _positional_hint: ClassVar[str] = ""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -50,8 +54,48 @@ class Parameterised:
         """Raise if a parameter is out of range."""
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some parameters changed."""
-        return type(self)(**{**vars(self), **changes})
+        """A copy with some parameters changed, named as in `parameters`; static ones too."""
+        fields = self.__dataclass_fields__  # type: ignore[attr-defined]
+        own = {name: changes.pop(name) for name in list(changes) if name in fields}
+        copy = type(self)(**{**vars(self), **own}) if own or not changes else self
+        if not changes:
+            return copy
+        paths = copy._paths()  # of the parts that it has now
+        if unknown := changes.keys() - paths.keys():
+            known = ", ".join(copy._settings())
+            raise TypeError(
+                f"{copy!r} has no parameter {min(unknown)!r}; "
+                + (f"choose from {known}" if known else "it has none")
+            )
+        return copy._replaced({paths[name]: value for name, value in changes.items()})
+
+    def _replaced(self, changes: dict[Path, Any]) -> Self:
+        own = {path[0]: value for path, value in changes.items() if len(path) == 1}
+        for name in {path[0] for path in changes if len(path) > 1}:
+            inner = {p[1:]: value for p, value in changes.items() if p[0] == name and p[1:]}
+            own[name] = own.get(name, vars(self)[name])._replaced(inner)
+        return self.replace(**own)
+
+    def _paths(self) -> dict[str, Path]:
+        """Each name that `replace` takes, and the fields that lead to it."""
+        paths: dict[str, Path] = {f.name: (f.name,) for f in dataclasses.fields(self)}  # type: ignore[arg-type]
+        for name, value in vars(self).items():
+            if isinstance(value, Parameterised):
+                paths |= {f"{name}__{n}": (name, *path) for n, path in value._paths().items()}
+        return paths
+
+    def _settings(self, static: bool = True) -> dict[str, Any]:
+        """The stored values under their flat names; without `static`, only the leaves."""
+        settings = {}
+        for name, (*way, field) in self._paths().items():
+            owner = functools.reduce(getattr, way, self)
+            if field not in vars(owner) or field in owner._structure:
+                continue
+            value = vars(owner)[field]
+            is_leaf = not (field in owner._static or isinstance(value, Parameterised | None))
+            if static or is_leaf:
+                settings[name] = value
+        return settings
 
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={show(value)}" for name, value in vars(self).items())
@@ -119,8 +163,10 @@ def continuous(value: Any, name: str) -> Any:
 def require_number(
     owner: Parameterised, name: str, *, positive: bool = True, per_feature: bool = False
 ) -> None:
-    value = vars(owner)[name]
-    where = f"{type(owner).__name__}'s {name}"
+    check_number(vars(owner)[name], f"{type(owner).__name__}'s {name}", positive, per_feature)
+
+
+def check_number(value: Any, where: str, positive: bool = True, per_feature: bool = False) -> None:
     if value is None or isinstance(value, Parameterised):
         raise TypeError(f"{where} must be a number, got {value!r}")
     shape = tuple(getattr(value, "shape", ()))

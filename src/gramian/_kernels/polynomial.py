@@ -6,6 +6,7 @@ from gramian._arrays.placement import Workspace
 from gramian._arrays.points import as_points
 from gramian._core.monomials import REMEDY, Monomials, Power, monomial_names
 from gramian._engines.route import leader
+from gramian._kernels.base import whole_power
 from gramian._kernels.families import DotProduct
 from gramian._kernels.parameters import require_number, whole_number
 
@@ -66,11 +67,7 @@ class Polynomial(Factorable):
     _signed = True
 
     def profile(self, dot: Array, xp: Namespace, /) -> Array:
-        # Repeated squaring: faster than a general power, which fused GPU kernels also lack.
-        power = base = dot * self.gamma + self.coef0
-        for bit in f"{self.degree:b}"[1:]:
-            power = power * power * base if bit == "1" else power * power
-        return power
+        return whole_power(dot * self.gamma + self.coef0, self.degree)
 
     def _power(self) -> Power | None:
         own = type(self).profile is Polynomial.profile

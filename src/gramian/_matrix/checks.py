@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gramian._arrays.inputs import require_nonnegative
 from gramian._arrays.libraries import Array, is_sparse, library_of
 from gramian._core.formula import Expression
 from gramian._core.job import Job
@@ -12,15 +11,9 @@ from gramian._core.job import Job
 
 def check_parameters(kernel: Expression, sides: Mapping[str, Array], dtype: np.dtype) -> None:
     features = sides["X"].shape[1]
-    for term in kernel._terms():
-        for name in term._per_feature:
-            shape = tuple(getattr(vars(term).get(name), "shape", ()))
-            if shape not in ((), (features,)):
-                raise ValueError(
-                    f"{name} must be one number or one per feature, shape ({features},), "
-                    f"got shape {shape}"
-                )
-        statistic = term._statistic()
+    for use in kernel._uses():
+        use.features(features)
+        term, statistic = use.term, use.term._statistic()
         scale = statistic.scale
         if library_of(scale) == "host":
             largest = scale if isinstance(scale, float) else float(scale.max())
@@ -31,7 +24,7 @@ def check_parameters(kernel: Expression, sides: Mapping[str, Array], dtype: np.d
                 )
         if statistic.needs_nonnegative_data:
             for name, points in sides.items():
-                require_nonnegative(points, name, f"{term!r} compares counts or histograms")
+                use.check_signs(points, name)
 
 
 def check_out(job: Job) -> None:

@@ -54,8 +54,8 @@ class _Combination:
 
 def _weighted_powers(job: Job) -> tuple[tuple[Any, Power], ...] | None:
     terms = []
-    for term in job.kernel._terms():
-        power = term._power() if isinstance(term, _Factorable) else None
+    for term, selections, _ in job.kernel._uses():
+        power = term._power() if isinstance(term, _Factorable) and not selections else None
         if power is None or power.degree > _HIGHEST_DEGREE:
             return None
         if power.degree > 1 and (power.known_coef0 or 0) < 0:

@@ -80,7 +80,7 @@ def working_memory(job: Job, formula: Formula, layout: Layout, shape: tuple[int,
 
 def bytes_a_point(job: Job, formula: Formula) -> int:
     """For its padded, embedded and centred copies, and its share of the operand and result."""
-    width = sum(statistic.width(job.features) for statistic in formula.statistics)
+    width = max(job.features, sum(s.width(job.features) for s in formula.statistics))
     if job.operand is not None:
         width += math.prod(job.operand.shape[1:])
     if job.reduces_rows:

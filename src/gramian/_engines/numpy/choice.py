@@ -32,7 +32,8 @@ def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: in
     )
     guarded = expands and job.options.formulation == "auto"
     allowed = allowance(formula, index, job.reduction, job.dtype) if guarded else None
-    if statistic.keeps_sparsity and _stays_sparse(job, expands or type(statistic) is Dot):
+    by_product = expands or type(statistic) is Dot
+    if statistic.keeps_sparsity and _stays_sparse(job, features, by_product):
         return sparse_tiler(job, target, expands, allowed)
     if type(statistic) is Dot:
         return DotProducts(target)
@@ -43,16 +44,17 @@ def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: in
     return _cheapest_expansion(job, target, allowed, direct, size)
 
 
-def _stays_sparse(job: Job, by_product: bool) -> bool:
+def _stays_sparse(job: Job, width: int, by_product: bool) -> bool:
     """Whether sparse arithmetic beats making each block dense."""
     if not (is_sparse(job.x) or is_sparse(job.y)):
         return False
-    stored = sides.stored_per_row(job.x), sides.stored_per_row(job.y)
-    filling = job.features * (1 / job.shape[0] + 1 / job.shape[1])
+    features = min(width, job.features)
+    stored = [sides.stored_per_row(side) * features / job.features for side in (job.x, job.y)]
+    filling = features * (1 / job.shape[0] + 1 / job.shape[1])
     if not by_product:
-        return 10 + 8 * max(stored) < 0.43 * job.features + filling
-    matches = stored[0] * stored[1] / job.features
-    dense = product_nanoseconds(job.features, job.dtype) + filling
+        return 10 + 8 * max(stored) < 0.43 * features + filling
+    matches = stored[0] * stored[1] / features
+    dense = product_nanoseconds(features, job.dtype) + filling
     return 3 + 8 * min(1, matches) + matches < dense
 
 

@@ -39,8 +39,11 @@ def _tape(recording: Recording, inputs: int, dtype: np.dtype) -> tuple[list[_Ste
             values.append(recording.constants[places[0]])
             continue
         arguments = tuple(values[place] for place in places)
-        if is_mask or not any(isinstance(argument, _Multiple) for argument in arguments):
+        if is_mask:
             raise Unrecordable("has no form that works in place")
+        if not any(isinstance(argument, _Multiple) for argument in arguments):
+            values.append(float(function(*arguments)))
+            continue
         if function is np.multiply and isinstance(arguments[1], float):
             node, coefficient = arguments[0]
             if _FOLDABLE[0] < abs(coefficient * arguments[1]) < _FOLDABLE[1]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, Array, host_block, is_sparse
-from gramian._core.embeddings import Embedding, Sphere
+from gramian._core.embeddings import Chain, Columns, Embedding, Sphere
 from gramian._core.pieces import key_of
 from gramian._core.statistics import Statistic
 from gramian._engines.numpy.pairs import squared_norms
@@ -19,15 +19,13 @@ _SQUARES_AT_ONCE = 256  # BLAS adds these in several lanes, so each running sum 
 def read(side: Array, span: slice, statistic: Statistic, dtype: np.dtype, sparse: bool) -> Array:
     """Embedded points: dense in `dtype`, or CSR in float64."""
     embedding = statistic.embedding
+    if sparse and is_sparse(side):
+        block = _sparse_rows(side, span)
+        return block if embedding is None else embedding.sparse(block)
     if sparse:
         from scipy.sparse import csr_array
 
-        block = (
-            _sparse_rows(side, span)
-            if is_sparse(side)
-            else csr_array(host_block(side, span, FLOAT64))
-        )
-        return block if embedding is None else embedding.sparse(block)
+        return csr_array(read(side, span, statistic, FLOAT64, sparse=False))
     if embedding is None:
         return host_block(side, span, dtype)
     return host_block(_embedded(embedding, side[span], dtype), _ALL, dtype)
@@ -63,7 +61,20 @@ def _on_sphere(sphere: Sphere, block: Array, dtype: np.dtype) -> np.ndarray:
     return result
 
 
-_FAST_PATHS: dict[type, Callable[[Any, Array, np.dtype], Array]] = {Sphere: _on_sphere}
+def _chosen(columns: Columns, block: Array, dtype: np.dtype) -> Array:
+    """Before anything is converted or made dense, since few of many features may be wanted."""
+    return columns.sparse(block) if is_sparse(block) else columns(block, np)
+
+
+def _in_turn(chain: Chain, block: Array, dtype: np.dtype) -> Array:
+    return _embedded(chain.second, _embedded(chain.first, block, FLOAT64), dtype)
+
+
+_FAST_PATHS: dict[type, Callable[[Any, Array, np.dtype], Array]] = {
+    Sphere: _on_sphere,
+    Columns: _chosen,
+    Chain: _in_turn,
+}
 
 
 def stored_per_row(side: Array) -> float:

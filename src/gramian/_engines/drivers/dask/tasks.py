@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.inputs import require_finite, require_nonnegative
+from gramian._arrays.inputs import require_finite
 from gramian._arrays.libraries import Array, fold_pairwise, is_sparse
 from gramian._core.formula import Expression, Formula
 from gramian._core.job import Job
@@ -27,9 +27,8 @@ def checked(block: Array, check: Callable[..., None], first_row: int) -> Array:
 
 def check_points(kernel: Expression, block: np.ndarray, name: str, first_row: int) -> None:
     require_finite(block, name, first_row)
-    for term in kernel._terms():
-        if term._statistic().needs_nonnegative_data:
-            require_nonnegative(block, name, f"{term!r} compares counts or histograms", first_row)
+    for use in kernel._uses():
+        use.check_signs(block, name, first_row)
 
 
 def hollow(job: Job, task_memory: int) -> Job:

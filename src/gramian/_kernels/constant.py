@@ -1,0 +1,35 @@
+import math
+from typing import Any
+
+from gramian._arrays.libraries import Array, Namespace, library_of
+from gramian._core.monomials import Power
+from gramian._core.statistics import Dot, Statistic
+from gramian._kernels.families import Elementary
+from gramian._kernels.parameters import require_number
+
+
+class Constant(Elementary):
+    """The same positive `value` for every pair. `k + c` is `k + Constant(value=c)`."""
+
+    value: Any = 1.0
+
+    decreasing = True
+    _is_constant = True
+    _log_slope = 0.0
+
+    def profile(self, statistic: Array, xp: Namespace, /) -> Array:
+        return xp.zeros_like(statistic) + self.value
+
+    def log_profile(self, statistic: Array, xp: Namespace, /) -> Array:
+        log = math.log if library_of(self.value) == "host" else xp.log
+        return xp.zeros_like(statistic) + log(self.value)
+
+    def _statistic(self) -> Statistic:
+        return Dot()  # not a distance, by which topk would break the ties
+
+    def _power(self) -> Power | None:
+        """As (0 x·y + value)¹, which keeps products with `Linear() + 1` in linear time."""
+        return Power(1, 0.0, self.value) if self._is_constant else None
+
+    def _validate(self) -> None:
+        require_number(self, "value")
