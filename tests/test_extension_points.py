@@ -17,6 +17,7 @@ from gramian._core.statistics import Dot, Manhattan, SquaredDistance, Statistic
 from gramian._kernels.families import Elementary
 from tests import oracle
 from tests.engine_fixtures import host
+from tests.engines.jax.fused.jobs import needs_mosaic
 
 RANDOM = np.random.default_rng(0)
 # Nineteen features leave a ragged block on XLA.
@@ -190,6 +191,15 @@ def test_jax_differentiates_their_numbers():
         (exact("statistic", X, Y, a) * exact("embedding", X, Y, a)).sum() for a in (0.3001, 0.2999)
     )
     assert jax.jit(jax.grad(total))(0.3) == pytest.approx(float(up - down) / 0.0002, rel=1e-4)
+
+
+@needs_mosaic
+def test_new_embeddings_fuse_and_new_statistics_say_why_not():
+    x = jnp.asarray(X, jnp.float32)
+    with overridden(fusion="interpreted"):
+        embedded, measured = (Toy(name=name).lazy(x) for name in ("embedding", "distance"))
+    assert embedded.plan.engine == "fused"
+    assert "only the built-in statistics fuse" in measured.plan.notes[0]
 
 
 def test_a_contribution_that_cannot_be_recorded_runs_on_numpy(monkeypatch):

@@ -82,3 +82,13 @@ def test_the_gradient_in_everything_on_tensor_cores(launches):
     for got, expected in zip(result, exact, strict=True):
         oracle.assert_within(got, expected, 1e-4 * np.abs(expected).max())
     assert launches.count("gradient_pass") == 2
+
+
+def test_selections_constants_and_powers_fuse(launches):
+    x, y = np.split(np.random.default_rng(0).random((80, 3), np.float32), [37])
+    kernel = (gm.RBF(lengthscale=0.8).on([2, 0]) * gm.Periodic(period=0.7).on([1]) + 0.5) ** 2
+    space = oracle.rbf(x[:, ::2], y[:, ::2], 0.8)
+    exact = (space * oracle.periodic(x[:, 1:2], y[:, 1:2], 0.7) + 0.5) ** 2
+    v = jobs.normal(43)
+    oracle.assert_product(kernel.lazy(jnp.asarray(x), jnp.asarray(y)) @ v, exact, v)
+    assert launches == ["run"]
