@@ -142,14 +142,14 @@ def test_sparse_points_stay_sparse(columns, host_backend):
 
 
 def test_wide_points_are_not_copied(host_backend):
-    x = np.ones((2000, 4000), np.int8)
-    matrix = SPACE_TIME.lazy(x)
-    matrix.sum()
+    x, y = np.asfortranarray(RANDOM.random((500, 8000))), RANDOM.random((9, 8000))
+    matrix = SPACE_TIME.on(list(range(7999, 0, -1))).lazy(x, y)
+    assert_close(matrix.sum(axis=1), space_time(x[:, ::-1], y[:, ::-1]).sum(1))
     tracemalloc.start()
-    assert matrix.sum() == pytest.approx(2000**2)
+    matrix.sum()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 16e6  # converted, they would take 64 MB
+    assert peak < 8e6  # of 32 MB
 
 
 @pytest.mark.parametrize("backend", [None, "numpy", "jax"])

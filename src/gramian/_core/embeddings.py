@@ -116,7 +116,7 @@ class Columns(Embedding):
     keeps_sparsity = True
 
     def __call__(self, points: Array, xp: Namespace) -> Array:
-        index = self._index(points.shape[1])
+        index = self.index(points.shape[1])
         if isinstance(index, slice):
             return points[:, index]
         return xp.take(points, xp.asarray(index, device=device_of(points)), axis=1)
@@ -125,7 +125,7 @@ class Columns(Embedding):
         return len(self.copied_features(features))
 
     def sparse(self, points: Array) -> Array:
-        chosen = points[:, self._index(points.shape[1])]
+        chosen = points[:, self.index(points.shape[1])]
         return chosen if chosen.has_sorted_indices else chosen.sorted_indices()
 
     def most_stored(self, entries: int) -> int:
@@ -140,7 +140,7 @@ class Columns(Embedding):
     def written(self) -> list[int] | slice:
         return list(self.positions) if self.bounds is None else slice(*self.bounds)
 
-    def _index(self, features: int) -> slice | np.ndarray:
+    def index(self, features: int) -> slice | np.ndarray:
         """A slice where one will do, since that copies nothing. Not all libraries step back."""
         chosen = self.copied_features(features)
         if isinstance(chosen, range) and chosen.step > 0:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, host_block, is_sparse
+from gramian._arrays.libraries import FLOAT64, Array, host_block, is_sparse, spans
 from gramian._core.embeddings import Chain, Columns, Embedding, Sphere
 from gramian._core.pieces import key_of
 from gramian._core.statistics import Statistic
 from gramian._engines.numpy.pairs import squared_norms
 
 _ALL = slice(None)
+_NUMBERS_AT_ONCE = 1 << 17
 _SQUARES_AT_ONCE = 256  # BLAS adds these in several lanes, so each running sum is short
 
 
@@ -28,7 +29,17 @@ def read(side: Array, span: slice, statistic: Statistic, dtype: np.dtype, sparse
         return csr_array(read(side, span, statistic, FLOAT64, sparse=False))
     if embedding is None:
         return host_block(side, span, dtype)
-    return host_block(_embedded(embedding, side[span], dtype), _ALL, dtype)
+    rows, width = range(side.shape[0])[span], embedding.width(side.shape[1])
+    held = stored_per_row(side) if embedding.keeps_sparsity else side.shape[1]
+    step = max(1, int(_NUMBERS_AT_ONCE // (1 + held)))
+    if width >= side.shape[1] or len(rows) <= step:
+        return host_block(_embedded(embedding, side[span], dtype), _ALL, dtype)
+    # Engines size their blocks by the embedded width, which is the smaller here.
+    result = np.empty((len(rows), width), dtype)
+    for part in spans(len(rows), step):
+        some = slice(rows[part].start, rows[part].stop, rows.step)
+        result[part] = host_block(_embedded(embedding, side[some], dtype), _ALL, dtype)
+    return result
 
 
 def _embedded(embedding: Embedding, block: Array, dtype: np.dtype) -> Array:
@@ -63,7 +74,7 @@ def _on_sphere(sphere: Sphere, block: Array, dtype: np.dtype) -> np.ndarray:
 
 def _chosen(columns: Columns, block: Array, dtype: np.dtype) -> Array:
     """Before anything is converted or made dense, since few of many features may be wanted."""
-    return columns.sparse(block) if is_sparse(block) else columns(block, np)
+    return block[:, columns.index(block.shape[1])]  # `take` would copy a strided block whole
 
 
 def _in_turn(chain: Chain, block: Array, dtype: np.dtype) -> Array:
