@@ -115,7 +115,7 @@ def _lay_out(job: Job, both_ways: bool = False) -> Layout:
     layout = make(recipe, traits, options.threads or 1)
     if layout.useful_threads > 1 and not options.threads:  # counting threads takes time too
         layout = make(recipe, traits, available_threads())
-    if layout.is_cramped and options.backend is None:
+    if layout.is_cramped and options.max_memory and options.backend is None:
         raise Obstacle("max_memory leaves tiles too small to repay setting them up")
     return layout
 

@@ -98,11 +98,10 @@ def make_schedule(
         block = chunk = max(_LONGEST_WHOLE_PIECE, rounded_up(tile[1] if tile else 0, step))
     piece = min(group, _MOST_CHUNKS * chunk, _longest_piece(strip, appetite))
     while memory(strip, piece, min(block, rounded_up(piece, step))) > budget // threads:
-        if strip > registers.rows and 2 * strip > piece:
+        if strip > registers.rows and (2 * strip > piece or piece <= step):
             strip = rounded_up(strip // 2, registers.rows)
         else:
             piece = max(step, piece // 2)
-            strip = registers.rows if piece == step and strip < step else strip
     piece = rounded_up(even_step(group, piece), step) if piece > 4 * step else piece
     if half and appetite.entry_bytes:
         strip = piece = min(strip, piece)  # tiles that are made elsewhere lie on one grid
