@@ -51,6 +51,7 @@ def allocated(compute):
         lambda matrix: matrix.sum(axis=1),
         lambda matrix: matrix.logsumexp(),
         lambda matrix: matrix.topk(3)[0],
+        lambda matrix: matrix.average(matrix._y._array[:, :12], weights=matrix._y._array[:, 0]),
         lambda matrix: matrix.T.sum(axis=1),
     ],
 )

@@ -103,3 +103,8 @@ def test_bad_arguments():
         gm.Nystroem(K, X, rank=0)
     with pytest.raises(TypeError, match="gramian kernel"):
         gm.Nystroem("rbf", X)
+
+
+def test_a_kernel_that_is_zero_only_on_the_diagonal_is_refused():
+    with pytest.raises(ValueError, match="needs a positive semidefinite kernel"):
+        gm.Nystroem(gm.Energy(), np.eye(5), 3)

@@ -125,3 +125,8 @@ def test_fields_may_be_named_on_and_parameters():
     assert kernel.replace(parameters=3).parameters == 3
     assert (2 * kernel).parameters == {"factor": 2, "lengthscale": 1, "parameters": 2}
     assert (1 * kernel).on([1])([[5, 0]], [[0, 1]]) == pytest.approx(np.exp(-2))
+
+
+def test_a_part_is_replaced_only_by_a_kernel():
+    with pytest.raises(TypeError, match="kernel must be a gramian kernel, got 3"):
+        (2 * gm.Linear()).replace(kernel=3)

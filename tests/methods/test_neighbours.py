@@ -61,3 +61,12 @@ def test_the_gradient_is_the_direction_away_and_zero_at_a_duplicate():
 def test_more_neighbours_than_there_are_other_rows():
     with pytest.raises(ValueError, match="k must be from 1 to the 2 candidates in a row, got 3"):
         gm.knn(GRID[:3], k=3)
+
+
+def test_a_row_whose_distances_overflow_is_not_its_own_neighbour(engine):
+    x = engine.array(np.float32([[1e20], [0], [1], [3]]))
+    with engine.forcing():
+        distances, indices = map(host, gm.knn(x, k=2, **engine.options))
+    assert (indices[0] != 0).all()
+    assert (distances[0] > 9e19).all()
+    assert distances[1:].tolist() == [[1, 3], [1, 2], [2, 3]]

@@ -25,6 +25,24 @@ from gramian._arrays.memory import require_memory
 _ENTRIES_PER_BLOCK = 1 << 17
 
 
+class _SideBySide:
+    """As much of a host array as engines ask of an operand: its shape, and rows of it."""
+
+    ndim = 2
+
+    def __init__(self, matrices: Sequence[np.ndarray], dtype: np.dtype) -> None:
+        self._matrices, self.dtype = matrices, dtype
+        self.shape = len(matrices[0]), sum(matrix.shape[1] for matrix in matrices)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.concatenate(
+            [matrix[rows] for matrix in self._matrices], axis=-1, dtype=self.dtype
+        )
+
+
 class Workspace:
     """`lead` is the array whose library the result takes. Dask's blocks are worked on the host."""
 
@@ -63,8 +81,10 @@ class Workspace:
         return value if value.dtype == dtype else xp.astype(value, dtype)
 
     def side_by_side(self, *matrices: Array) -> Array:
-        """Joined column by column, in this dtype. Host arrays alone stay on the host."""
-        if self.on_host or all(library_of(matrix) == "host" for matrix in matrices):
+        """Joined column by column, in this dtype. Host arrays are joined only as they are read."""
+        if all(library_of(matrix) == "host" for matrix in matrices):
+            return _SideBySide(matrices, self.dtype)
+        if self.on_host:
             return np.concatenate([self.cast(matrix) for matrix in matrices], axis=1)
         return self.xp.concat([self.array(replicated(matrix)) for matrix in matrices], axis=1)
 

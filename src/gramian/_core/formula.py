@@ -175,7 +175,11 @@ class Formula:
 
     def ceiling(self, dtype: np.dtype) -> float:
         """Engines cap distances here, so that no profile meets infinity times zero."""
-        return math.inf if self.is_distance else float(np.finfo(dtype).max) / 1024
+        largest = float(np.finfo(dtype).max)
+        if not self.is_distance:
+            return largest / 1024
+        # The farthest neighbour must still outrank a skipped entry, which scores −inf.
+        return largest if self.terms[0].decreasing else math.inf
 
     def values(self, tiles: Sequence[Array], xp: Namespace) -> Array:
         return self.kernel._combine(self._each(self._profile, tiles, xp), xp)

@@ -47,6 +47,11 @@ class Nystroem:
         rank = min(rank, len(points))
         low = pivoted_cholesky(matrix, rank, seed, progress=options.get("progress", False))
         found, dtype = len(low.pivots), low.factor.dtype
+        if not found and np.any(to_host(matrix[0])):
+            raise ValueError(
+                f"Nystroem needs a positive semidefinite kernel, and {kernel!r} is not one: "
+                "its diagonal is not positive, yet other entries are not zero"
+            )
         self.kernel, self.pivots = kernel, low.pivots
         landmarks = to_host(select_rows(points, low.pivots, "row")[0]._array).astype(dtype)
         self._landmarks = Points(Points._wrap(landmarks, points._columns))

@@ -185,6 +185,11 @@ class Wrapper(Kernel):
 
     _structure = ("kernel",)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            raise TypeError(f"kernel must be a gramian kernel, got {self.kernel!r}")
+        super().__post_init__()
+
     def _paths(self) -> dict[str, Path]:
         own = [name for name in vars(self) if not name.startswith("_")]
         paths: dict[str, Path] = {name: (name,) for name in own}

@@ -1,8 +1,11 @@
 """Nearest neighbours by Euclidean distance."""
 
+import math
 from typing import Any, Unpack
 
-from gramian._arrays.libraries import Array, Namespace
+import numpy as np
+
+from gramian._arrays.libraries import Array, Namespace, namespace_of
 from gramian._core.options import LazyOptions, parse_options
 from gramian._core.reductions import Dense
 from gramian._kernels.distance import Euclidean
@@ -29,6 +32,9 @@ def knn(X: Any, Y: Any = None, k: int = 10, **options: Unpack[LazyOptions]) -> t
     """
     settings = parse_options(options)
     matrix, single, _ = checked_matrix(_Nearness(), X, Y, settings, vectors_are_points=True)
-    with matrix._job(Dense()):  # for its scope, in which JAX keeps float64
+    with matrix._job(Dense()) as job:  # for its scope, in which JAX keeps float64
         nearness, indices = matrix.topk(k, skip_diagonal=Y is None)
-        return (-nearness[0, :], indices[0, :]) if single else (-nearness, indices)
+        # Squares that overflow were capped, and must not pass for distances.
+        farthest = math.sqrt(np.finfo(job.dtype).max) * (1 - 1e-6)
+        distances = namespace_of(nearness).where(nearness < -farthest, math.inf, -nearness)
+        return (distances[0, :], indices[0, :]) if single else (distances, indices)

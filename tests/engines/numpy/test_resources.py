@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines.blas import serial_blas
+from gramian._engines.blas import _libraries, serial_blas
 from gramian._engines.numpy import choice
 from gramian._engines.threads import available_threads
 from tests import datasets
@@ -21,6 +21,7 @@ X, Y = datasets.points("normal", 1500, 1300, 5, np.float64)
 
 @pytest.fixture(autouse=True)
 def _on_numpy():
+    _libraries.cache_clear()  # an earlier test may have loaded SciPy's own BLAS since
     with overridden(backend="numpy"):
         yield
 
