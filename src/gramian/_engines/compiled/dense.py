@@ -35,9 +35,8 @@ def store(setting: Setting, half: bool, advance: Callable[[float], None]) -> np.
                 2 * pairs - length(rows) ** 2 * (rows.start == columns.start) if half else pairs
             )
 
-    tasks = [
-        (rows, group) for rows in spans(n, schedule.strip) for group in spans(m, schedule.group)
-    ]
+    # Threads on different rows do not race to fault in the same pages.
+    tasks = [(r, group) for group in spans(m, schedule.group) for r in spans(n, schedule.strip)]
     setting.map(store_task, tasks)
     for strip, columns in corner:
         # The last entry marks `out` as whole, so it is written once, and after all the others.

@@ -46,9 +46,13 @@ def reduce_rows(setting: Setting, reducer: Reducer, advance: Callable[[float], N
     if len(groups) == 1:
         setting.map(lambda s: keep(s, reduce_task((s, groups[0]))), strips)
     else:
-        for rows in strips:
-            partials = setting.map(reduce_task, [(rows, g) for g in groups])
-            keep(rows, fold_pairwise(merge, partials))
+        at_once = max(1, 8 * schedule.threads // len(groups))  # their partials wait to be merged
+        for wave in spans(len(strips), at_once):
+            partials = setting.map(
+                reduce_task, [(r, group) for r in strips[wave] for group in groups]
+            )
+            for rows, own in zip(strips[wave], spans(len(partials), len(groups)), strict=True):
+                keep(rows, fold_pairwise(merge, partials[own]))
     return results if isinstance(nothing, tuple) else results[0]
 
 

@@ -10,9 +10,10 @@ from gramian._engines.compiled.obstacle import Obstacle
 from gramian._engines.compiled.registers import Registers, rounded_up
 
 NANOSECONDS_PER_THREAD = 100_000  # less work than this does not repay waking a thread
-_TASK_PER_CALL = 20  # a task should take this many times as long as setting up a call
 _LONGEST_CALL_NANOSECONDS = 50_000_000  # Ctrl-C is seen between calls
 _MOST_TASKS_PER_THREAD = 8
+_TASK_PER_CALL = 20  # a task should take this many times as long as setting up a call
+_PAIRS_PER_PREPARING = 60  # the same for a point's pairs, against preparing that point
 _CHUNK_BYTES = 2048  # a row of a tile; the tile stays in the L1 cache
 _OPERAND_CHUNK_BYTES = 16 << 10
 _BLOCK_BYTES = 256 << 10  # half of a small L2 cache
@@ -128,11 +129,18 @@ def _task(shape: tuple[int, int], appetite: Appetite, threads: int, half: bool) 
     longest = int(shortest * n / work)
     longest = max(_STRIP, min(longest, _LARGEST_STRIP_BYTES // max(1, appetite.row_bytes)))
     strips = math.ceil(n / (_SHORT_STRIP if appetite.sums_columns else longest))
-    if m <= 2 * n:
-        strips = max(strips, min(tasks, max(threads, n // 192)))
-    if strips >= tasks or m <= 2 * n:
-        return math.ceil(n / rounded_up(strips, threads)), m
-    return math.ceil(n / strips), math.ceil(m / math.ceil(tasks / strips))
+    # Each strip prepares all the columns again, and each group all the rows.
+    fewest_rows, fewest_columns = (
+        max(64, _PAIRS_PER_PREPARING * cost / appetite.pair_nanoseconds)
+        for cost in (appetite.column_nanoseconds, appetite.row_nanoseconds)
+    )
+    strips = max(strips, min(tasks, int(n / fewest_rows)))
+    if strips >= threads or m <= 2 * n:
+        strips = rounded_up(strips, threads)
+    groups = min(
+        math.ceil(tasks / strips), max(math.ceil(threads / strips), int(m / fewest_columns))
+    )
+    return math.ceil(n / strips), math.ceil(m / groups)
 
 
 def _longest_piece(strip: int, appetite: Appetite) -> int:
