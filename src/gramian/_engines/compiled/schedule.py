@@ -9,7 +9,7 @@ from gramian._arrays.memory import format_bytes
 from gramian._engines.compiled.obstacle import Obstacle
 from gramian._engines.compiled.registers import Registers, rounded_up
 
-NANOSECONDS_PER_THREAD = 100_000  # less work than this does not repay waking a thread
+NANOSECONDS_PER_THREAD = 300_000  # less work than this does not repay waking a thread
 _LONGEST_CALL_NANOSECONDS = 50_000_000  # Ctrl-C is seen between calls
 _MOST_TASKS_PER_THREAD = 8
 _TASK_PER_CALL = 20  # a task should take this many times as long as setting up a call
@@ -125,6 +125,8 @@ def _task(shape: tuple[int, int], appetite: Appetite, threads: int, half: bool) 
     if half:
         # Each strip is shorter than the one before, so it takes more of them to even out.
         strips = max(2 * tasks - 1, min(8, int(work / shortest)))
+        if appetite.tile_entries:  # square tiles, which repay their points only if they are large
+            strips = threads + 1
         return even_step(n, min(_SHORT_STRIP, max(48, math.ceil(n / strips)))), m
     longest = int(shortest * n / work)
     longest = max(_STRIP, min(longest, _LARGEST_STRIP_BYTES // max(1, appetite.row_bytes)))
