@@ -24,7 +24,7 @@ from targets_torch import Torch
 
 from gramian._bench import data, machine, store
 from gramian._bench.errors import BenchError
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 
 
 class Cpu(Peers, Engine, Process, Torch):

@@ -2,7 +2,7 @@
 
 import tracemalloc
 
-from gramian._engines.compiled import frames
+from gramian._engines.host.compiled import frames
 
 
 def allocated(compute):

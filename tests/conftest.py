@@ -2,6 +2,7 @@ import inspect
 import os
 import re
 import zlib
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,10 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Users who set this must find gramian working, and it exposes accidental broadcasts.
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+# Compiling is most of a JAX test's time, so workers and runs share what they have compiled.
+_CACHE = os.environ.get("GRAMIAN_TEST_CACHE", Path(__file__).parents[1] / ".pytest_cache" / "jax")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,7 +1,7 @@
 import pytest
 
 from gramian._bench.results import Ceiling, Run
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 from tests.bench.samples import MACHINE
 
 

@@ -8,7 +8,7 @@ from gramian._bench.baselines import BUILT_IN
 from gramian._bench.cases import Case, Problem, is_users, usual_engine
 from gramian._bench.machine import Machine
 from gramian._bench.results import Outcome
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 
 # Made-up figures in the first format. Never regenerate it: every later release must open it.
 VERSION_1 = Path(__file__).parent / "data" / "version1"

@@ -11,7 +11,7 @@ import pytest
 import gramian
 from gramian._bench import store
 from gramian._bench.cli import main
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 from tests.bench.samples import needs_compiler
 
 TINY = ["--quick", "--sizes", "30x20", "--dtypes", "float32"]

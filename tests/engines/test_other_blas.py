@@ -9,8 +9,8 @@ import gramian as gm
 from gramian._arrays import summation
 from gramian._core.reductions import product
 from gramian._engines import accelerate
-from gramian._engines.numpy.expansion import multiply
-from gramian._engines.numpy.workspace import Workspace
+from gramian._engines.host.numpy.expansion import multiply
+from gramian._engines.host.numpy.workspace import Workspace
 from gramian._engines.threads import available_threads, map_in_threads
 from tests import oracle
 

@@ -14,7 +14,7 @@ import threadpoolctl
 
 from gramian._bench.cases import usual_engine
 from gramian._bench.errors import BenchError
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 from gramian._engines.threads import available_threads
 
 PACKAGES = (

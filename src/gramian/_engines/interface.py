@@ -1,11 +1,34 @@
 """What an engine or a driver is, and how one is chosen."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from gramian._core.job import Job
 from gramian._core.plan import Plan
+
+
+class Refusal(NamedTuple):
+    """An engine cannot or should not run a job."""
+
+    reason: str = ""  # a note for the plan, if it needs one
+    read_values: bool = False  # of the job's arrays, so other values may be taken
+
+
+class Prepared(NamedTuple):
+    """What an engine decided about a job, with all that it worked out.
+
+    Unless it `read_values`, `run` also takes any job that differs from that one only in the numbers
+    that x, y, the operand and `out` hold.
+    """
+
+    run: Callable[[Job], Any]
+    plan: Callable[[], Plan]
+    read_values: bool = False
+
+
+# What a driver is handed, to prepare its sub-jobs.
+Route: TypeAlias = Callable[[Job], Prepared]
 
 
 class Engine(Protocol):

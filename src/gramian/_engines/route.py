@@ -45,7 +45,7 @@ _CANDIDATES = {
         "drivers.factored",
         "array_api",
     ),
-    "torch": ("drivers.widening", "drivers.separating", "torch"),
+    "torch": ("drivers.widening", "drivers.separating", "bridges.torch"),
     "dask": ("drivers.dask",),
 }
 

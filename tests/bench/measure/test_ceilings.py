@@ -6,7 +6,7 @@ import pytest
 from gramian._bench.cases import DTYPES, Case
 from gramian._bench.measure import ceilings, vector_loops
 from gramian._bench.results import Ceiling
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 from tests.bench.samples import add, needs_compiler, problem
 
 

@@ -12,8 +12,8 @@ from gramian._bench.measure import calls, memory, timing
 from gramian._bench.measure.one_case import measure
 from gramian._bench.runtimes import Runtime
 from gramian._core.options import overridden
-from gramian._engines import compiled
-from gramian._engines import numpy as numpy_engine
+from gramian._engines.host import compiled
+from gramian._engines.host import numpy as numpy_engine
 from tests.bench.samples import needs_compiler, problem
 from tests.engine_fixtures import require_torch
 

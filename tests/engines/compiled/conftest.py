@@ -1,7 +1,7 @@
 import pytest
 
-from gramian._engines.compiled import jit, recipe
-from gramian._engines.compiled.registers import Registers
+from gramian._engines.host.compiled import jit, recipe
+from gramian._engines.host.compiled.registers import Registers
 from gramian._matrix import repeats
 from tests.engine_fixtures import require_compiler
 from tests.engines.compiled.targets import TARGETS

@@ -1,4 +1,4 @@
-from gramian._engines.compiled.target import Target
+from gramian._engines.host.compiled.target import Target
 
 LINUX, WINDOWS = "x86_64-unknown-linux-gnu", "x86_64-pc-windows-msvc"
 TARGETS = {

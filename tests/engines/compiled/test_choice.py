@@ -11,8 +11,8 @@ import scipy.special
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines.compiled import jit
-from gramian._engines.compiled.call import Call
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.call import Call
 from gramian.pairwise import rbf_kernel
 from tests import datasets, oracle
 

@@ -11,9 +11,9 @@ import pytest
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines.compiled import call, frames
-from gramian._engines.compiled.frames import located
-from gramian._engines.compiled.registers import Registers
+from gramian._engines.host.compiled import call, frames
+from gramian._engines.host.compiled.frames import located
+from gramian._engines.host.compiled.registers import Registers
 from tests.engines.compiled.targets import TARGETS
 
 

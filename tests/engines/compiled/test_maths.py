@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from gramian._core.expression import record
-from gramian._engines.compiled import jit
-from gramian._engines.compiled.frames import INTEGER, MATRIX, Frame, located, numbers
-from gramian._engines.compiled.ir import Pointer
-from gramian._engines.compiled.operations import emit, lowered
-from gramian._engines.compiled.registers import Registers
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.frames import INTEGER, MATRIX, Frame, located, numbers
+from gramian._engines.host.compiled.ir import Pointer
+from gramian._engines.host.compiled.operations import emit, lowered
+from gramian._engines.host.compiled.registers import Registers
 
 LONG = np.longdouble
 FRAME = Frame(inputs=MATRIX, out=MATRIX, count=INTEGER)

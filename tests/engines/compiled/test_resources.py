@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines import compiled
-from gramian._engines.compiled import jit
+from gramian._engines.host import compiled
+from gramian._engines.host.compiled import jit
 from tests import datasets, oracle
 
 KERNEL = gm.RBF(lengthscale=1)

@@ -8,11 +8,11 @@ import scipy.sparse
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines.compiled import jit
-from gramian._engines.compiled.indexed import add_products
-from gramian._engines.compiled.ir import Pointer
-from gramian._engines.compiled.registers import Registers
-from gramian._engines.compiled.stencils import Groups, Stencil
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.indexed import add_products
+from gramian._engines.host.compiled.ir import Pointer
+from gramian._engines.host.compiled.registers import Registers
+from gramian._engines.host.compiled.stencils import Groups, Stencil
 from tests.engines.compiled.targets import TARGETS
 
 WIDEST = {"AVX-512": r"%zmm", "AVX2": r"%ymm", "SSE": r"%xmm", "NEON": r"\.(4s|2d)\b"}

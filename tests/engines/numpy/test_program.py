@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gramian._engines.numpy.program import Program
-from gramian._engines.numpy.workspace import Workspace
+from gramian._engines.host.numpy.program import Program
+from gramian._engines.host.numpy.workspace import Workspace
 
 FUNCTIONS = {
     "identity": lambda a, b: a,

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import gramian as gm
 from gramian._core.options import overridden
 from gramian._engines.blas import _libraries, serial_blas
-from gramian._engines.numpy import choice
+from gramian._engines.host.numpy import choice
 from gramian._engines.threads import available_threads
 from tests import datasets
 

@@ -10,7 +10,7 @@ import pytest
 import gramian as gm
 from gramian._core.options import overridden
 from gramian._engines import host
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 from tests import oracle
 from tests.engine_fixtures import require_compiler
 from tests.engines.torch.cases import LAZY, arguments, assert_matches_dense, coarse_products, lazy

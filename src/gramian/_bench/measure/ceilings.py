@@ -14,8 +14,8 @@ from gramian._bench.measure.one_case import rounded
 from gramian._bench.measure.timing import settle, timed
 from gramian._bench.results import Ceiling
 from gramian._bench.runtimes import JaxRuntime
-from gramian._engines.compiled import jit
-from gramian._engines.compiled.target import Target
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.target import Target
 from gramian._engines.threads import available_threads
 
 PRODUCT_FEATURES = (256, 784)

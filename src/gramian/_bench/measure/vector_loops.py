@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from gramian._arrays.memory import CACHE_LINE
-from gramian._engines.compiled import jit
-from gramian._engines.compiled.frames import INTEGER, MATRIX, Frame, located
-from gramian._engines.compiled.ir import Module, Pointer
-from gramian._engines.compiled.maths.exponential import exp_of_minus
-from gramian._engines.compiled.registers import Registers
-from gramian._engines.compiled.target import Target
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.frames import INTEGER, MATRIX, Frame, located
+from gramian._engines.host.compiled.ir import Module, Pointer
+from gramian._engines.host.compiled.maths.exponential import exp_of_minus
+from gramian._engines.host.compiled.registers import Registers
+from gramian._engines.host.compiled.target import Target
 
 # A loop releases the interpreter lock, and returns what it wrote. Each has arrays of its own.
 Loop = Callable[[], np.ndarray]

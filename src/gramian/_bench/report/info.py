@@ -9,7 +9,7 @@ from rich.text import Text
 
 from gramian._bench import machine
 from gramian._bench.baselines import BASELINES
-from gramian._engines.compiled import jit
+from gramian._engines.host.compiled import jit
 
 
 def print_info(console: Console) -> None:

@@ -12,7 +12,8 @@ from gramian._arrays.libraries import length, library_of
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
-from gramian._engines import array_api, compiled, route
+from gramian._engines import array_api, route
+from gramian._engines.host import compiled
 
 # Work is counted in differences of one feature. From so much on, a member repays its own call.
 _WORK_OF_PROFILE = 8

@@ -11,9 +11,9 @@ from torch import Tensor
 from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_transformed
 from gramian._core.reductions import Product
-from gramian._engines.torch.operations import Composite, Places, Shortcut, Tensors, apply
-from gramian._engines.torch.template import Template, tensors_of
-from gramian._engines.torch.trial import hides_tensors
+from gramian._engines.bridges.torch.operations import Composite, Places, Shortcut, Tensors, apply
+from gramian._engines.bridges.torch.template import Template, tensors_of
+from gramian._engines.bridges.torch.trial import hides_tensors
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.model import Model, Settings, with_memory
 from gramian._methods.gaussian.on_host import HostFit

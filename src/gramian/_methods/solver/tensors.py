@@ -10,9 +10,9 @@ from torch import Tensor
 
 from gramian._arrays.points import Points
 from gramian._core.reductions import Product
-from gramian._engines.torch.operations import Composite, Places, Tensors, apply
-from gramian._engines.torch.template import Template, tensors_of
-from gramian._engines.torch.trial import hides_tensors
+from gramian._engines.bridges.torch.operations import Composite, Places, Tensors, apply
+from gramian._engines.bridges.torch.template import Template, tensors_of
+from gramian._engines.bridges.torch.trial import hides_tensors
 from gramian._matrix.matrix import KernelMatrix
 
 # From a matrix, right-hand sides and a ridge that have no derivatives, the solution and its info.

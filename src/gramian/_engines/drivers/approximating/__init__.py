@@ -16,7 +16,7 @@ from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Product
 from gramian._engines import host
-from gramian._engines.compiled.obstacle import Obstacle
+from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.threads import available_threads
 
 METHODS = "grid", "tree"

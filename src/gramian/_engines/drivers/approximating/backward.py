@@ -12,12 +12,12 @@ from gramian._arrays.libraries import FLOAT64
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._engines import route
-from gramian._engines.compiled.gradients.derivation import Derivation
-from gramian._engines.compiled.obstacle import Obstacle
-from gramian._engines.compiled.recipe import recipe_for
 from gramian._engines.drivers.approximating.rows import Sums
 from gramian._engines.drivers.approximating.stationary import Stationary
 from gramian._engines.drivers.approximating.summation import kernel_of
+from gramian._engines.host.compiled.gradients.derivation import Derivation
+from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.host.compiled.recipe import recipe_for
 
 
 class Backward:

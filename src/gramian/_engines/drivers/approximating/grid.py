@@ -6,9 +6,9 @@ import numpy as np
 import scipy.fft
 
 from gramian._arrays.libraries import even_step, spans
-from gramian._engines.compiled.stencils import Groups, Stencil
 from gramian._engines.drivers.approximating.method import Accuracy, Advance, Problem, Side
 from gramian._engines.drivers.approximating.splines import Lattice, Trial, spectrum, spline_table
+from gramian._engines.host.compiled.stencils import Groups, Stencil
 from gramian._engines.threads import map_in_threads
 
 _WIDTHS = 8, 12

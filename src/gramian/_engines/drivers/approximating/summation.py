@@ -11,12 +11,12 @@ from gramian._arrays.libraries import FLOAT32, even_step, is_sparse, spans
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.reductions import Product
-from gramian._engines.compiled import jit
-from gramian._engines.compiled.obstacle import Obstacle
 from gramian._engines.drivers import skipping
 from gramian._engines.drivers.approximating import FASTER, grid, is_small, tree
 from gramian._engines.drivers.approximating.method import Accuracy, Advance, Method, Problem, Side
 from gramian._engines.drivers.approximating.stationary import Metric, Stationary
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.threads import available_threads, map_in_threads
 
 # The exact product must take this long, in all and for each point, for a search to go unnoticed.

@@ -1,0 +1,1 @@
+"""Other libraries' arrays and automatic differentiation, over a prepared call."""

@@ -1,0 +1,144 @@
+"""PyTorch tensors: another engine computes, and autograd sees one operation with its derivatives.
+
+A *bridge* is a module that carries a job to an engine: `on_host`, `on_jax` or `generic`.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gramian._arrays.libraries import must_stay
+from gramian._arrays.tensors import require_eager, uncompiled
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, TopK
+from gramian._engines import array_api, route
+from gramian._engines.bridges.torch import generic, on_host, on_jax, recomputed, trial
+from gramian._engines.bridges.torch.operations import (
+    Composite,
+    Operation,
+    Places,
+    Shortcut,
+    Tensors,
+    apply,
+)
+from gramian._engines.bridges.torch.template import Template, in_order, tensors_of, wanted_at
+from gramian._engines.drivers import factored
+
+_RECOMPUTED = Dense, Product, LogSumExp, Average
+
+
+def obstacle(job: Job) -> None:
+    return None
+
+
+@uncompiled
+def plan(job: Job) -> Plan:
+    return _Run(job).plan(job)
+
+
+@uncompiled
+def run(job: Job) -> Any:
+    if job.out is not None:
+        raise TypeError("out= cannot hold a result that records gradients; leave it out")
+    return _Run(job).result(job)
+
+
+class _Run:
+    """It outlives the call, in autograd's graph, so it holds none of the job's tensors."""
+
+    def __init__(self, job: Job) -> None:
+        lead: Any = route.leader(job.kernel, job.arrays)
+        self.device, self.notes = lead.device, tuple[str, ...]()
+        self.is_tracked = any(map(must_stay, tensors_of(job).values()))
+        self.is_factored = factored.obstacle(job) is None
+        kind, self.hides = type(job.reduction), trial.hides_tensors(job, self.device)
+        has_derivatives = job.finish and (kind in _RECOMPUTED or kind is TopK)
+        # Then autograd follows the generic engine step by step, and keeps what it needs.
+        self.is_followed = self.hides or (self.is_tracked and not has_derivatives)
+        self.bridge: Any = generic
+        if not (self.is_followed or (self.is_factored and self.device.type != "cpu")):
+            self.bridge = self._first_able(job)
+
+    def _first_able(self, job: Job) -> Any:
+        for bridge in (on_host, on_jax):
+            if (reason := bridge.obstacle(job, self.device)) is None:
+                return bridge
+            self.notes += (reason,) * bool(reason)
+        return on_host if job.options.asks_for_jax else generic
+
+    def plan(self, job: Job) -> Plan:
+        plan, needs = self.bridge.plan(job), 0
+        slots = [slot for slot, tensor in tensors_of(job).items() if tensor.requires_grad]
+        notes, wanted = [*plan.notes, *self.notes], wanted_at(slots)
+        if self.is_followed:
+            notes.append("autograd keeps every tile: make the kernel's tensors its parameters")
+            needs = plan.memory * job.shape[0] * job.shape[1] // (plan.tile[0] * plan.tile[1])
+        elif slots and self.is_factored:
+            notes.append("gradients: PyTorch, through the same features")
+            needs = 3 * sum(job.shape) * generic.plan(job).tile[1] * job.dtype.itemsize
+        elif slots and (reason := self.bridge.gradient_obstacle(job, wanted)) is not None:
+            notes.append(
+                "gradients: PyTorch, recomputing each tile" + f", as {reason}" * bool(reason)
+            )
+            needs = recomputed.tile_of(job, self.device.type == "cpu")[1]
+        elif slots:
+            way, needs = self.bridge.gradient_plan(job, wanted)
+            notes.append(f"gradients: {way}, recomputing each tile")
+        return dataclasses.replace(plan, memory=max(plan.memory, needs), notes=tuple(notes))
+
+    def result(self, job: Job) -> Any:
+        if self.is_followed:
+            require_eager()
+            return generic.run(job)
+        self.template, tensors = Template(job), tensors_of(job).values()
+        if not self.is_tracked:  # inside `torch.func`, even a constant can be read only in `apply`
+            parts = apply(Composite(self._forward), *tensors)
+            return parts if self.has_parts else parts[0]
+        if type(job.reduction) is TopK:
+            values, columns = apply(Composite(self._forward), *(t.detach() for t in tensors))
+            return values + _moving_zeros(job, columns), columns
+        if self.is_factored:
+            reference: Operation = Composite(lambda *t: (factored.run(self.template.job(t)),))
+            return apply(Shortcut(self._forward, reference), *tensors)[0]
+        self.reference = recomputed.operation(job, self.template, self.device.type == "cpu")
+        return apply(Shortcut(self._forward, self.reference, self._backward), *tensors)[0]
+
+    def _forward(self, *tensors: Tensor) -> Tensors:
+        result = self.bridge.run(self.template.job(tensors))
+        self.has_parts = isinstance(result, tuple)
+        parts = result if self.has_parts else (result,)
+        return tuple(self.bridge.tensor_of(part, self.device) for part in parts)
+
+    def _backward(self, places: Places) -> Callable[..., Tensors]:
+        slots = [self.template.slots[place] for place in places]
+
+        def gradients(*tensors: Tensor) -> Tensors:
+            *inputs, cotangent = tensors
+            job, wanted = self.template.job(inputs), wanted_at(slots)
+            if self.bridge.gradient_obstacle(job, wanted) is not None:
+                return self.reference.pulled(len(inputs), places)(*tensors)
+            arrays = in_order(self.bridge.gradients(job, cotangent, wanted), slots)
+            return tuple(
+                self.bridge.tensor_of(array, inputs[place].device).to(inputs[place].dtype)
+                for array, place in zip(arrays, places, strict=True)
+            )
+
+        return gradients
+
+
+def _moving_zeros(job: Job, columns: Tensor) -> Tensor:
+    """Zeros with the derivatives of the entries at those columns of each row."""
+    x, y = (
+        torch.as_tensor(s if isinstance(s, Tensor) else s.copy(), device=columns.device)
+        for s in (job.x, job.y)
+    )
+    members, n, m = job.stack
+    firsts = torch.arange(members * n, device=columns.device)[:, None] // n * m
+    chosen = (firsts + columns.clamp(0, m - 1)).flatten()  # a row of NaN may name no column
+    pairs = {"x": x.repeat_interleave(columns.shape[1], dim=0), "y": y[chosen], "symmetric": False}
+    values = array_api.run(dataclasses.replace(job, **pairs, reduction=Paired(), members=1))  # type: ignore[arg-type]
+    return torch.where(values.isfinite(), values - values.detach(), 0).reshape(columns.shape)

@@ -1,0 +1,143 @@
+"""Lends CUDA tensors to the JAX engines through DLPack."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gramian._arrays.libraries import Array, keeping_float64
+from gramian._core.gradients import Gradients, Wanted, with_leaves
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._engines import route
+from gramian._engines.bridges.torch import trial
+from gramian._engines.bridges.torch.on_host import parameter_of
+
+_ALIGNMENT = 256  # XLA assumes that of its arguments, and a slice of a tensor need not have it
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
+
+def obstacle(job: Job, device: torch.device) -> str | None:
+    forced = job.options.tensors
+    if forced == "generic" or not (device.type == "cuda" or forced == "jax"):
+        return ""
+    if importlib.util.find_spec("jax") is None:
+        return "JAX is not installed, whose GPU kernels are much faster"
+    if (device.index or 0) not in _devices(device.type):
+        return f"JAX does not have {device}, and its GPU kernels are much faster"
+    return None if _can_trace(job) else "JAX cannot trace the kernel's code"
+
+
+@functools.cache
+def _devices(platform: str) -> frozenset[int]:
+    """If this starts JAX, it takes memory as it needs it, and not most of the card at once."""
+    is_ours = _PREALLOCATE not in os.environ
+    os.environ.setdefault(_PREALLOCATE, "false")
+    try:
+        import jax
+
+        return frozenset(d.local_hardware_id or 0 for d in jax.local_devices(backend=platform))
+    except RuntimeError:
+        return frozenset()
+    finally:
+        if is_ours:
+            del os.environ[_PREALLOCATE]
+
+
+def _can_trace(job: Job) -> bool:
+    if trial.is_ours(job.kernel):
+        return True
+    import jax
+
+    function = functools.partial(trial.on_one_pair, job, xp=jax.numpy)
+    try:
+        jax.eval_shape(function, *trial.stand_ins(job, np.ones))
+    except Exception:  # if it is a real fault, tensors will meet it too
+        return False
+    return not trial.needs_tensors(job)
+
+
+def plan(job: Job) -> Plan:
+    with keeping_float64("jax", job.dtype):
+        return route.plan(_converted(job))
+
+
+def run(job: Job) -> Any:
+    with keeping_float64("jax", job.dtype):
+        return route.run(_converted(job))
+
+
+def gradient_obstacle(job: Job, wanted: Wanted) -> None:
+    return None
+
+
+def gradient_plan(job: Job, wanted: Wanted) -> tuple[str, int]:
+    return "JAX", 0
+
+
+def gradients(job: Job, cotangent: Tensor, wanted: Wanted) -> Gradients:
+    import jax
+
+    with keeping_float64("jax", job.dtype):
+        lent, leaves = _converted(job), job.kernel._leaves()
+
+        def result(x: Array, y: Array, operand: Array, moved: tuple[Array, ...]) -> Array:
+            given = {"x": x, "y": x if job.symmetric else y, "operand": operand}
+            kernel = with_leaves(lent.kernel, dict(zip(wanted.leaves, moved, strict=True)))
+            arrays = {name: array for name, array in given.items() if array is not None}
+            return route.run(dataclasses.replace(lent, kernel=kernel, **arrays))
+
+        pairs = zip((lent.x, lent.y, lent.operand), wanted, strict=False)
+        arrays = [array if is_wanted else None for array, is_wanted in pairs]
+        moving = tuple(_lent(leaves[p].to(cotangent.device), job.dtype) for p in wanted.leaves)
+        return Gradients(*jax.vjp(result, *arrays, moving)[1](_lent(cotangent, job.dtype)))
+
+
+def tensor_of(array: Array, device: torch.device) -> Tensor:
+    """A copy in PyTorch's memory: JAX would reuse its own with no regard for PyTorch's streams."""
+    with _current(device):
+        borrowed = torch.from_dlpack(array.block_until_ready())
+        dtype = borrowed.dtype if borrowed.is_floating_point() else torch.int64
+        tensor = borrowed.to(device, dtype, copy=True)
+        if device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
+    return tensor
+
+
+def _converted(job: Job) -> Job:
+    """Parameters go as plain numbers, which lets JAX skip tiles. Nothing lent is cached."""
+    lead = route.leader(job.kernel, job.arrays)
+    if lead is None:
+        lead = next(leaf for leaf in job.kernel._leaves() if isinstance(leaf, Tensor))
+
+    def lent(array: Array) -> Array:
+        if array is None:
+            return None
+        tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array[:]))
+        return _lent(tensor.to(lead.device), job.dtype)
+
+    x, kernel = lent(job.x), job.kernel._map(parameter_of)
+    arrays = {"x": x, "y": x if job.symmetric else lent(job.y), "operand": lent(job.operand)}
+    return dataclasses.replace(job, kernel=kernel, **arrays, x_cache=None, y_cache=None)
+
+
+def _lent(tensor: Tensor, dtype: np.dtype) -> Array:
+    """DLPack has JAX's stream wait for PyTorch's current one."""
+    import jax
+
+    with _current(tensor.device):
+        # Through one axis, since an axis of length 1 may have any stride.
+        flat = tensor.detach().to(getattr(torch, dtype.name)).resolve_neg().contiguous().view(-1)
+        if flat.data_ptr() % _ALIGNMENT:
+            flat = flat.clone()
+        return jax.dlpack.from_dlpack(flat.view(tensor.shape))
+
+
+def _current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()

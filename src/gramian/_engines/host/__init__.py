@@ -1,0 +1,96 @@
+"""Runs host arrays on the compiled engine, or on the NumPy engine where that one should not."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+
+from gramian._arrays.libraries import Array
+from gramian._core.gradients import Gradients, Wanted
+from gramian._core.job import Job, Repeat
+from gramian._core.plan import Plan
+from gramian._core.reductions import Product
+from gramian._engines.host import compiled
+from gramian._engines.host import numpy as numpy_engine
+from gramian._engines.host.compiled import gradients as compiled_gradients
+from gramian._engines.host.compiled import require_compiler
+from gramian._engines.interface import Choice, Prepared, first_able
+
+__all__ = [
+    "both_ways",
+    "gradient_memory",
+    "gradient_obstacle",
+    "gradients",
+    "obstacle",
+    "plan",
+    "prepare",
+    "repeatable",
+    "require_compiler",
+    "run",
+]
+
+
+def prepare(job: Job) -> Prepared:
+    return Prepared(run, lambda: plan(job))
+
+
+def obstacle(job: Job) -> None:
+    return None
+
+
+@np.errstate(all="ignore")
+def plan(job: Job) -> Plan:
+    return _choose(job).plan()
+
+
+@np.errstate(all="ignore")
+def run(job: Job) -> Any:
+    return _choose(job).run()
+
+
+@np.errstate(all="ignore")
+def both_ways(job: Job, row_operand: Array) -> tuple[np.ndarray, np.ndarray]:
+    """K @ job.operand and Kᵀ @ row_operand on the calling thread, from one pass over K."""
+    engine = compiled if compiled.obstacle(job, both_ways=True) is None else numpy_engine
+    return engine.both_ways(job, row_operand)
+
+
+@np.errstate(all="ignore")
+def repeatable(job: Job) -> Repeat | None:
+    if job.options.progress:
+        return None
+    if compiled.is_tiny(job):
+        return numpy_engine.from_differences(job)
+    # Laid out for every core, since the caller's limit on threads may be lifted later.
+    options = dataclasses.replace(job.options, threads=job.options.threads or os.cpu_count())
+    job = dataclasses.replace(job, options=options)
+    return compiled.repeatable(job) if compiled.obstacle(job) is None else None
+
+
+@np.errstate(all="ignore")
+def gradient_obstacle(job: Job, wanted: Wanted) -> str | None:
+    """Why `gradients` cannot run. Only the compiled engine has them."""
+    if job.options.backend == "numpy":
+        return "backend='numpy' compiles nothing"
+    return compiled_gradients.obstacle(job, wanted)
+
+
+@np.errstate(all="ignore")
+def gradient_memory(job: Job, wanted: Wanted) -> int:
+    return compiled_gradients.memory(job, wanted)
+
+
+@np.errstate(all="ignore")
+def gradients(job: Job, cotangent: Array, wanted: Wanted) -> Gradients:
+    """Of Σ cotangent ∘ run(job), for a job with no `gradient_obstacle`."""
+    if type(job.reduction) is not Product or not wanted.operand:
+        return compiled_gradients.run(job, cotangent, wanted)
+    others = Gradients(None, None, None, ())
+    if wanted.x or wanted.y or wanted.leaves:
+        others = compiled_gradients.run(job, cotangent, wanted)
+    return others._replace(operand=run(job.transposed(cotangent)))
+
+
+def _choose(job: Job) -> Choice:
+    return first_able((compiled, numpy_engine), job)

@@ -1,0 +1,181 @@
+"""The loop nest: blocks of Y that stay in the L2 cache, and short tiles that stay in the L1.
+
+A tile of each statistic is made by that statistic's own code. The reducer then sweeps along each
+of its rows, and meets the profile's values in registers.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+from gramian._core.expression import Graph
+from gramian._engines.host.compiled import statistics
+from gramian._engines.host.compiled.frames import INTEGER, Frame, numbers
+from gramian._engines.host.compiled.ir import Code, Module, Pointer, Type, Value, Variable
+from gramian._engines.host.compiled.operations import emit
+from gramian._engines.host.compiled.registers import Registers
+
+# It is followed by the reducer's frame, the profile's constants, and each statistic's frame.
+FRAME = Frame(
+    members=INTEGER,  # of a stack; n and m are those of each
+    n=INTEGER,
+    m=INTEGER,
+    block=INTEGER,
+    chunk=INTEGER,
+    first_diagonal=INTEGER,  # entries left of (i, i + this) are not needed
+    zero_diagonal=INTEGER,  # distances (i, i + this) are exactly 0
+    skipped_diagonal=INTEGER,
+)
+_HEAD = Frame(**statistics.HEAD)
+NO_DIAGONAL = -(1 << 62)
+
+
+class Profile(NamedTuple):
+    """The function of the statistics that a reducer sees, without its numbers."""
+
+    graph: Graph
+    constants: int
+    distances: tuple[bool, ...]  # for each statistic
+
+
+class Emitter:
+    """A reducer's part of the code. Making one reads its frame."""
+
+    def __init__(self, nest: "Nest", frame: Pointer) -> None:
+        self.nest, self.code, self.registers = nest, nest.code, nest.registers
+
+    def begin_block(self, first: Value, width: Value) -> None:
+        """`first` is a row of Y."""
+
+    def row(self, sweep: "Sweep") -> None:
+        raise NotImplementedError
+
+    def end_tile(self, top: Value, offset: Value, width: Value) -> None:
+        pass
+
+    def end_block(self, first: Value, width: Value) -> None:
+        pass
+
+
+class Emits(Protocol):
+    @property
+    def frame(self) -> Frame: ...
+    def emitter(self, nest: "Nest", frame: Pointer) -> Emitter: ...
+
+
+def write(profile: Profile, reducer: Emits, registers: Registers) -> Module:
+    module = registers.module()
+    with module.function("run") as (code, (address,)):
+        Nest(code, Pointer(address, "i64"), profile, reducer, registers).write()
+    return module
+
+
+class Nest:
+    def __init__(
+        self, code: Code, frame: Pointer, profile: Profile, reducer: Emits, registers: Registers
+    ) -> None:
+        self.code, self.profile, self.registers = code, profile, registers
+        self.given = FRAME.read(frame, registers.element)
+        self._emitter = reducer.emitter(self, frame + FRAME.slots)
+        start = frame + (FRAME.slots + reducer.frame.slots)
+        self.constants = numbers(start, profile.constants, registers.vector(0))
+        # Frames of statistics differ in size, so each says how many slots it has.
+        self._frames, self.sources, start = [], [], start + profile.constants
+        for _ in profile.distances:
+            self._frames.append(start)
+            self.sources.append(_HEAD.read(start, registers.element))
+            start += self.sources[-1].slots
+        pairs = zip(self.sources, profile.distances, strict=True)
+        self.caps = [source.cap if is_distance else None for source, is_distance in pairs]
+
+    def write(self) -> None:
+        with self.code.loop(0, self.given.members, never_empty=True) as member:
+            self.rows = slice(member * self.given.n, (member + 1) * self.given.n)
+            self._first_point = member * self.given.m
+            self._call("rows", self.rows.start)
+            self._member()
+
+    def _member(self) -> None:
+        code, given = self.code, self.given
+        with code.loop(0, given.m, given.block, never_empty=True) as first:
+            point, width = self._first_point + first, (given.m - first).at_most(given.block)
+            self._call("columns", point, width)
+            self._emitter.begin_block(point, width)
+            with code.loop(0, given.n, self.registers.rows, never_empty=True) as top:
+                start = (top + given.first_diagonal - first).at_least(0) & -self.registers.step
+                with code.loop(start, width, given.chunk) as offset:
+                    self._tile(top, first, offset, (width - offset).at_most(given.chunk))
+            self._emitter.end_block(point, width)
+
+    def _tile(self, top: Value, first: Value, offset: Value, width: Value) -> None:
+        code, given, column = self.code, self.given, first + offset
+        self._call("tile", top, self._first_point + first, offset, width)
+        above = self.rows.start
+        tiles = [
+            source.out.start
+            + self._is_made(source).select(0 * top, top * source.out.stride + column)
+            for source in self.sources
+        ]
+        with code.loop(top, (top + self.registers.rows).at_most(given.n), never_empty=True) as row:
+            rows = [
+                t + (row - top) * s.out.stride for t, s in zip(tiles, self.sources, strict=True)
+            ]
+            zero = row + given.zero_diagonal - column
+            with code.branch((zero >= 0) & (zero < width), rarely=True):
+                for values, is_distance in zip(rows, self.profile.distances, strict=True):
+                    if is_distance:
+                        (values + zero).store(0)
+            self._emitter.row(Sweep(self, rows, above + top, above + row, column, offset, width))
+        self._emitter.end_tile(above + top, offset, width)
+
+    def _is_made(self, source: Any) -> Value:
+        return Pointer(source.tile, "i8").is_given
+
+    def _call(self, function: str, *arguments: Value) -> None:
+        for frame, source in zip(self._frames, self.sources, strict=True):
+            with self.code.branch(self._is_made(source)):
+                self.code.call(getattr(source, function), Type("void"), frame.address, *arguments)
+
+
+class Sweep(NamedTuple):
+    """One row of a tile: `width` entries from `column`, which is `offset` into the block."""
+
+    nest: Nest
+    statistics: list[Pointer]
+    top: Value  # the tile's first row
+    row: Value  # counted through a stack
+    column: Value  # counted within its member
+    offset: Value
+    width: Value
+
+    @contextlib.contextmanager
+    def steps(self, masked: float) -> Iterator[tuple[Value, Value]]:
+        """A loop over each step's place and values. `masked` fills the lanes that do not count."""
+        code, mask = self.nest.code, self.masking()
+        with code.loop(0, self.width, self.nest.registers.step, never_empty=True) as j:
+            values = code.variable(self.values(j))
+            mask(j, [values], masked)
+            yield j, values.value
+
+    def inputs(self, j: Value) -> list[Value]:
+        return [(values + j).load(self.nest.registers.step) for values in self.statistics]
+
+    def values(self, j: Value) -> Value:
+        return emit(self.nest.profile.graph, self.inputs(j), self.nest.constants, self.nest.caps)
+
+    def masking(self) -> Callable[[Value, list[Variable], float], None]:
+        """A function that fills, in the step at a place, the lanes that do not count."""
+        code, step = self.nest.code, self.nest.registers.step
+        skipped = self.row - self.nest.rows.start + self.nest.given.skipped_diagonal - self.column
+        ragged_step, skipping_step = self.width & -step, skipped & -step
+        kind = self.nest.registers.vector(step)
+
+        def mask(j: Value, variables: list[Variable], masked: float) -> None:
+            with code.branch((j == ragged_step) | (j == skipping_step), rarely=True):
+                places = code.lane_numbers(Type(f"i{kind.bits}", step))
+                other = places != (skipped - j).at_most(step).at_least(-1).to(places.type.element)
+                counted = other & code.first_lanes(self.width - j, kind)
+                for variable in variables:
+                    variable.value = counted.select(variable.value, masked)
+
+        return mask

@@ -1,0 +1,164 @@
+"""What a kernel comes to in compiled code, before any points are seen."""
+
+import functools
+import math
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramian._arrays.libraries import FLOAT32
+from gramian._core.accuracy import allowance, expansion_error
+from gramian._core.expression import Recording, Unrecordable, record
+from gramian._core.formula import Formula, is_self_contained
+from gramian._core.job import Job
+from gramian._core.reductions import Reduction
+from gramian._core.statistics import BUILT_IN, SquaredDistance, Statistic
+from gramian._engines.host.compiled import jit, statistics
+from gramian._engines.host.compiled.nest import Profile
+from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.host.compiled.operations import instructions, lowered
+from gramian._engines.host.compiled.registers import Registers
+from gramian._engines.host.compiled.target import Target
+from gramian._engines.host.numpy.tiler import is_moderate
+
+# From here on the expansion, guard included, beats direct differences.
+_FEWEST_FEATURES_TO_EXPAND = {False: 8, True: 48}
+_FEWEST_PRODUCTS_TO_EXPAND = {False: 1 << 23, True: 1 << 27}  # to repay finding a centre
+
+
+class Ingredient:
+    """One statistic. Its tiles hold it divided by `gain`, which the profile then applies."""
+
+    def __init__(self, recipe: "Key", formula: Formula, index: int) -> None:
+        self.statistic = statistic = formula.statistics[index]
+        self.dtype, self.registers = recipe.dtype, Registers.of(recipe.target, recipe.dtype)
+        self.features = statistic.width(recipe.features)
+        self._choose_units(statistic)
+        self.cap = formula.ceiling(self.dtype) / self.gain
+        # Two levels of running sums, each as short as it can cheaply be.
+        short = self.dtype == FLOAT32 and (statistic.is_distance or self.features > 4096)
+        self.run = max(64 if short else 128, math.isqrt(self.features))
+        self.expands = type(statistic) is SquaredDistance and _expands(recipe, self.features)
+        self.guard = math.inf, 0.0, 0.0
+        self.is_guarded = recipe.formulation == "auto"
+        self._fewest_products = _FEWEST_PRODUCTS_TO_EXPAND[recipe.target.adds_beside_multiplying]
+        if self.expands and self.is_guarded:
+            self.guard = self._guard(recipe, formula, index)
+        self.summand = summand_of(statistic, self.dtype, self.expands)
+        self._routine: jit.Routine | None = None
+        self.instructions = instructions(self.summand.plain.graph) - 3
+
+    def _choose_units(self, statistic: Statistic) -> None:
+        """A power of two scales points exactly. Anything else must wait for their difference."""
+        self.prescale, self.gain, self.weights = 1.0, 1.0, None
+        scale, power = statistic.scale, statistic.scale_power or 0
+        is_factor = type(statistic) in BUILT_IN and statistic.is_isotropic
+        if is_factor and power and float(np.finfo(self.dtype).tiny) < scale <= 1:
+            self.prescale = 2.0 ** (math.frexp(scale)[1] - 1)
+        elif not (is_factor and is_moderate(statistic, self.dtype)):
+            self.weights = np.broadcast_to(scale, (1, self.features)).astype(self.dtype, order="C")
+            return
+        self.gain = (scale / self.prescale) ** power
+
+    def _guard(self, recipe: "Key", formula: Formula, index: int) -> tuple[float, float, float]:
+        allowed = allowance(formula, index, recipe.reduction, self.dtype)
+        additions = min(self.features, self.run) + (self.features - 1) // self.run
+        # Norms are summed in float64, which for float64 points rounds as much again.
+        additions *= 1 if self.dtype == FLOAT32 else 2
+        error = expansion_error(additions, self.dtype, additions)
+        underflow = allowed.underflow(self.dtype)
+        return allowed.safe_norms(error) / self.gain, allowed.close_ratio(error), underflow
+
+    def expands_at(self, shape: tuple[int, int]) -> bool:
+        worthwhile = min(shape) >= 32 and math.prod(shape) * self.features >= self._fewest_products
+        return self.expands and (worthwhile or not self.is_guarded)
+
+    @property
+    def routine(self) -> jit.Routine:
+        # Not a cached_property: in Python 3.11 that holds a lock, which a fork could inherit.
+        if self._routine is None:
+            self._routine = jit.compiled(statistics.write, self.summand, self.registers)
+        return self._routine
+
+
+def _expands(recipe: "Key", features: int) -> bool:
+    if recipe.formulation != "auto":
+        return recipe.formulation == "expansion"
+    fewest = _FEWEST_FEATURES_TO_EXPAND[recipe.target.adds_beside_multiplying]
+    # The expansion's rounding must never decide an order or a tie.
+    return features >= fewest and not recipe.reduction.ranks
+
+
+def summand_of(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:
+    kind: Any = type(statistic)
+    if kind in BUILT_IN:
+        return _built_in_summand(kind, dtype, expands)
+    try:
+        return _summand(statistic, dtype, expands)
+    except Unrecordable as reason:
+        raise Obstacle(f"the contribution of {kind.__name__} {reason}") from None
+
+
+@functools.cache
+def _built_in_summand(kind: Any, dtype: np.dtype, expands: bool) -> statistics.Summand:
+    return _summand(kind(), dtype, expands)
+
+
+def _summand(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:
+    def recorded(inputs: int, *fixed: float) -> Recording:
+        recording = record(lambda given: contribution(*given, *fixed, np), inputs, dtype)
+        return lowered(recording, [False] * inputs, dtype)
+
+    contribution: Any = statistic.contribution
+    return statistics.Summand(recorded(2, 1.0), recorded(3), expands)
+
+
+class Key(NamedTuple):
+    kernel: Any
+    dtype: np.dtype
+    features: int
+    reduction: Reduction
+    formulation: str
+    target: Target
+
+
+class Recipe:
+    def __init__(self, key: Key, is_kept: bool = True) -> None:
+        self.reduction, self.target, self.is_kept = key.reduction, key.target, is_kept
+        self.formula = formula = Formula(key.kernel)
+        self.registers = Registers.of(key.target, key.dtype)
+        self.ingredients = [Ingredient(key, formula, i) for i in range(len(formula.statistics))]
+        self.widest = max(ingredient.features for ingredient in self.ingredients)
+        distances = tuple(statistic.is_distance for statistic in formula.statistics)
+
+        def view(tiles: Any) -> Any:
+            pairs = zip(tiles, self.ingredients, strict=True)
+            scaled = [tile * i.gain if i.statistic.is_distance else tile for tile, i in pairs]
+            return key.reduction.view(formula, scaled, np)
+
+        try:
+            with np.errstate(all="ignore"):
+                recording = record(view, len(distances), key.dtype)
+            graph, constants = lowered(recording, distances, key.dtype)
+        except Unrecordable as reason:
+            raise Obstacle(f"the profile {reason}") from None
+        self.profile = Profile(graph, len(constants), distances)
+        self.constants = struct.pack(f"={len(constants)}d", *constants)
+        self.instructions = instructions(graph)
+
+
+_remembered = functools.lru_cache(maxsize=32)(Recipe)
+
+
+def recipe_for(job: Job, target: Target) -> Recipe:
+    # The members of a stack have no centre in common.
+    formulation = job.options.formulation if job.members == 1 else "cdist"
+    key = Key(job.kernel, job.dtype, job.features, job.reduction, formulation, target)
+    if job.kernel_cache is None:
+        return _remembered(key) if is_self_contained(job.kernel) else Recipe(key, is_kept=False)
+    if job.reduction not in job.kernel_cache:
+        job.kernel_cache[job.reduction] = (
+            _remembered(key) if is_self_contained(job.kernel) else Recipe(key)
+        )
+    return job.kernel_cache[job.reduction]

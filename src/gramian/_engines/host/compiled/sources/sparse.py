@@ -1,0 +1,181 @@
+"""Statistics of sparse points. The NumPy engine's tilers prepare them, and compiled code sums."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gramian._arrays.libraries import FLOAT64, Array, spans
+from gramian._core.accuracy import allowance
+from gramian._core.job import Job
+from gramian._core.statistics import Dot, SquaredDistance
+from gramian._engines.host.compiled import jit, sparse, statistics
+from gramian._engines.host.compiled.frames import ABSENT, Scratch, located
+from gramian._engines.host.compiled.recipe import Ingredient, Recipe, summand_of
+from gramian._engines.host.compiled.schedule import Appetite, Schedule
+from gramian._engines.host.compiled.sources.base import Feed, Source
+from gramian._engines.host.numpy import sides
+from gramian._engines.host.numpy.choice import sparse_tiler
+from gramian._engines.host.numpy.layout import point_bytes
+from gramian._engines.host.numpy.sparse import SparseExpansion, on_features_of
+from gramian._engines.host.numpy.tiler import Block, Target, Tiler, is_moderate
+
+_INT64 = np.dtype(np.int64)
+
+
+class Sparse(Source):
+    is_symmetric = True
+
+    @classmethod
+    def if_faster(cls, job: Job, recipe: Recipe, index: int) -> Self | None:
+        """Than making each block dense."""
+        ingredient, (n, m) = recipe.ingredients[index], job.shape
+        statistic, features = ingredient.statistic, ingredient.features
+        if not statistic.keeps_sparsity:
+            return None
+        expands = type(statistic) is SquaredDistance and job.options.formulation != "cdist"
+        expands = expands and is_moderate(statistic, FLOAT64)
+        stored = [sides.stored_per_row(side) * features / job.features for side in (job.x, job.y)]
+        nanoseconds = 5 + 4 * sum(stored)
+        if expands or type(statistic) is Dot:
+            nanoseconds = 0.5 + stored[0] * (0.8 * stored[1] / features + 8 / min(m, 4096))
+        dense = ingredient.registers.nanoseconds((1 + ingredient.instructions) * features)
+        if nanoseconds > dense + features * (1 / n + 1 / m):
+            return None
+        target = Target(statistic, 1 / ingredient.gain, job.dtype, math.inf, features)
+        guarded = expands and ingredient.is_guarded
+        allowed = allowance(recipe.formula, index, job.reduction, job.dtype) if guarded else None
+        return cls(ingredient, job, sparse_tiler(job, target, expands, allowed), nanoseconds)
+
+    def __init__(self, ingredient: Ingredient, job: Job, tiler: Tiler, nanoseconds: float) -> None:
+        self.ingredient, self.tiler = ingredient, tiler
+        self.contribution = summand_of(ingredient.statistic, FLOAT64, False).weighted
+        self.formulation, self.note = tiler.formulation, tiler.note or "sparse products"
+        per_point = point_bytes(job, tiler)
+        self.shared_bytes = per_point * job.shape[1]
+        self.appetite = Appetite(
+            call_nanoseconds=300_000,
+            pair_nanoseconds=nanoseconds,
+            row_nanoseconds=per_point / 16,
+            block_numbers=FLOAT64.itemsize // job.dtype.itemsize,
+            row_bytes=per_point,
+            column_bytes=per_point,
+            whole_pieces=1,
+        )
+
+    def scratch_size(self, rows: int, schedule: Schedule) -> int:
+        registers = self.ingredient.registers
+        return (registers.rows + self.appetite.block_numbers) * (schedule.block + registers.step)
+
+    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
+        return _Entries(self, job, schedule, shares)
+
+
+class _Fields(NamedTuple):
+    """Matrix fields, and the arrays that they point into."""
+
+    fields: list[int]
+    arrays: list[np.ndarray]
+
+    @classmethod
+    def of(cls, *arrays: np.ndarray | None) -> "_Fields":
+        kept = [
+            a
+            if a is None
+            else np.require(a, FLOAT64 if a.dtype.kind == "f" else _INT64, ["C", "A"])[None]
+            for a in arrays
+        ]
+        places = (ABSENT if a is None else located(a, a.dtype, a.shape) for a in kept)
+        return cls(
+            [field for place in places for field in place], [a for a in kept if a is not None]
+        )
+
+    @classmethod
+    def of_rows(cls, matrix: Array | None) -> "_Fields":
+        if matrix is None:
+            return cls.of(None, None, None)
+        places, starts = matrix.indices, matrix.indptr
+        # The code indexes by these, and SciPy does not check them.
+        inside = not len(places) or 0 <= places.min() <= places.max() < matrix.shape[1]
+        if not (inside and 0 <= starts.min() <= starts.max() <= len(places)):
+            raise ValueError(
+                "a sparse matrix has indices outside its shape; see its check_format()"
+            )
+        return cls.of(matrix.indptr, matrix.indices, matrix.data)
+
+
+class _Side(NamedTuple):
+    block: Block
+    points: _Fields
+    factor: _Fields  # of the products
+    norms: _Fields
+
+
+class _Entries:
+    def __init__(self, source: Sparse, job: Job, schedule: Schedule, shares: bool) -> None:
+        self._source, self._job, self._schedule = source, job, schedule
+        self._ingredient, self._tiler = ingredient, tiler = source.ingredient, source.tiler
+        self._multiplies = tiler.formulation == "expansion"
+        statistic, target = ingredient.statistic, tiler.target
+        self._routine = jit.compiled(sparse.write, source.contribution, ingredient.registers)
+        self._weights = _Fields.of(target.weights)
+        # Direct sums scale each term, and products their total.
+        scale = (
+            ingredient.prescale
+            if ingredient.weights is None or target.weights is not None
+            else statistic.scale
+        )
+        self._numbers: tuple[float, ...] = scale, 1.0, 0, 0, 0
+        if isinstance(tiler, SparseExpansion):
+            guard, gain = tiler.guard, target.gain
+            self._numbers = (
+                scale,
+                gain,
+                guard.safe_norms / gain,
+                guard.close_ratio,
+                guard.underflow / gain,
+            )
+        self._shared: dict[tuple[int, int], _Side] = {}
+        if shares:
+            for span in spans(job.shape[1], schedule.piece):
+                self._shared[span.start, span.stop] = self._columns(span)
+
+    def _read(self, side: Array, span: slice) -> Array:
+        return sides.read(side, span, self._ingredient.statistic, self._job.dtype, sparse=True)
+
+    def _side(self, block: Block, factor: Array | None) -> _Side:
+        step, is_distance = self._ingredient.registers.step, self._ingredient.statistic.is_distance
+        norms = None if block.norms is None else np.concatenate([block.norms, np.zeros(2 * step)])
+        points = _Fields.of_rows(block.points if is_distance else None)
+        return _Side(block, points, _Fields.of_rows(factor), _Fields.of(norms))
+
+    def _columns(self, span: slice) -> _Side:
+        block = self._tiler.columns(self._read(self._job.y, span))
+        return self._side(block, block.operand[1] if self._multiplies else None)
+
+    def rows(self, span: slice) -> _Side:
+        block = self._tiler.rows(self._read(self._job.x, span))
+        block.operand = block.points if block.operand is None else block.operand
+        return self._side(block, None)
+
+    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
+        ingredient, registers = self._ingredient, self._ingredient.registers
+        columns = self._shared.get((span.start, span.stop)) or self._columns(span)
+        left = (
+            on_features_of(rows.block.operand, columns.block.operand) if self._multiplies else None
+        )
+        parts = [rows.points, columns.points, _Fields.of_rows(left), columns.factor]
+        parts += rows.norms, columns.norms, self._weights
+        scratch.keep(parts)
+        assert shape == (rows.block.points.shape[0], columns.block.points.shape[0])
+        assert left is None or left.shape[1] == columns.block.operand[1].shape[0]
+        assert shape[1] <= self._schedule.chunk
+        pitch = self._schedule.block + registers.step
+        start = scratch.take(self._source.scratch_size(shape[0], self._schedule))
+        return sparse.FRAME.pack(
+            *(start, pitch, sparse.FRAME.slots, ingredient.cap),
+            *map(self._routine.addresses.get, statistics.FUNCTIONS),
+            *(shape[0], start + registers.rows * pitch * registers.itemsize, 0),
+            *(field for part in parts for field in part.fields),
+            *self._numbers,
+        )
