@@ -15,7 +15,7 @@ from gramian._engines.host import compiled
 from gramian._engines.host import numpy as numpy_engine
 from gramian._engines.host.compiled import gradients as compiled_gradients
 from gramian._engines.host.compiled import require_compiler
-from gramian._engines.interface import Choice, Prepared, first_able
+from gramian._engines.interface import Prepared
 
 __all__ = [
     "both_ways",
@@ -32,28 +32,34 @@ __all__ = [
 
 
 def prepare(job: Job) -> Prepared:
-    return Prepared(run, lambda: plan(job))
+    first = compiled.prepare(job)
+    if isinstance(first, Prepared):
+        return first
+    second, notes = numpy_engine.prepare(job), (first.reason,) * bool(first.reason)
+
+    def plan() -> Plan:
+        own = second.plan()
+        return dataclasses.replace(own, notes=(*own.notes, *notes))
+
+    return Prepared(second.run, plan, first.read_values or second.read_values)
 
 
 def obstacle(job: Job) -> None:
     return None
 
 
-@np.errstate(all="ignore")
 def plan(job: Job) -> Plan:
-    return _choose(job).plan()
+    return prepare(job).plan()
 
 
-@np.errstate(all="ignore")
 def run(job: Job) -> Any:
-    return _choose(job).run()
+    return prepare(job).run(job)
 
 
 @np.errstate(all="ignore")
 def both_ways(job: Job, row_operand: Array) -> tuple[np.ndarray, np.ndarray]:
     """K @ job.operand and Kᵀ @ row_operand on the calling thread, from one pass over K."""
-    engine = compiled if compiled.obstacle(job, both_ways=True) is None else numpy_engine
-    return engine.both_ways(job, row_operand)
+    return compiled.both_ways(job, row_operand) or numpy_engine.both_ways(job, row_operand)
 
 
 @np.errstate(all="ignore")
@@ -90,7 +96,3 @@ def gradients(job: Job, cotangent: Array, wanted: Wanted) -> Gradients:
     if wanted.x or wanted.y or wanted.leaves:
         others = compiled_gradients.run(job, cotangent, wanted)
     return others._replace(operand=run(job.transposed(cotangent)))
-
-
-def _choose(job: Job) -> Choice:
-    return first_able((compiled, numpy_engine), job)

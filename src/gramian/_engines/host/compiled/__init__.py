@@ -23,6 +23,7 @@ from gramian._engines.host.compiled.reducers import Multiply, Reducer, Store
 from gramian._engines.host.compiled.sources import require_distinct_scores, special_source
 from gramian._engines.host.compiled.symmetric import multiply_both_ways, multiply_symmetric
 from gramian._engines.host.numpy.small import takes_differences
+from gramian._engines.interface import Prepared, Refusal
 from gramian._engines.threads import available_threads
 
 _MOST_TINY_ENTRIES = 512
@@ -45,18 +46,45 @@ def is_tiny(job: Job) -> bool:
     return few and unforced and job.members == 1 and takes_differences(job)
 
 
-def obstacle(job: Job, both_ways: bool = False) -> str | None:
-    """It is an error if the engine was asked for. `both_ways` prepares for that function."""
+@np.errstate(all="ignore")
+def prepare(job: Job) -> Prepared | Refusal:
+    """A refusal is an error if the engine was asked for."""
+    laid = job.transposed() if _is_thin(job) else job
+    layout = _layout_or_refusal(laid, both_ways=False)
+    if isinstance(layout, Refusal):
+        return layout
+    recipe, traits, is_thin = layout.recipe, layout.traits, laid is not job
+    fixed = job.options.threads or layout.useful_threads == 1 or layout.read_values
+
+    def current() -> Layout:
+        """The caller's limit on threads may have changed."""
+        return layout if fixed else _remembered(recipe, traits, available_threads())
+
+    @np.errstate(all="ignore")
+    def run(job: Job) -> Any:
+        if is_thin:
+            return np.ascontiguousarray(_run_shown(job.transposed(), current()).T)
+        return _run_shown(job, current())
+
+    read_values = layout.read_values or job.reduction.ranks or not recipe.is_kept
+    return Prepared(run, lambda: current().plan(), read_values)
+
+
+def _layout_or_refusal(job: Job, both_ways: bool) -> Layout | Refusal:
     # A diagonal has only n pairs, which is no work beside reading the points.
     if job.options.backend == "numpy" or job.reduction.pairs_rows or is_tiny(job):
-        return ""
+        return Refusal()
     try:
-        job.memo[Layout] = lay_out(job.transposed() if _is_thin(job) else job, both_ways)
+        return lay_out(job, both_ways)
     except Obstacle as reason:
         if job.options.backend == "compiled":
             raise _refusal(str(reason)) from None
-        return f"not compiled: {reason}"
-    return None
+        return Refusal(f"not compiled: {reason}", read_values=True)
+
+
+def obstacle(job: Job) -> str | None:
+    prepared = prepare(job)
+    return prepared.reason if isinstance(prepared, Refusal) else None
 
 
 def _refusal(reason: str) -> ValueError:
@@ -78,11 +106,11 @@ def _is_thin(job: Job) -> bool:
 
 
 def plan(job: Job) -> Plan:
-    return job.memo[Layout].plan()
+    return prepare(job).plan()  # type: ignore[union-attr]
 
 
 def repeatable(job: Job) -> Repeat | None:
-    return None if _is_thin(job) else prepared(job, job.memo[Layout])
+    return None if _is_thin(job) else prepared(job, lay_out(job))
 
 
 def lay_out(job: Job, both_ways: bool = False, reducer: Reducer | None = None) -> Layout:
@@ -119,11 +147,10 @@ def lay_out(job: Job, both_ways: bool = False, reducer: Reducer | None = None) -
 
 
 def run(job: Job) -> Any:
-    layout = job.memo[Layout]
-    if _is_thin(job):
-        transposed = job.transposed()
-        transposed.memo[Layout] = layout
-        return np.ascontiguousarray(run(transposed).T)
+    return prepare(job).run(job)  # type: ignore[union-attr]
+
+
+def _run_shown(job: Job, layout: Layout) -> Any:
     if not job.options.progress:
         return _run(job, layout, _ignore)
     with progress_bar(True, job.shape[0] * job.shape[1], "pairs") as advance:
@@ -144,9 +171,11 @@ def _run(job: Job, layout: Layout, advance: Callable[[float], None]) -> Any:
     return reduce_rows(setting, reducer, advance)
 
 
-def both_ways(job: Job, row_operand: Array) -> tuple[np.ndarray, np.ndarray]:
+def both_ways(job: Job, row_operand: Array) -> tuple[np.ndarray, np.ndarray] | None:
     """K @ job.operand and Kᵀ @ row_operand: from one pass over K, unless they are wide."""
-    layout = job.memo[Layout]
+    layout = _layout_or_refusal(job, both_ways=True)
+    if isinstance(layout, Refusal):
+        return None
     if type(layout.reducer) is Multiply:
         return multiply_both_ways(setting_of(job, layout), layout.reducer, row_operand)
     mirror = job.transposed(row_operand)

@@ -45,7 +45,7 @@ class Layout:
     def __init__(
         self, recipe: Recipe, traits: Traits, threads: int, stored: Sequence[Source | None] = ()
     ) -> None:
-        self.recipe, self.traits = recipe, traits
+        self.recipe, self.traits, self.read_values = recipe, traits, bool(stored)
         (n, m), registers, budget = traits.shape, recipe.registers, traits.budget
         self.sources = [
             (stored and stored[index])

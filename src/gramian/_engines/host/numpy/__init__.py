@@ -10,15 +10,23 @@ from gramian._core.progress import progress_bar
 from gramian._engines.host.numpy.dense import store
 from gramian._engines.host.numpy.diagonal import diagonal
 from gramian._engines.host.numpy.reduce import reduce_rows
-from gramian._engines.host.numpy.small import from_differences, small_matrix
+from gramian._engines.host.numpy.small import from_differences, small_matrix, takes_differences
 from gramian._engines.host.numpy.symmetric import both_ways, lanes_for, multiply_symmetric
 from gramian._engines.host.numpy.tiles import Tiles
+from gramian._engines.interface import Prepared
 
-__all__ = ["both_ways", "from_differences", "obstacle", "plan", "run"]
+__all__ = ["both_ways", "from_differences", "prepare"]
 
 
-def obstacle(job: Job) -> None:
-    return None
+def prepare(job: Job) -> Prepared:
+    """A sample of the points picks the tilers, so only the smallest matrices can be run again."""
+    if not (job.reduction.stores_matrix and takes_differences(job)):
+        return Prepared(run, lambda: plan(job), read_values=True)
+    compute, shape = from_differences(job), job.shape
+    return Prepared(
+        lambda job: compute(job.x, job.y),
+        lambda: Plan(engine="numpy", device="cpu", formulation="cdist", tile=shape, memory=0),
+    )
 
 
 @np.errstate(all="ignore")
