@@ -34,9 +34,9 @@ def assert_sums(result, terms):
 @pytest.mark.parametrize(
     ("m", "d", "r", "per_feature"),
     [
-        (280, 3, 1, False),
+        (520, 3, 1, False),
         (70, 2, 3, True),
-        pytest.param(64, 66, 1, False, marks=jobs.needs_register_operands),
+        pytest.param(192, 66, 1, False, marks=jobs.needs_register_operands),
         pytest.param(70, 7, 5, False, marks=jobs.needs_register_operands),
     ],
 )

@@ -92,7 +92,7 @@ def test_a_block_of_the_symmetric_matrix_has_an_exact_diagonal():
 
 @pytest.mark.parametrize("d", [3, 19])
 def test_several_statistics_embeddings_and_scales_per_feature(d):
-    x, y = (np.abs(side) for side in points("normal", 30, 70, d))
+    x, y = (np.abs(side) for side in points("normal", 30, 130, d))
     scales = np.linspace(0.5, 2, d)
     kernel = (
         gm.RBF(lengthscale=scales) * gm.Cosine() + gm.Laplacian(gamma=scales) + gm.Chi2(gamma=0.5)
@@ -208,8 +208,8 @@ def test_logsumexp_stays_finite_where_the_kernel_underflows(d):
 
 def test_blocks_visit_only_the_listed_leaves():
     (x, y), v = points("normal", 600, 700, 2), jobs.normal(700, 1)
-    visits = fused.Visits(np.int32([[2, 0], [1, 1], [1, 0]]), np.int32([2, 0, 1]), 256)
-    visited = np.kron([[1, 0, 1], [0, 0, 0], [0, 1, 0]], np.ones((256, 256)))[:600, :700]
+    visits = fused.Visits(np.int32([[2, 0, 1], [1, 1, 1], [1, 0, 2]]), np.int32([3, 0, 1]), 256)
+    visited = np.kron([[1, 1, 1], [0, 0, 0], [0, 1, 0]], np.ones((256, 256)))[:600, :700]
     result = jobs.result(RBF, x, y, v, visits=visits)
     oracle.assert_product(result, oracle.rbf(x, y, 1.3) * visited, v)
 

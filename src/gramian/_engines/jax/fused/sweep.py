@@ -139,7 +139,7 @@ class _Kernel:
             grid=(blocking.row_blocks * blocking.parts * blocking.vector_blocks,),
             grid_names=("block",),
             compiler_params=plgpu.CompilerParams(approx_math=reducer.program.may_approximate),
-            interpret=plgpu.InterpretGPUParams() if interpreted else None,
+            interpret=plgpu.InterpretGPUParams(detect_races=True) if interpreted else None,
         )
 
     def _start_block(self, tables: dict[str, Ref], outputs: Sequence[Ref], shared: dict) -> Block:
@@ -216,7 +216,9 @@ class _Kernel:
             staged = dict(zip(specs, rest, strict=False))
             columns = _by_name(operands.columns, lambda i: staged["columns"].at[i])
             tile = Tile(block, position[0], stage_at(position[0]), columns, staged, width)
-            return self.reducer.tidy(tile, self._visit(tile, rest[-1]))
+            state = self._visit(tile, rest[-1])
+            plgpu.commit_smem()  # the copy engine must not refill this slot before all have read it
+            return self.reducer.tidy(tile, state)
 
         state = plgpu.emit_pipeline(
             step,
