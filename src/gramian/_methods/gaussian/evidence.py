@@ -22,7 +22,7 @@ _ROUNDINGS = 16  # times √n ε: below this an eigenvalue of A, beside its diag
 class Evidence(NamedTuple):
     """In the direct range there are no probes."""
 
-    weights: Array  # A⁻¹y, as a column
+    weights: Array  # A⁻¹ targets
     iterations: Array
     residual: Array
     solved: Array | None  # A⁻¹z, for the first round's probes
@@ -35,14 +35,15 @@ class Evidence(NamedTuple):
 
 
 def gathered(system: System, targets: Array, width: int) -> Evidence:
-    """The first round: y shares its passes over K with the probes."""
+    """The first round: the first target shares its passes over K with the probes."""
     if system.is_direct:
         return _from_factor(system, targets)
     xp = system.xp
     solved, samples, flatness, steps = system.side_by_side(
-        lambda number: _batch(system, number, width, targets), COLUMNS // width
+        lambda number: _batch(system, number, width, targets[:, :1]), COLUMNS // width
     )
-    weights, more, residual = system.solve(targets, solved[:, :1])
+    guess = xp.concat([solved[:, :1], xp.zeros_like(targets[:, 1:])], axis=1)
+    weights, more, residual = system.solve(targets, guess)
     samples, is_regular = samples[0, 1:], _is_regular(system, flatness[0, 1:])
     still_needed = _probes_needed(system, xp.var(samples, ddof=1)) - len(samples)
     system.expect(xp.max(steps) * still_needed / width)
