@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import re
@@ -47,8 +48,15 @@ def has_gpu():
     return jax.default_backend() == "gpu"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that the libraries have imported
+
+
 def pytest_configure(config):
-    if config.getoption("--require-gpu") and not has_gpu():
+    if not config.getoption("--require-gpu"):
+        # LLVM's passes are a third of a JAX test's time. XLA's own rewrites still run.
+        os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    elif not has_gpu():
         raise pytest.UsageError("--require-gpu was given, but JAX finds no GPU")
 
 
