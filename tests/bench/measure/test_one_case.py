@@ -151,7 +151,7 @@ def test_an_older_peak_of_the_device_is_not_this_calls(peak_before, expected):
 
 
 def test_timing_is_the_median_and_the_interquartile_range():
-    assert timing.Timing.of([1, 3, 4, 5, 100], load=0) == timing.Timing(4, 0.5, 5, 0)
+    assert timing.Timing.of([[1, 3, 4, 5, 100]], load=0) == timing.Timing(4, 0.5, 5, 0, (4,))
 
 
 def test_interleaved_calls_take_turns():

@@ -1,35 +1,56 @@
 """Wall-clock timing of calls that are already warm."""
 
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
+
+from gramian._bench.intervals import Ratio
 
 MOST_REPEATS = 1000
 # A call this slow is its own average.
 SLOW_CALL = 1.0
 SETTLE_STEP, LONGEST_SETTLE = 0.01, 0.5
+# Rounds that an interval needs, that every call gets if there is time, and that none exceeds.
+FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 3, 5, 40
 
 
 @dataclass(frozen=True)
 class Timing:
     """The median in seconds, and the interquartile range as a share of it.
 
-    `load` is the share of the machine's cores that other processes took meanwhile.
+    `load` is the share of the machine's cores that other processes took meanwhile. `turns` has the
+    median of each round.
     """
 
     median: float
     spread: float
     repeats: int
     load: float
+    turns: tuple[float, ...]
 
     @classmethod
-    def of(cls, times: Sequence[float], load: float) -> "Timing":
-        low, median, high = np.percentile(times, [25, 50, 75])
-        return cls(float(median), float((high - low) / median), len(times), load)
+    def of(cls, rounds: Sequence[Sequence[float]], load: float) -> "Timing":
+        times, turns = np.concatenate(rounds), _medians(rounds)
+        low, high = np.percentile(times, [25, 75])
+        median = statistics.median(turns)
+        return cls(median, float((high - low) / median), len(times), load, turns)
+
+
+class Question(NamedTuple):
+    """On which side of `line` is the time of one call over that of another? Calls go by index."""
+
+    over: int
+    under: int
+    line: float = 1.0
+
+
+def _medians(rounds: Sequence[Sequence[float]]) -> tuple[float, ...]:
+    return tuple(map(statistics.median, rounds))
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:
@@ -78,15 +99,43 @@ def _times(run: Callable[[], Any], budget: float, at_least: int) -> list[float]:
 def repeat(run: Callable[[], Any], budget: float) -> Timing:
     """Repeats a call for `budget` seconds, and at least three times unless it is slow."""
     load = _load_meter()
-    return Timing.of(_times(run, budget, at_least=3), load())
+    return Timing.of([_times(run, budget, at_least=3)], load())
 
 
 def interleave(runs: Sequence[Callable[[], Any]], rounds: int, turn: float = 0.1) -> list[Timing]:
     """Times calls in turns of `turn` seconds, so a change in the machine's load hits them alike."""
-    times: list[list[float]] = [[] for _ in runs]
+    times: list[list[list[float]]] = [[] for _ in runs]
     load = _load_meter()
     for _ in range(rounds):
         for run, own in zip(runs, times, strict=True):
             settle()
-            own += _times(run, turn, at_least=1)
+            own.append(_times(run, turn, at_least=1))
     return [Timing.of(own, load()) for own in times]
+
+
+def in_turns(
+    runs: Sequence[Callable[[], Any]], questions: Sequence[Question], turn: float, budget: float
+) -> list[Timing]:
+    """Times calls in rounds of one turn each, so a change in the machine's speed hits them alike.
+
+    A turn repeats its call for `turn` seconds. After the usual rounds, only the calls of open
+    questions go on. No round but the fewest starts after `budget` seconds.
+    """
+    rounds: list[list[list[float]]] = [[] for _ in runs]
+    playing, load, start = list(range(len(runs))), _load_meter(), time.perf_counter()
+
+    def is_open(question: Question) -> bool:
+        over, under = (_medians(rounds[index]) for index in question[:2])
+        return Ratio.paired(over, under).is_open(question.line)
+
+    for done in range(1, MOST_ROUNDS + 1):
+        for index in playing:
+            settle()
+            rounds[index].append(_times(runs[index], turn, at_least=1))
+        playing.reverse()  # so that a steady drift favours no place in the order
+        if done >= USUAL_ROUNDS:
+            questions = list(filter(is_open, questions))
+            playing = [index for index in playing if any(index in q[:2] for q in questions)]
+        if not playing or (done >= FEWEST_ROUNDS and time.perf_counter() - start > budget):
+            break
+    return [Timing.of(own, load()) for own in rounds]
