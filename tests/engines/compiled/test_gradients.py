@@ -80,8 +80,7 @@ REDUCTIONS = {
 def gradients(kernel, x, y, reduction, operand, cotangent, skip=False, wanted=None, **options):
     everything = Wanted(True, True, operand is not None, tuple(range(len(kernel._leaves()))))
     with kernel.lazy(x, y, **options)._job(reduction, skip, operand) as job:
-        assert host.gradient_obstacle(job, wanted or everything) is None
-        return host.gradients(job, cotangent, wanted or everything)
+        return host.prepare_backward(job, wanted or everything).run(job, cotangent)
 
 
 def assert_gradients(name, reduction, n, m, dtype, features=3, **options):

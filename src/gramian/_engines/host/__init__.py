@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from gramian._engines.host import compiled
 from gramian._engines.host import numpy as numpy_engine
 from gramian._engines.host.compiled import gradients as compiled_gradients
 from gramian._engines.host.compiled import require_compiler
-from gramian._engines.interface import Prepared
+from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.interface import Prepared, Refusal
 
 __all__ = [
+    "Backward",
     "both_ways",
     "gradient_memory",
     "gradient_obstacle",
@@ -25,10 +28,21 @@ __all__ = [
     "obstacle",
     "plan",
     "prepare",
+    "prepare_backward",
     "repeatable",
     "require_compiler",
     "run",
 ]
+
+
+class Backward(NamedTuple):
+    """A prepared backward pass. `run(job, cotangent)` differentiates Σ cotangent ∘ result.
+
+    It takes any job that differs from the prepared one only in the numbers of x, y and the operand.
+    """
+
+    run: Callable[[Job, Array], Gradients]
+    memory: int  # bytes beyond the inputs and their gradients
 
 
 def prepare(job: Job) -> Prepared:
@@ -75,24 +89,36 @@ def repeatable(job: Job) -> Repeat | None:
 
 
 @np.errstate(all="ignore")
-def gradient_obstacle(job: Job, wanted: Wanted) -> str | None:
-    """Why `gradients` cannot run. Only the compiled engine has them."""
+def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:
+    """Only the compiled engine has a backward pass."""
     if job.options.backend == "numpy":
-        return "backend='numpy' compiles nothing"
-    return compiled_gradients.obstacle(job, wanted)
+        return Refusal("backend='numpy' compiles nothing")
+    try:
+        loops = compiled_gradients.prepare(job, wanted)
+    except Obstacle as reason:
+        return Refusal(str(reason))
+
+    @np.errstate(all="ignore")
+    def backward(job: Job, cotangent: Array) -> Gradients:
+        if type(job.reduction) is not Product or not wanted.operand:
+            return compiled_gradients.run(loops, job, cotangent)
+        others = Gradients(None, None, None, ())
+        if wanted.x or wanted.y or wanted.leaves:
+            others = compiled_gradients.run(loops, job, cotangent)
+        mirror = job.transposed(cotangent)
+        return others._replace(operand=prepare(mirror).run(mirror))
+
+    return Backward(backward, loops.memory)
 
 
-@np.errstate(all="ignore")
+def gradient_obstacle(job: Job, wanted: Wanted) -> str | None:
+    prepared = prepare_backward(job, wanted)
+    return prepared.reason if isinstance(prepared, Refusal) else None
+
+
 def gradient_memory(job: Job, wanted: Wanted) -> int:
-    return compiled_gradients.memory(job, wanted)
+    return prepare_backward(job, wanted).memory
 
 
-@np.errstate(all="ignore")
 def gradients(job: Job, cotangent: Array, wanted: Wanted) -> Gradients:
-    """Of Σ cotangent ∘ run(job), for a job with no `gradient_obstacle`."""
-    if type(job.reduction) is not Product or not wanted.operand:
-        return compiled_gradients.run(job, cotangent, wanted)
-    others = Gradients(None, None, None, ())
-    if wanted.x or wanted.y or wanted.leaves:
-        others = compiled_gradients.run(job, cotangent, wanted)
-    return others._replace(operand=run(job.transposed(cotangent)))
+    return prepare_backward(job, wanted).run(job, cotangent)

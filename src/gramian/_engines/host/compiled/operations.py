@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,57 +17,58 @@ from gramian._core.expression import (
     Unrecordable,
     pruned,
 )
+from gramian._core.functions import is_nonnegative
 from gramian._engines.host.compiled.ir import Value
 from gramian._engines.host.compiled.maths import exponential, logarithm, trigonometry
 
 _DECAY = "decay"
 
-_OPERATIONS: dict[Any, Callable[..., Value]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.divide: operator.truediv,
-    np.positive: lambda x: x,
-    np.square: lambda x: x * x,
-    np.reciprocal: lambda x: 1 / x,
-    np.power: logarithm.power,
-    np.absolute: abs,
-    np.sqrt: lambda x: x.intrinsic("sqrt"),
-    np.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))),
-    np.minimum: lambda a, b: (b != b).select(b, a.at_most(b)),
-    np.maximum: lambda a, b: (b != b).select(b, a.at_least(b)),
-    np.less: operator.lt,
-    np.less_equal: operator.le,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-    np.equal: operator.eq,
-    np.not_equal: operator.ne,
-    np.isfinite: lambda x: abs(x) < math.inf,
-    np.isinf: lambda x: abs(x) == math.inf,
-    np.isnan: lambda x: x != x,
-    np.logical_and: operator.and_,
-    np.logical_or: operator.or_,
-    np.logical_xor: operator.xor,
-    np.logical_not: operator.invert,
-    np.where: Value.select,
-    np.exp: exponential.exp,
-    np.expm1: exponential.expm1,
-    np.tanh: exponential.tanh,
-    np.log: logarithm.log,
-    np.log1p: logarithm.log1p,
-    np.logaddexp: logarithm.logaddexp,
-    np.sin: trigonometry.sin,
-    np.cos: trigonometry.cos,
-    _DECAY: exponential.decay,
-    RESULTS: lambda *values: values,  # type: ignore[dict-item]
+
+class _Code(NamedTuple):
+    emit: Callable[..., Any]
+    instructions: int = 1
+
+
+# Keyed as `_core.functions` is, with the comparisons and the logic of masks besides.
+_OPERATIONS: dict[Any, _Code] = {
+    np.add: _Code(operator.add),
+    np.subtract: _Code(operator.sub),
+    np.multiply: _Code(operator.mul),
+    np.divide: _Code(operator.truediv, 6),
+    np.positive: _Code(lambda x: x),
+    np.square: _Code(lambda x: x * x),
+    np.reciprocal: _Code(lambda x: 1 / x, 6),
+    np.power: _Code(logarithm.power, 40),
+    np.absolute: _Code(abs),
+    np.sqrt: _Code(lambda x: x.intrinsic("sqrt"), 6),
+    np.sign: _Code(lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x)))),
+    np.minimum: _Code(lambda a, b: (b != b).select(b, a.at_most(b))),
+    np.maximum: _Code(lambda a, b: (b != b).select(b, a.at_least(b))),
+    np.less: _Code(operator.lt),
+    np.less_equal: _Code(operator.le),
+    np.greater: _Code(operator.gt),
+    np.greater_equal: _Code(operator.ge),
+    np.equal: _Code(operator.eq),
+    np.not_equal: _Code(operator.ne),
+    np.isfinite: _Code(lambda x: abs(x) < math.inf),
+    np.isinf: _Code(lambda x: abs(x) == math.inf),
+    np.isnan: _Code(lambda x: x != x),
+    np.logical_and: _Code(operator.and_),
+    np.logical_or: _Code(operator.or_),
+    np.logical_xor: _Code(operator.xor),
+    np.logical_not: _Code(operator.invert),
+    np.where: _Code(Value.select),
+    np.exp: _Code(exponential.exp, 30),
+    np.expm1: _Code(exponential.expm1, 30),
+    np.tanh: _Code(exponential.tanh, 30),
+    np.log: _Code(logarithm.log, 30),
+    np.log1p: _Code(logarithm.log1p, 30),
+    np.logaddexp: _Code(logarithm.logaddexp, 64),
+    np.sin: _Code(trigonometry.sin, 64),
+    np.cos: _Code(trigonometry.cos, 64),
+    _DECAY: _Code(exponential.decay, 12),
+    RESULTS: _Code(lambda *values: values, 0),
 }
-# Instructions, where there is more than one.
-_COSTS: dict[Any, int] = {CONSTANT: 0, RESULTS: 0, _DECAY: 12, np.power: 40}
-_COSTS |= dict.fromkeys([np.sqrt, np.divide, np.reciprocal], 6)
-_COSTS |= dict.fromkeys([np.exp, np.expm1, np.tanh, np.log, np.log1p], 30)
-_COSTS |= dict.fromkeys([np.logaddexp, np.sin, np.cos], 64)
-_NEVER_NEGATIVE = {np.sqrt, np.absolute, np.square, np.exp}
-_KEEP_THE_SIGN = {np.add, np.multiply, np.power, np.log1p, np.minimum, np.maximum}
 
 
 def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) -> Recording:
@@ -109,9 +110,9 @@ def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) ->
             continue
         if operation not in _OPERATIONS:
             raise Unrecordable(f"uses {operation.__name__}")
-        kept = operation in _KEEP_THE_SIGN and all(nonnegative[a] for a in arguments)
-        kept = kept or (operation is np.where and all(nonnegative[a] for a in arguments[1:]))
-        nonnegative.append(kept or operation in _NEVER_NEGATIVE)
+        nonnegative.append(
+            is_mask or is_nonnegative(operation, [nonnegative[a] for a in arguments])
+        )
         rate = rate_of(graph[arguments[0]]) if operation is np.exp else math.nan
         if 1e6 * bias / huge < -rate < huge:
             source = places[graph[arguments[0]].arguments[0]]
@@ -122,7 +123,8 @@ def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) ->
 
 
 def instructions(graph: Graph) -> int:
-    return sum(_COSTS.get(node.operation, 1) for node in graph)
+    steps = (node.operation for node in graph if node.operation is not CONSTANT)
+    return sum(1 if step is INPUT else _OPERATIONS[step].instructions for step in steps)
 
 
 def emit(
@@ -162,5 +164,5 @@ def _last(
                 arguments[0] = inputs[source.arguments[0]]  # it has a lower cap of its own
             elif operation is np.power and graph[places[1]].operation is CONSTANT:
                 arguments[1] = values[places[1]]
-            values.append(_OPERATIONS[operation](*arguments))
+            values.append(_OPERATIONS[operation].emit(*arguments))
     return values[-1]

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gramian._arrays.cache import Cache
 from gramian._arrays.libraries import Array, even_step, is_sparse, spans
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
+from gramian._core.options import Options
 from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines.host.compiled import lay_out, setting_of
 from gramian._engines.host.compiled.gradients import cotangents
@@ -32,8 +34,12 @@ _USUAL_BYTES = 48 << 20
 _remembered = functools.lru_cache(maxsize=32)(Derivation)
 
 
-class _Pass(NamedTuple):
-    job: Job
+class Pass(NamedTuple):
+    """What a backward pass decided. It holds none of the job's arrays."""
+
+    options: Options
+    kernel_cache: Cache
+    wanted: Wanted
     derivation: Derivation
     forward: Layout | None  # for the rows' peaks and sums
     layout: Layout
@@ -42,24 +48,11 @@ class _Pass(NamedTuple):
     memory: int
 
 
-def obstacle(job: Job, wanted: Wanted) -> str | None:
-    try:
-        _prepared(job, wanted)
-    except Obstacle as reason:
-        return str(reason)
-    return None
-
-
-def memory(job: Job, wanted: Wanted) -> int:
-    """Bytes beyond the inputs and their gradients."""
-    return _prepared(job, wanted).memory
-
-
-def run(job: Job, cotangent: Array, wanted: Wanted) -> Gradients:
+def run(prepared: Pass, job: Job, cotangent: Array) -> Gradients:
     """A product's operand is left out: its gradient is another product."""
-    prepared = _prepared(job, wanted)
-    job, derivation, _, layout, half, task, _ = prepared
-    setting, factors = setting_of(job, layout), _factoring(prepared, cotangent)
+    options, cache, wanted, derivation, _, layout, half, task, _ = prepared
+    job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache=cache)
+    setting, factors = setting_of(job, layout), _factoring(prepared, job, cotangent)
     reducer: Any = layout.reducer
     x, y = (
         np.zeros(side.shape, job.dtype) if is_wanted else None
@@ -101,9 +94,8 @@ def _at_once(threads: int) -> int:
     return 1 if threads == 1 else _TASKS_PER_THREAD * threads
 
 
-def _factoring(prepared: _Pass, cotangent: Array) -> cotangents.Factoring:
-    job, forward = prepared.job, prepared.forward
-    if forward is not None:
+def _factoring(prepared: Pass, job: Job, cotangent: Array) -> cotangents.Factoring:
+    if (forward := prepared.forward) is not None:
         partial = reduce_rows(setting_of(job, forward), forward.reducer, lambda amount: None)
         return cotangents.of_shares(job, cotangent, partial)
     if job.reduction.stores_matrix:
@@ -111,13 +103,8 @@ def _factoring(prepared: _Pass, cotangent: Array) -> cotangents.Factoring:
     return (cotangents.of_half_product if prepared.half else cotangents.of_product)(job, cotangent)
 
 
-def _prepared(job: Job, wanted: Wanted) -> _Pass:
-    if (_Pass, wanted) not in job.memo:
-        job.memo[_Pass, wanted] = _prepare(job, wanted)
-    return job.memo[_Pass, wanted]
-
-
-def _prepare(job: Job, wanted: Wanted) -> _Pass:
+def prepare(job: Job, wanted: Wanted) -> Pass:
+    """Raises `Obstacle` if the gradients cannot be compiled."""
     kind, options = type(job.reduction), job.options
     if kind not in cotangents.DIFFERENTIATED or not job.finish:
         raise Obstacle(f"{kind.__name__} has no compiled gradient")
@@ -130,10 +117,12 @@ def _prepare(job: Job, wanted: Wanted) -> _Pass:
     # Half of the memory is the loops', and half the tasks'.
     halved = options.max_memory and options.max_memory // 2
     options = dataclasses.replace(options, max_memory=halved, backend="compiled")
-    job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache={})
+    cache: Cache = {}
+    job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache=cache)
     forward = lay_out(job)
-    wanted = wanted._replace(y=wanted.x) if job.symmetric else wanted
-    derivation = _remembered(forward.recipe, wanted)
+    derivation = _remembered(
+        forward.recipe, wanted._replace(y=wanted.x) if job.symmetric else wanted
+    )
     half = kind is Product and job.symmetric and not job.skipped_diagonal and job.members == 1
     half = half and (job.vectors <= 2 * job.features or job.vectors <= 8)
     vectors = 0 if job.reduction.stores_matrix else job.partial_size - has_shares
@@ -141,7 +130,8 @@ def _prepare(job: Job, wanted: Wanted) -> _Pass:
     layout = lay_out(job, reducer=reducer)
     task, held = _task(job, derivation, layout.schedule.threads, half)
     loops = max(part.schedule.memory + part.shared_bytes for part in (forward, layout))
-    return _Pass(job, derivation, forward if has_shares else None, layout, half, task, loops + held)
+    peaks = forward if has_shares else None
+    return Pass(options, cache, wanted, derivation, peaks, layout, half, task, loops + held)
 
 
 def _task(

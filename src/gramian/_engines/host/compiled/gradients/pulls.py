@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.derivative import ONE, Dual, pushed
+from gramian._core.derivative import Dual, pushed
 from gramian._core.expression import Recording, Results, Unrecordable, record
+from gramian._core.functions import ONE
 from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import lowered

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.derivative import BESIDE_ZERO, ONE, Dual, pushed, times
+from gramian._core.derivative import BESIDE_ZERO, Dual, pushed, times
 from gramian._core.expression import Results, Unrecordable, record
 from gramian._core.formula import Term, plain_derivative, plain_log_profile, plain_profile
+from gramian._core.functions import ONE
 from gramian._core.gradients import Wanted, with_leaves
 from gramian._engines.host.compiled.gradients.chain import rates_of
 from gramian._engines.host.compiled.obstacle import Obstacle

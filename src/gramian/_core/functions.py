@@ -1,0 +1,99 @@
+"""The elementary functions of a graph, each with all that is known of it.
+
+A function that is missing here still runs wherever NumPy or the array's library has it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+ONE = np.float64(1)  # as a slope, it is never multiplied by
+
+
+class Function(NamedTuple):
+    """Its rules are written with NumPy, and must work on symbolic arrays."""
+
+    name: str  # in the Array API
+    call: Any  # NumPy's function, which stands for it in a graph
+    # For each argument, the derivative as a function of the result and all the arguments.
+    # A step has none.
+    partials: tuple[Callable[..., Any], ...] = ()
+    # In place of partials: where the result is the first of the last two arguments.
+    chooses: Callable[..., Any] | None = None
+    # When the result is not negative: always, or if no argument is.
+    nonnegative: Literal["always", "kept"] | None = None
+    # At most one of these three says how its log is found where the result leaves the range.
+    powers: tuple[float, ...] = ()  # its size is the product of its arguments' sizes to these
+    log: Callable[..., Any] | None = None  # of a positive result, from the arguments
+    starts_as_argument: bool = False  # f(x) / x tends to 1 at 0
+
+
+def _log_cosh(a: Any) -> Any:
+    return np.logaddexp(a, -a) - math.log(2)
+
+
+_TABLE = (
+    Function("add", np.add, (lambda r, a, b: ONE, lambda r, a, b: ONE), nonnegative="kept"),
+    Function("subtract", np.subtract, (lambda r, a, b: ONE, lambda r, a, b: -ONE)),
+    Function(
+        "multiply",
+        np.multiply,
+        (lambda r, a, b: b, lambda r, a, b: a),
+        nonnegative="kept",
+        powers=(1, 1),
+    ),
+    Function(
+        "divide",
+        np.divide,
+        (lambda r, a, b: 1 / b, lambda r, a, b: -r / b),
+        nonnegative="kept",
+        powers=(1, -1),
+    ),
+    Function(
+        "pow",
+        np.power,
+        (lambda r, a, b: b * a ** (b - 1), lambda r, a, b: np.where(a == 0, 0.0, r * np.log(a))),
+        nonnegative="kept",
+    ),
+    Function(
+        "logaddexp",
+        np.logaddexp,
+        (lambda r, a, b: 1 / (1 + np.exp(b - a)), lambda r, a, b: 1 / (1 + np.exp(a - b))),
+    ),
+    Function("positive", np.positive, (lambda r, a: ONE,), nonnegative="kept", powers=(1,)),
+    Function("square", np.square, (lambda r, a: 2 * a,), nonnegative="always", powers=(2,)),
+    Function("reciprocal", np.reciprocal, (lambda r, a: -r * r,), nonnegative="kept", powers=(-1,)),
+    Function("abs", np.absolute, (lambda r, a: np.sign(a),), nonnegative="always", powers=(1,)),
+    Function("sqrt", np.sqrt, (lambda r, a: 0.5 / r,), nonnegative="always", powers=(0.5,)),
+    Function("sign", np.sign, nonnegative="kept"),
+    Function("exp", np.exp, (lambda r, a: r,), nonnegative="always", log=lambda a: a),
+    Function(
+        "expm1", np.expm1, (lambda r, a: np.exp(a),), nonnegative="kept", starts_as_argument=True
+    ),
+    Function("log", np.log, (lambda r, a: 1 / a,)),
+    Function(
+        "log1p", np.log1p, (lambda r, a: 1 / (1 + a),), nonnegative="kept", starts_as_argument=True
+    ),
+    Function("sin", np.sin, (lambda r, a: np.cos(a),), starts_as_argument=True),
+    Function("cos", np.cos, (lambda r, a: -np.sin(a),)),
+    Function("cosh", np.cosh, (lambda r, a: np.sinh(a),), nonnegative="always", log=_log_cosh),
+    Function(
+        "tanh",
+        np.tanh,
+        (lambda r, a: (1 - r) * (1 + r),),
+        nonnegative="kept",
+        starts_as_argument=True,
+    ),
+    Function("where", np.where, chooses=lambda condition, a, b: condition, nonnegative="kept"),
+    Function("minimum", np.minimum, chooses=np.less_equal, nonnegative="kept"),
+    Function("maximum", np.maximum, chooses=np.greater_equal, nonnegative="kept"),
+)
+FUNCTIONS: dict[Any, Function] = {function.call: function for function in _TABLE}
+
+
+def is_nonnegative(operation: Any, arguments: list[bool]) -> bool:
+    """Whether the result is never negative, given that of each argument. Masks count as such."""
+    rule = FUNCTIONS[operation].nonnegative if operation in FUNCTIONS else None
+    return rule == "always" or (rule == "kept" and all(arguments))
