@@ -19,8 +19,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 import gramian
 from gramian._arrays.inputs import require_no_times, require_nonnegative, require_unmasked
 from gramian._arrays.labels import column_names
+from gramian._arrays.moving import host_parameter, to_host
 from gramian._core.options import with_device_found, with_device_named
-from gramian._engines.route import host_parameter, to_host
 from gramian._features.arguments import require_kernel
 from gramian._kernels.parameters import whole_number
 from gramian._methods.gaussian.learning import learnt

@@ -65,7 +65,7 @@ class Doubled(Product):
 
 
 def reduced(matrix, reduction, operand):
-    with matrix._job(reduction, skip_diagonal=True, operand=operand) as job:
+    with matrix.job(reduction, skip_diagonal=True, operand=operand) as job:
         return route.run(job)
 
 

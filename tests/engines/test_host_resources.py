@@ -39,7 +39,7 @@ def test_a_forked_child_can_compute(host_backend):
         lambda matrix: matrix.sum(axis=1),
         lambda matrix: matrix.logsumexp(),
         lambda matrix: matrix.topk(3)[0],
-        lambda matrix: matrix.average(matrix._y._array[:, :12], weights=matrix._y._array[:, 0]),
+        lambda matrix: matrix.average(matrix.y[:, :12], weights=matrix.y[:, 0]),
         lambda matrix: matrix.T.sum(axis=1),
     ],
 )

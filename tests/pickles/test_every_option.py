@@ -38,7 +38,7 @@ def test_a_matrix_on_a_jax_device(duplicate, device):
     assert {*options, "device"} == set(LazyOptions.__annotations__)
     matrix = KERNEL.lazy(X, gm.Points(Y), device=device, **options)
     assert private_names(matrix) == []
-    assert duplicate(matrix)._options == duplicate(matrix._options) == matrix._options
+    assert duplicate(matrix).options == duplicate(matrix.options) == matrix.options
     assert duplicate(matrix).plan == duplicate(matrix.plan)
     assert duplicate(matrix).plan.device == str(device)
 
@@ -75,7 +75,7 @@ def test_other_libraries_arrays(duplicate, library):
     kernel = KERNEL if library in ("dask", "sparse") else gm.RBF(lengthscale=convert(2.0))
     points = gm.Points(convert(X))
     for matrix in duplicate(kernel.lazy(points)), duplicate(kernel).lazy(duplicate(points)):
-        assert type(matrix._x._array) is type(points._array)
+        assert type(matrix.x) is type(points._array)
         assert_allclose(np.asarray(matrix.to_dense()), rbf(X, X), rtol=1e-5)
 
 

@@ -80,7 +80,7 @@ def test_matrices_keep_their_options(opened, fresh):
     assert_allclose(opened["symmetric matrix"].sum(1, skip_diagonal=True), rbf(X, X).sum(1) - 1)
     assert_allclose(opened["matrix"].to_dense(), rbf(X, Y))
     assert_allclose(opened["method"](Y[:, 0]), rbf(X, Y) @ Y[:, 0])
-    assert opened["matrix"]._options == fresh["matrix"]._options
+    assert opened["matrix"].options == fresh["matrix"].options
     for plan in (opened["plan"], opened["matrix"].plan):
         assert type(plan) is type(fresh["plan"])
         assert (plan.engine, plan.formulation) == ("numpy", "cdist")

@@ -1,14 +1,15 @@
 """One checked request, as engines receive it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from gramian._arrays.cache import Cache
-from gramian._arrays.libraries import Array, Namespace, is_sparse, length
+from gramian._arrays.inputs import leading_array
+from gramian._arrays.libraries import Array, Namespace, is_sparse, is_tracked, length
 from gramian._arrays.memory import allocated
 from gramian._core.formula import Expression, Formula
 from gramian._core.options import Options
@@ -17,6 +18,12 @@ from gramian._core.stack import Stack
 
 # The dense matrix of any X and Y that are laid out like one job's.
 Repeat: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
+    """The array whose library and device the result takes; None for the host."""
+    tracked = [leaf for leaf in kernel._leaves() if is_tracked(leaf)]
+    return leading_array([*arrays, *tracked])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +66,10 @@ class Job:
     @property
     def arrays(self) -> list[Array]:
         return [self.x, self.y] if self.operand is None else [self.x, self.y, self.operand]
+
+    @property
+    def lead(self) -> Array | None:
+        return leader(self.kernel, self.arrays)
 
     @property
     def vectors(self) -> int:

@@ -5,29 +5,18 @@ import functools
 import importlib
 import importlib.util
 import math
-import sys
-from collections.abc import Sequence
 from typing import Any
 
-import array_api_compat
 import numpy as np
 
-from gramian._arrays.inputs import leading_array
 from gramian._arrays.libraries import (
-    FLOAT64,
     Array,
-    device_of,
     is_sparse,
-    is_tracer,
-    is_tracked,
     library_of,
-    must_stay,
-    namespace_of,
 )
 from gramian._arrays.memory import DENSE_REMEDY, require_memory
-from gramian._arrays.placement import is_sharded
-from gramian._arrays.tensors import array_of, is_tensor, outside_transforms, tied_to
-from gramian._core.formula import Expression
+from gramian._arrays.moving import host_parameter, is_host_parameter, is_on_cpu, sent_like, to_host
+from gramian._arrays.tensors import is_tensor, tied_to
 from gramian._core.job import Job, Repeat
 from gramian._core.options import Options
 from gramian._core.plan import Plan
@@ -50,12 +39,6 @@ _CANDIDATES = {
 }
 
 
-def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
-    """The array whose library and device the result takes; None for the host."""
-    tracked = [leaf for leaf in kernel._leaves() if is_tracked(leaf)]
-    return leading_array([*arrays, *tracked])
-
-
 def check_target(options: Options) -> None:
     """Refuse a backend or device that is not there."""
     if options.backend == "compiled":
@@ -69,22 +52,6 @@ def check_target(options: Options) -> None:
             f"installed; in gramian's folder, run: pip install '.[{extra}]'"
         )
     _engine("jax").check_device(options.device)
-
-
-def to_host(value: Any) -> Any:
-    library = library_of(value)
-    if library == "host":
-        return value
-    if must_stay(value):
-        raise ValueError(
-            "an array that is traced or records gradients cannot move to another library; "
-            "leave backend and device out"
-        )
-    if library != "other":
-        return np.asarray(value)
-    if is_tensor(value):
-        return outside_transforms(array_of)(value)
-    return np.from_dlpack(value, device="cpu")
 
 
 def engine_for(job: Job) -> Engine:
@@ -110,7 +77,7 @@ def run(job: Job) -> Any:
     choice, home = _choose(job)
     if job.out is None:
         result = choice.run()
-        return result if home is None else _send(result, home)
+        return result if home is None else sent_like(result, home)
     job.out[-1, -1] = math.nan  # engines write this entry last, so a cut-off run shows
     choice.run()
     return job.out
@@ -118,7 +85,7 @@ def run(job: Job) -> Any:
 
 def _choose(job: Job) -> tuple[Choice, Array | None]:
     """The engine, and an array to send the result home to if the job left its library."""
-    lead = leader(job.kernel, job.arrays)
+    lead = job.lead
     library, options, home = library_of(lead), job.options, None
     if library in ("jax", "other") and (is_sparse(job.x) or is_sparse(job.y)):
         raise TypeError(
@@ -128,9 +95,9 @@ def _choose(job: Job) -> tuple[Choice, Array | None]:
     if library in ("jax", "other") and not is_tensor(lead) and _leaves_library(lead, options):
         x, y, operand = map(to_host, (job.x, job.y, job.operand))
         job, library, home = dataclasses.replace(job, x=x, y=y, operand=operand), "host", lead
-    if library in ("host", "dask") and not all(map(_is_host_parameter, job.kernel._leaves())):
+    if library in ("host", "dask") and not all(map(is_host_parameter, job.kernel._leaves())):
         job = dataclasses.replace(job, kernel=job.kernel._map(host_parameter))
-    in_host_memory = library == "host" or (library == "other" and _on_cpu(lead))
+    in_host_memory = library == "host" or (library == "other" and is_on_cpu(lead))
     if in_host_memory and job.reduction.stores_matrix and job.out is None:
         require_memory(job.shape, job.dtype, DENSE_REMEDY)
     family = "jax" if library == "host" and options.asks_for_jax else library
@@ -148,42 +115,7 @@ def _leaves_library(lead: Array, options: Options) -> bool:
         return True
     if library_of(lead) == "jax":
         return False
-    return options.asks_for_jax or (options.device == "cpu" and not _on_cpu(lead))
-
-
-def is_in_host_memory(lead: Array | None) -> bool:
-    """As far as can be told: a tracer has no device."""
-    if library_of(lead) == "jax":
-        return not is_tracer(lead) and all(d.platform == "cpu" for d in lead.devices())  # type: ignore[union-attr]
-    return lead is None or _on_cpu(lead)
-
-
-def _on_cpu(array: Array) -> bool:
-    return "cpu" in str(device_of(array)).lower()
-
-
-def _is_host_parameter(value: Any) -> bool:
-    return type(value) is float or (
-        type(value) is np.ndarray and value.ndim > 0 and value.dtype == FLOAT64
-    )
-
-
-def host_parameter(value: Any) -> Any:
-    array = np.asarray(to_host(value), dtype=np.float64)
-    return array if array.ndim else float(array)
-
-
-def _send(result: Any, home: Array) -> Any:
-    if isinstance(result, tuple):
-        return tuple(_send(part, home) for part in result)
-    device = (
-        None if is_tracer(home) or library_of(home) == "dask" else array_api_compat.device(home)
-    )
-    if is_sharded(home) and device is not None:
-        # The result's axes need not be the input's, so every device gets all of it.
-        jax = sys.modules["jax"]
-        device = jax.NamedSharding(home.sharding.mesh, jax.P())
-    return namespace_of(home).asarray(result, device=device)
+    return options.asks_for_jax or (options.device == "cpu" and not is_on_cpu(lead))
 
 
 def _empty_result(job: Job) -> Any:
@@ -193,7 +125,7 @@ def _empty_result(job: Job) -> Any:
         result = np.empty(job.shape[: 1 + job.reduction.stores_matrix], job.dtype)
     else:
         result = job.out
-    lead = leader(job.kernel, job.arrays)
+    lead = job.lead
     if lead is None:
         return result
-    return tied_to(_send(result, lead), [*job.arrays, *job.kernel._leaves()])
+    return tied_to(sent_like(result, lead), [*job.arrays, *job.kernel._leaves()])

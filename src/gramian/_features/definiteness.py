@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64
-from gramian._engines.route import to_host
+from gramian._arrays.moving import to_host
 from gramian._matrix.matrix import KernelMatrix
 
 # The share of k(x, x) by which rounding alone cannot make anything negative.
@@ -16,7 +16,7 @@ _MOST_ROWS = 256
 def indefiniteness(matrix: KernelMatrix) -> str | None:
     """What a sample of the symmetric matrix's rows shows to be wrong with it, if anything."""
     size = matrix.shape[0]
-    count = min(size, _MOST_ROWS, math.isqrt(matrix._options.budget() // 64))
+    count = min(size, _MOST_ROWS, math.isqrt(matrix.options.budget() // 64))
     rows = np.sort(np.random.default_rng(0).choice(size, count, replace=False))
     block = to_host(matrix[rows, rows])
     slack, peak = SLACK[block.dtype], np.abs(block).max()
@@ -27,4 +27,4 @@ def indefiniteness(matrix: KernelMatrix) -> str | None:
     if np.linalg.eigvalsh(block / roots / roots[:, None])[0] >= -slack:
         return None
     least = np.linalg.eigvalsh(block)[0] * peak
-    return f"on {count} rows of X, {matrix._kernel!r} has an eigenvalue of {least:.3g}"
+    return f"on {count} rows of X, {matrix.kernel!r} has an eigenvalue of {least:.3g}"

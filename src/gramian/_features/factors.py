@@ -7,7 +7,7 @@ import numpy as np
 
 from gramian._arrays.libraries import library_of, spans
 from gramian._arrays.memory import require_memory
-from gramian._engines.route import leader, to_host
+from gramian._arrays.moving import to_host
 from gramian._matrix.indexing import select_rows
 from gramian._matrix.matrix import KernelMatrix
 
@@ -82,8 +82,8 @@ class StoredFactor:
 
     def _rows_of_kernel(self, chosen: np.ndarray) -> np.ndarray:
         matrix = self._matrix
-        library = library_of(leader(matrix._kernel, [matrix._x._array]))
-        if library == "host" and not matrix._options.asks_for_jax:
+        library = library_of(matrix.lead())
+        if library == "host" and not matrix.options.asks_for_jax:
             return matrix[chosen, :]
         # One shape compiles once, and columns follow the shards or chunks of X.
         return to_host(matrix[:, np.resize(chosen, self.block)])[:, : len(chosen)].T
@@ -111,11 +111,11 @@ class ImplicitFactor:
         self.pivots = np.r_[self.pivots, chosen]
         picks = np.eye(self.rank, self.block, -found, order="F")
         picks[:, len(chosen) :] = 0
-        landmarks = select_rows(matrix._x, self._padded_pivots())
+        landmarks = select_rows(matrix.rows, self._padded_pivots())
         weights = self._solve(picks, "N")[: len(landmarks)]
         for rows in spans(len(residual), self._step):
-            points = select_rows(matrix._x, range(rows.start, rows.stop))
-            block = KernelMatrix._of(matrix._kernel, points, landmarks, matrix._options)
+            points = select_rows(matrix.rows, range(rows.start, rows.stop))
+            block = matrix.on_points(points, landmarks)
             new = to_host(block @ weights)
             residual[rows] -= np.einsum("ij,ij->i", new, new)
 

@@ -13,7 +13,7 @@ from gramian._arrays.memory import require_memory
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import as_points
 from gramian._arrays.tensors import uncompiled
-from gramian._engines.route import leader
+from gramian._core.job import leader
 from gramian._features.arguments import require_kernel
 from gramian._kernels.base import Kernel, Multiple, Restricted, Sum
 from gramian._kernels.laplacian import Laplacian

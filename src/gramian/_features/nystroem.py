@@ -1,17 +1,17 @@
 """Features from the kernel's values at a few well-chosen rows."""
 
-from dataclasses import replace
 from typing import Any, Unpack, cast
 
 import numpy as np
 
 from gramian._arrays.inputs import float32_may_round
 from gramian._arrays.libraries import FLOAT64, Array
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
 from gramian._arrays.tensors import outside_transforms, uncompiled
+from gramian._core.job import leader
 from gramian._core.options import SMALLEST_MEMORY, LazyOptions
-from gramian._engines.route import leader, to_host
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._features.definiteness import indefiniteness
 from gramian._features.factors import Factor, ImplicitFactor, StoredFactor
@@ -65,8 +65,8 @@ class Nystroem:
         require_kernel(kernel)
         rank, seed = whole_number(rank, "rank", least=1), whole_number(seed, "seed", least=0)
         matrix = kernel.lazy(X, **options)
-        matrix._require_unbatched("Nystroem")
-        points = matrix._x
+        matrix.require_unbatched("Nystroem")
+        points = matrix.rows
         remedy = "fit it first, in PyTorch under no_grad, and differentiate only its call"
         require_untracked([points._array, *kernel._leaves()], "Nystroem", remedy)
         if len(points) == 0:
@@ -98,7 +98,7 @@ class Nystroem:
     def __call__(self, X: Any, **options: Unpack[LazyOptions]) -> Array:
         """The features of the rows of X."""
         matrix = self.kernel.lazy(X, self._landmarks, **options)
-        matrix._require_unbatched("Nystroem")
+        matrix.require_unbatched("Nystroem")
         return matrix @ self._weights
 
     def __getstate__(self) -> dict[str, Any]:
@@ -114,13 +114,12 @@ class Nystroem:
 
 def _empty_factor(matrix: KernelMatrix, rank: int, dtype: np.dtype) -> tuple[KernelMatrix, Factor]:
     """The matrix with its share of `max_memory`, and a factor that keeps to the rest."""
-    size, memory = matrix.shape[0], matrix._options.max_memory
+    size, memory = matrix.shape[0], matrix.options.max_memory
     if memory is None:
         matrix = for_reuse(matrix)
         return matrix, StoredFactor(matrix, rank, dtype, _LEAST_BLOCK)
     half = max(SMALLEST_MEMORY, memory - _BYTES_PER_ROW * size) // 2
-    options = replace(matrix._options, max_memory=half, progress=False)
-    matrix = KernelMatrix._of(matrix._kernel, matrix._x, None, options)
+    matrix = matrix.on_points(matrix.rows).with_options(max_memory=half, progress=False)
     if StoredFactor.needed(rank, size, dtype, _LEAST_BLOCK) <= half:
         return matrix, StoredFactor(matrix, rank, dtype, _LEAST_BLOCK)
     return matrix, ImplicitFactor(matrix, rank, half, _LEAST_BLOCK)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._arrays.libraries import is_sparse
+from gramian._arrays.moving import to_host
 from gramian._arrays.points import Points
 from gramian._core.accuracy import TOLERANCE
 from gramian._core.progress import progress_bar
-from gramian._engines.route import to_host
 from gramian._features.definiteness import SLACK
 from gramian._features.factors import Factor
 from gramian._matrix.matrix import KernelMatrix
@@ -27,12 +27,12 @@ class Remainder(NamedTuple):
 
 def for_reuse(matrix: KernelMatrix, **options: Any) -> KernelMatrix:
     """The symmetric matrix, set to show no bar, and to prepare its points once if memory allows."""
-    points, quiet = matrix._x, replace(matrix._options, progress=False, **options)
+    points, quiet = matrix.rows, replace(matrix.options, progress=False, **options)
     prepared = 16 * (points._array.nnz if is_sparse(points._array) else math.prod(points.shape))
     if points._cache is None and prepared <= (quiet.max_memory or math.inf):
         points = Points._wrap(points._array, points._columns)
         points._cache = {}  # no snapshot is needed: this lives only as long as one call
-    return KernelMatrix._of(matrix._kernel, points, None, quiet)
+    return KernelMatrix.between(matrix.kernel, points, None, quiet)
 
 
 def pivoted_cholesky(
@@ -44,7 +44,7 @@ def pivoted_cholesky(
         row = np.argmin(usable)
         raise (np.linalg.LinAlgError if diagonal[row] < 0 else ValueError)(
             f"k(x, x) must be finite and not negative, but is {diagonal[row]} in row {row}; "
-            f"check that row, and that {matrix._kernel!r} is positive semidefinite"
+            f"check that row, and that {matrix.kernel!r} is positive semidefinite"
         )
     residual, overshot = diagonal.astype(np.float64), None
     # Errors in K's entries would be magnified by each small pivot in turn. Raising every pivot by

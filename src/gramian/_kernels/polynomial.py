@@ -5,8 +5,8 @@ from gramian._arrays.libraries import FLOAT64, Array, Namespace
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import as_points
 from gramian._arrays.tensors import uncompiled
+from gramian._core.job import leader
 from gramian._core.monomials import REMEDY, Monomials, Power, monomial_names
-from gramian._engines.route import leader
 from gramian._kernels.base import whole_power
 from gramian._kernels.families import DotProduct
 from gramian._kernels.parameters import require_number, whole_number

@@ -62,7 +62,7 @@ def total(job: Job) -> np.generic | None:
 
 
 def _is_bounded(job: Job) -> bool:
-    return bool(job.options.max_memory) and route.leader(job.kernel, job.arrays) is None
+    return bool(job.options.max_memory) and job.lead is None
 
 
 def _cut(job: Job, side: Array, key: Key) -> list[slice]:

@@ -9,6 +9,7 @@ from gramian._arrays.inputs import result_dtype
 from gramian._arrays.libraries import Array, library_of
 from gramian._arrays.points import as_points, lined_up, require_same_features
 from gramian._core.formula import Expression
+from gramian._core.job import leader
 from gramian._core.options import Options
 from gramian._core.reductions import Dense
 from gramian._engines import route
@@ -38,10 +39,10 @@ def checked_matrix(
     kernel = for_columns(kernel, x, y)
     sides = {"X": x._array} if y is None else {"X": x._array, "Y": y._array}
     batch_of({name: Batched(side) for name, side in sides.items()})
-    leader = route.leader(kernel, list(sides.values()))
-    check_parameters(kernel, sides, result_dtype(sides.values(), library_of(leader)))
+    lead = leader(kernel, list(sides.values()))
+    check_parameters(kernel, sides, result_dtype(sides.values(), library_of(lead)))
     route.check_target(options)
-    return KernelMatrix._of(kernel, x, y, options), single_x, single_y
+    return KernelMatrix.between(kernel, x, y, options), single_x, single_y
 
 
 def dense_call(kernel: Expression, X: Any, Y: Any, options: Options, out: Any) -> Array:
@@ -50,12 +51,12 @@ def dense_call(kernel: Expression, X: Any, Y: Any, options: Options, out: Any) -
         return result
     matrix, single_x, single_y = checked_matrix(kernel, X, Y, options, vectors_are_points=True)
     if signature:
-        with matrix._job(Dense()) as job:
+        with matrix.job(Dense()) as job:
             return repeats.run(signature, job)
     if not (single_x or single_y):
         return matrix.to_dense(out)
     if out is None:
-        with matrix._space().scope():
+        with matrix.workspace().scope():
             return drop_axes(matrix.to_dense(), single_x, single_y)
     shape = matrix.shape[:-2] + matrix.shape[-2:][single_x : 2 - single_y]
     if not isinstance(out, np.ndarray) or out.shape != shape:

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gramian._arrays.libraries import Array, device_of, is_tracer, library_of, namespace_of
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import replicated
 from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_transformed
-from gramian._engines.route import to_host
 
 Key: TypeAlias = range | Array  # an ascending range, row numbers on the host, or traced ones
 

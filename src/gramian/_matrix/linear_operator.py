@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from gramian._engines.route import to_host
+from gramian._arrays.moving import to_host
 
 
 class KernelOperator(LinearOperator):

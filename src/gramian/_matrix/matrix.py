@@ -3,33 +3,29 @@
 import dataclasses
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gramian._arrays import pytrees
-from gramian._arrays.inputs import result_dtype
 from gramian._arrays.libraries import (
     Array,
-    keeping_float64,
     library_of,
     namespace_of,
 )
 from gramian._arrays.memory import DENSE_REMEDY, require_memory
-from gramian._arrays.placement import Workspace, replicated
-from gramian._arrays.points import Points
+from gramian._arrays.moving import is_in_host_memory
+from gramian._arrays.placement import replicated
 from gramian._arrays.reshaping import as_column, only_column, summed, transposed
 from gramian._arrays.tensors import with_uncompiled_methods
-from gramian._core.formula import Expression
-from gramian._core.job import Job
 from gramian._core.options import Options, with_device_found
 from gramian._core.plan import Plan
-from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, Reduction, TopK
+from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, TopK
 from gramian._core.stack import by_member
 from gramian._engines import route
 from gramian._matrix import blocks
+from gramian._matrix.base import MatrixBase
 from gramian._matrix.batches import Batched, Group, batch_of
 from gramian._matrix.checks import check_out
 from gramian._matrix.indexing import are_same, checked_key, drop_axes, first_rows, select_rows
@@ -41,7 +37,7 @@ if TYPE_CHECKING:
 
 
 @with_uncompiled_methods
-class KernelMatrix:
+class KernelMatrix(MatrixBase):
     """k(X, Y) in O(n + m) memory, made by `k.lazy(X, Y)`. Each use computes what it needs.
 
     `skip_diagonal=True` leaves each point's pair with itself out of a reduction.
@@ -55,73 +51,52 @@ class KernelMatrix:
 
     __array_ufunc__ = None  # makes NumPy hand `U @ K` to __rmatmul__
 
-    _kernel: Expression
-    _x: Points
-    _other: Points | None  # None for k.lazy(X)
-    _options: Options
-    _members = 1  # more only for a stack, which never leaves the package
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("a KernelMatrix is made by k.lazy(X, Y)")
 
-    @classmethod
-    def _of(
-        cls, kernel: Expression, x: Points, y: Points | None, options: Options, members: int = 1
-    ) -> Self:
-        matrix = object.__new__(cls)
-        matrix._kernel, matrix._x, matrix._other, matrix._options = kernel, x, y, options
-        matrix._members = members
-        return matrix
-
     def _kept(self) -> Self:
         """With a tolerance, on snapshots of the points, so that a tree cannot go stale."""
-        if self._options.tolerance is None:
+        if self.options.tolerance is None:
             return self
         y = None if self._other is None else self._other._kept()
-        return self._of(self._kernel, self._x._kept(), y, self._options)
-
-    @property
-    def _y(self) -> Points:
-        return self._x if self._other is None else self._other
+        return self.on_points(self.rows._kept(), y)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """(n, m), after any batch axes."""
-        return *batch_of(self._sides()), len(self._x), len(self._y) // self._members
+        return *batch_of(self._sides()), len(self.rows), len(self.columns) // self.members
 
     @property
     def ndim(self) -> int:
         """2, plus the number of batch axes."""
-        return max(self._x._array.ndim, self._y._array.ndim)
+        return super().ndim
 
     @property
     def dtype(self) -> Any:
         """The dtype of the entries: float32 or float64."""
-        arrays = [self._x._array, self._y._array]
-        leader = route.leader(self._kernel, arrays)
-        dtype = result_dtype(arrays, library_of(leader))
-        return getattr(namespace_of(leader), dtype.name) if library_of(leader) == "other" else dtype
+        space = self.workspace()
+        return getattr(space.xp, space.dtype.name) if space.library == "other" else space.dtype
 
     @property
     def T(self) -> Self:
         """k(Y, X), which is lazy too."""
         if self._other is None:
             return self
-        return self._of(self._kernel, self._other, self._x, self._options)
+        return self.on_points(self._other, self.rows)
 
     @property
     def plan(self) -> Plan:
         """How `K @ v` will run: `engine`, `device`, `formulation`, `tile`, `memory` and `notes`."""
 
         def planned(matrix: Self, group: Group | None = None) -> Plan:
-            with matrix._job(Product(), operand=matrix._ones()) as job:
+            with matrix.job(Product(), operand=matrix._ones()) as job:
                 return route.plan(job)
 
-        with self._space().scope():
+        with self.workspace().scope():
             return planned(self) if self.ndim == 2 else batch_for(self, planned, {}, (0, 1)).first()
 
     def __repr__(self) -> str:
-        return f"KernelMatrix({self._kernel!r}, X={self._x!r}, Y={self._other!r})"
+        return f"KernelMatrix({self.kernel!r}, X={self.rows!r}, Y={self._other!r})"
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
         raise TypeError(
@@ -138,20 +113,16 @@ class KernelMatrix:
         return self.T._multiply(vectors, "U", from_left=True)
 
     def _multiply(self, vectors: Any, name: str, from_left: bool) -> Array:
-        given = checked_vectors(vectors, name, len(self._y), from_left)
+        given = checked_vectors(vectors, name, len(self.columns), from_left)
 
         def product(matrix: Self, group: Group, operand: Array) -> Array:
-            return matrix._product(operand)
+            return matrix.run(Product(), operand)
 
-        with self._space(given).scope():
+        with self.workspace(given).scope():
             if given.ndim == 1:
                 return only_column(self._each(product, {name: Batched(as_column(given))}))
             result = self._each(product, {name: Batched(given)}, given.shape[-1])
             return transposed(result) if from_left else result
-
-    def _product(self, operand: Array, skip_diagonal: bool = False) -> Array:
-        with self._job(Product(), skip_diagonal, operand) as job:
-            return route.run(job)
 
     def matvec(self, vectors: Any) -> Array:
         """`K @ v`, under the name SciPy's solvers look for."""
@@ -167,28 +138,27 @@ class KernelMatrix:
         """A SciPy operator that multiplies a block of columns in one pass."""
         from gramian._matrix.linear_operator import KernelOperator
 
-        self._require_unbatched("a LinearOperator")
-        with self._job(Dense()) as job:
+        self.require_unbatched("a LinearOperator")
+        with self.job(Dense()) as job:
             return KernelOperator(self, job.dtype)
 
     def to_dense(self, out: np.ndarray | None = None) -> Array:
         """The (…, n, m) array, written into `out` if given."""
         if out is not None:
-            check_out(out, [self._x._array, self._y._array], self.shape, self._space().dtype)
+            check_out(out, [self.x, self.y], self.shape, self.workspace().dtype)
         if self.ndim > 2:
             out = self._room_for_batch(out)
 
         def stored(matrix: Self, group: Group) -> Array:
-            with matrix._job(Dense(), out=group.out) as job:
-                return route.run(job)
+            return matrix.run(Dense(), out=group.out)
 
-        return self._each(stored, {}, len(self._y), out=out)
+        return self._each(stored, {}, len(self.columns), out=out)
 
     def _room_for_batch(self, out: np.ndarray | None) -> np.ndarray | None:
-        space = self._space()
-        if out is None and route.is_in_host_memory(self._lead()):
+        space = self.workspace()
+        if out is None and is_in_host_memory(self.lead()):
             require_memory(self.shape, space.dtype, DENSE_REMEDY)
-        if out is None and space.library == "host" and self._options.max_memory:
+        if out is None and space.library == "host" and self.options.max_memory:
             return np.empty(self.shape, space.dtype)  # a member alone may exceed it
         if out is not None and out.size:
             out[(-1,) * out.ndim] = math.nan
@@ -198,11 +168,11 @@ class KernelMatrix:
         """k(xᵢ, yᵢ) for each i below min(n, m)."""
         size = min(self.shape[-2:])
         if self.ndim > 2:
-            with self._space().scope():
-                x, y = (first_rows(side, self.shape[:-2], size) for side in (self._x, self._y))
-            square = self._of(self._kernel, x, y, self._options)
-            return square._each(lambda k, _: k._of(k._kernel, k._x, k._y, k._options).diagonal())
-        with self._job(Paired()) as job:
+            with self.workspace().scope():
+                x, y = (first_rows(s, self.shape[:-2], size) for s in (self.rows, self.columns))
+            square = self.on_points(x, y)
+            return square._each(lambda k, _: k.on_points(k.rows, k.columns).diagonal())
+        with self.job(Paired()) as job:
             if (in_blocks := blocks.diagonal(job)) is not None:
                 return in_blocks
             x, y = (s if s.shape[0] == size else replicated(s)[:size, :] for s in (job.x, job.y))
@@ -210,24 +180,24 @@ class KernelMatrix:
 
     def __getitem__(self, key: Any) -> Array:
         """The dense block of the chosen rows by the chosen columns; an integer drops its axis."""
-        self._require_unbatched("indexing")
+        self.require_unbatched("indexing")
         keys = key if isinstance(key, tuple) else (key, slice(None))
         if len(keys) != 2:
             raise IndexError(f"a KernelMatrix has 2 axes, but got {len(keys)} indices")
-        with self._job(Dense()) as job:
+        with self.job(Dense()) as job:
             rows, single_row = checked_key(keys[0], self.shape[0], "row")
             columns, single_column = checked_key(keys[1], self.shape[1], "column")
             same = self._other is None and are_same(rows, columns)
             if (block := blocks.entries(job, rows, columns, same)) is None:
-                x, y = select_rows(self._x, rows), None if same else select_rows(self._y, columns)
-                block = self._of(self._kernel, x, y, self._options).to_dense()
+                y = None if same else select_rows(self.columns, columns)
+                block = self.on_points(select_rows(self.rows, rows), y).to_dense()
             return drop_axes(block, single_row, single_column)
 
     def sum(self, axis: int | None = None, skip_diagonal: bool = False) -> Array:
         """Sum over each row (axis −1), over each column (axis −2), or over both."""
 
         def sums(matrix: Self, group: Group) -> Array:
-            with matrix._job(Product(), skip_diagonal, operand=matrix._ones()) as job:
+            with matrix.job(Product(), skip_diagonal, operand=matrix._ones()) as job:
                 if axis is None and group.members == 1:
                     total = blocks.total(job)
                     return summed(only_column(route.run(job))) if total is None else total
@@ -251,17 +221,18 @@ class KernelMatrix:
         """
         self._require_positive("logsumexp", "sum")
         reduced = self._reducing(axis)
-        given, logs = checked_weights(weights, log_weights, len(reduced._y), self._may_use_jax())
+        given, logs = checked_weights(
+            weights, log_weights, len(reduced.columns), self._may_use_jax()
+        )
 
         def of_rows(matrix: Self, group: Group, operand: Array | None) -> Array:
-            with matrix._job(LogSumExp(logs), skip_diagonal, operand) as job:
-                return route.run(job)
+            return matrix.run(LogSumExp(logs), operand, skip_diagonal)
 
         result = reduced._each(of_rows, {"weights": Batched(given, 1)})
         if isinstance(result, np.ndarray) and np.isnan(result.min(initial=0)):
             *batch, row = map(int, np.unravel_index(np.isnan(result).argmax(), result.shape))
             raise ValueError(
-                f"logsumexp needs a positive kernel, and {self._kernel!r} is negative or NaN "
+                f"logsumexp needs a positive kernel, and {self.kernel!r} is negative or NaN "
                 f"in row {row}{f' of batch {batch}' * bool(batch)}; use sum"
             )
         return result
@@ -275,15 +246,16 @@ class KernelMatrix:
         NaN.
         """
         self._require_positive("average", "K @ V")
-        given = checked_vectors(V, "V", len(self._y), from_left=False)
-        first, logs = checked_weights(weights, log_weights, len(self._y), self._may_use_jax(given))
-        reduction, space = Average(logs, weighted=first is not None), self._space(given, first)
+        given = checked_vectors(V, "V", len(self.columns), from_left=False)
+        first, logs = checked_weights(
+            weights, log_weights, len(self.columns), self._may_use_jax(given)
+        )
+        reduction, space = Average(logs, weighted=first is not None), self.workspace(given, first)
 
         def of_rows(matrix: Self, group: Group, operand: Array, first: Array | None) -> Array:
             if first is not None:
                 operand = space.side_by_side(as_column(first), operand)
-            with matrix._job(reduction, skip_diagonal, operand) as job:
-                return route.run(job)
+            return matrix.run(reduction, operand, skip_diagonal)
 
         with space.scope():
             vectors = as_column(given) if given.ndim == 1 else given
@@ -296,23 +268,22 @@ class KernelMatrix:
         return means
 
     def _may_use_jax(self, *others: Array) -> bool:
-        return self._options.asks_for_jax or library_of(self._lead(*others)) == "jax"
+        return self.options.asks_for_jax or library_of(self.lead(*others)) == "jax"
 
     def _require_positive(self, name: str, remedy: str) -> None:
-        if any(term._signed for term in self._kernel._terms()):
+        if any(term._signed for term in self.kernel._terms()):
             raise ValueError(
-                f"{name} needs a positive kernel, and {self._kernel!r} is not one; use {remedy}"
+                f"{name} needs a positive kernel, and {self.kernel!r} is not one; use {remedy}"
             )
 
     def topk(self, k: int, skip_diagonal: bool = False) -> tuple[Array, Array]:
         """Each row's k largest values and their columns: descending, lowest column on ties."""
-        candidates = len(self._y) - bool(skip_diagonal)
+        candidates = len(self.columns) - bool(skip_diagonal)
         if not 1 <= operator.index(k) <= candidates:
             raise ValueError(f"k must be from 1 to the {candidates} candidates in a row, got {k}")
 
         def best(matrix: Self, group: Group) -> tuple[Array, Array]:
-            with matrix._job(TopK(int(k)), skip_diagonal) as job:
-                return route.run(job)
+            return matrix.run(TopK(int(k)), skip_diagonal=skip_diagonal)
 
         return self._each(best, {}, 2 * k)
 
@@ -328,27 +299,11 @@ class KernelMatrix:
         return self if axis in (1, -1) else self.T
 
     def _ones(self) -> np.ndarray:
-        return np.broadcast_to(np.float32(1), (len(self._y), 1))  # never widens the result
-
-    def _require_unbatched(self, use: str) -> None:
-        if self.ndim > 2:
-            raise ValueError(
-                f"{use} takes no batch axes, but the matrix has shape {self.shape}; "
-                "loop over the batch, with a matrix for each member"
-            )
+        return np.broadcast_to(np.float32(1), (len(self.columns), 1))  # never widens the result
 
     def _sides(self) -> dict[str, Batched]:
         other = None if self._other is None else self._other._array
-        return {"X": Batched(self._x._array), "Y": Batched(other)}
-
-    def _arrays(self, *operands: Array | None) -> list[Array]:
-        return [self._x._array, self._y._array, *(a for a in operands if a is not None)]
-
-    def _lead(self, *operands: Array | None) -> Array | None:
-        return route.leader(self._kernel, self._arrays(*operands))
-
-    def _space(self, *operands: Array | None) -> Workspace:
-        return Workspace.of(self._lead(*operands), self._arrays(*operands))
+        return {"X": Batched(self.x), "Y": Batched(other)}
 
     def _each(
         self,
@@ -364,62 +319,28 @@ class KernelMatrix:
         operands = operands or {}
         arrays = [operand.array for operand in operands.values()]
         if self.ndim == 2 and not any(operand.batch for operand in operands.values()):
-            return method(self, Group(1, self._options, out), *arrays)
-        rows = len(self._x)
+            return method(self, Group(1, self.options, out), *arrays)
+        rows = len(self.rows)
         numbers = (rows, 1) if width is None else (0, rows * width)
-        with self._space(*arrays).scope():
+        with self.workspace(*arrays).scope():
             batch = batch_for(self, method, operands, numbers)
             return batch.results(None if width is None else rows, out)
 
-    @contextmanager
-    def _job(
-        self,
-        reduction: Reduction,
-        skip_diagonal: bool = False,
-        operand: Array | None = None,
-        out: np.ndarray | None = None,
-    ) -> Iterator[Job]:
-        """The job, in a scope where arithmetic on its arrays keeps their precision."""
-        self._require_unbatched("this function")
-        if skip_diagonal and self._other is not None:
-            raise ValueError("skip_diagonal needs the symmetric matrix: use k.lazy(X), with no Y")
-        pytrees.register_declared()
-        x, y = self._x, self._y
-        arrays = self._arrays(operand)
-        library = library_of(route.leader(self._kernel, arrays))
-        dtype = result_dtype(arrays, library)
-        with keeping_float64(library, dtype):
-            yield Job(
-                self._kernel,
-                x._array,
-                y._array,
-                dtype,
-                reduction,
-                self._options,
-                operand=operand,
-                symmetric=self._other is None,
-                skipped_diagonal=0 if skip_diagonal else None,
-                x_cache=x._cache,
-                y_cache=y._cache,
-                out=out,
-                members=self._members,
-            )
-
     def __getstate__(self) -> dict[str, Any]:
         # Plain data and public classes only, so that private modules are free to move.
-        changed = self._options.__getstate__()
-        return {"kernel": self._kernel, "x": self._x, "y": self._other, "options": changed}
+        changed = self.options.__getstate__()
+        return {"kernel": self.kernel, "x": self.rows, "y": self._other, "options": changed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._kernel, self._x, self._other = state["kernel"], state["x"], state["y"]
-        self._options = Options(**with_device_found(state["options"]))
+        options = Options(**with_device_found(state["options"]))
+        self._hold(state["kernel"], state["x"], state["y"], options)
 
     def _flatten(self) -> tuple[dict[str, Any], Any]:
-        return {"_kernel": self._kernel, "_x": self._x, "_other": self._other}, self._options
+        return {"_kernel": self.kernel, "_x": self.rows, "_other": self._other}, self.options
 
     @classmethod
     def _unflatten(cls, children: dict[str, Any], static: Any) -> Self:
-        return cls._of(children["_kernel"], children["_x"], children["_other"], static)
+        return cls.between(children["_kernel"], children["_x"], children["_other"], static)
 
 
 pytrees.declare(KernelMatrix)

@@ -24,7 +24,7 @@ def batch_for(
     batched = [name for name, each in named.items() if each.batch]
     # One matrix serves all members, if they differ only in their rows or in their vectors.
     # A tolerance is relative to the largest row, which each member has of its own.
-    more_rows = batched == ["X"] and whole._other is not None and not whole._options.tolerance
+    more_rows = batched == ["X"] and whole._other is not None and not whole.options.tolerance
     more_vectors = batched in (["V"], ["U"])
     passed = batched if more_rows or more_vectors else list(named)
 
@@ -32,9 +32,9 @@ def batch_for(
         given = {name: each.array for name, each in named.items()}
         x, y, *rest = (given | dict(zip(passed, stacks, strict=True))).values()
         other = whole._other if y is given["Y"] else Points._wrap(y)
-        own = whole._x if x is given["X"] else Points._wrap(x)
+        own = whole.rows if x is given["X"] else Points._wrap(x)
         members = 1 if more_rows or more_vectors else group.members
-        matrix = whole._of(whole._kernel, own, other, group.options, members)
+        matrix = whole.between(whole.kernel, own, other, group.options, members)
         if more_vectors and group.members > 1:
             rest[0] = _side_by_side(rest[0], group.members)
             return _one_below_another(method(matrix, group, *rest), group.members)
@@ -42,9 +42,9 @@ def batch_for(
 
     if more_vectors:
         numbers = math.prod(named[batched[0]].member) + numbers[1], numbers[1]
-    lead = whole._lead(*(each.array for each in operands.values()))
+    lead = whole.lead(*(each.array for each in operands.values()))
     given = [named[name] for name in passed]
-    return Batch(batch_of(named), lead, whole._options, function, given, numbers)
+    return Batch(batch_of(named), lead, whole.options, function, given, numbers)
 
 
 def _side_by_side(rows: Array, members: int) -> Array:

@@ -17,12 +17,12 @@ from gramian._arrays.libraries import (
     matmul,
     namespace_of,
 )
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, replicated
 from gramian._arrays.points import Points, as_points, lined_up, require_same_features
 from gramian._arrays.tensors import has_float64, uncompiled
 from gramian._core.options import LazyOptions, parse_options
 from gramian._engines import route
-from gramian._engines.route import to_host
 from gramian._kernels.rbf import RBF
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.bandwidth import check_bandwidth, fitted_gaussian
@@ -101,7 +101,7 @@ def kde_logpdf(
 
             def matrix(points: Array) -> KernelMatrix:
                 both = Points._wrap(points), Points._wrap(references)
-                return KernelMatrix._of(RBF(lengthscale=1.0), *both, blocks.options)
+                return KernelMatrix.between(RBF(lengthscale=1.0), *both, blocks.options)
 
             if learnt:  # a weight of 0 has a gradient, which its log would lose
                 return matrix(whitened).logsumexp(weights=space.array(weights.shares(columns)))

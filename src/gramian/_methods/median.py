@@ -7,11 +7,11 @@ import numpy as np
 
 from gramian._arrays.inputs import leading_array
 from gramian._arrays.libraries import Array, is_tracer, library_of, namespace_of
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded, replicated
 from gramian._arrays.points import Points, as_points, require_same_features
 from gramian._arrays.tensors import uncompiled
 from gramian._core.statistics import SquaredDistance, Statistic
-from gramian._engines.route import to_host
 from gramian._kernels.distance import SquaredEuclidean
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.indexing import select_rows

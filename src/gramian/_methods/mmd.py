@@ -26,12 +26,13 @@ from gramian._arrays.libraries import (
     spans,
 )
 from gramian._arrays.memory import require_memory
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded
 from gramian._arrays.points import as_points
 from gramian._arrays.tensors import detached, outside_transforms, uncompiled
+from gramian._core.job import leader
 from gramian._core.options import LazyOptions, Options, parse_options
 from gramian._core.progress import progress_bar
-from gramian._engines.route import leader, to_host
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._kernels.base import Kernel
 from gramian._kernels.distance import sqdist
@@ -281,8 +282,8 @@ def _checked_samples(
     y, _ = as_points(Y, "Y", vector_is_point=False, batches=True)
     matrix, _, _ = checked_matrix(kernel, X, y, parse_options(options), vectors_are_points=False)
     if not batches:
-        matrix._require_unbatched("mmd_test")
+        matrix.require_unbatched("mmd_test")
     n, m = matrix.shape[-2:]
     if min(n, m) < least:
         raise ValueError(f"X and Y must each have at least {least} row(s), got {n} and {m}")
-    return matrix._kernel, matrix._x._array, matrix._y._array, matrix._options
+    return matrix.kernel, matrix.x, matrix.y, matrix.options

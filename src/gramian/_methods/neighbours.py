@@ -43,7 +43,7 @@ def knn(X: Any, Y: Any = None, k: int = 10, **options: Unpack[LazyOptions]) -> t
     """
     settings = parse_options(options)
     matrix, single, _ = checked_matrix(_Nearness(), X, Y, settings, vectors_are_points=True)
-    space = matrix._space()
+    space = matrix.workspace()
     with space.scope():
         nearness, indices = matrix.topk(k, skip_diagonal=Y is None)
         # Squares that overflow were capped, and must not pass for distances.

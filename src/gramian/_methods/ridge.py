@@ -4,8 +4,8 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64
 from gramian._arrays.memory import format_bytes
+from gramian._arrays.moving import to_host
 from gramian._arrays.points import Points
-from gramian._engines.route import to_host
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solve import ConvergenceError, SolveInfo, solve
 from gramian._methods.solver.causes import cause_of_singularity
@@ -53,7 +53,7 @@ def fit_ridge(
     if ridge.min() < alpha:
         small += f", with sample weights of up to {alpha / ridge.min():.3g},"
     cause = cause_of_singularity(matrix, "alpha", small)
-    needed, budget = _DENSE_COPIES * 8 * len(y) ** 2, matrix._options.budget()
+    needed, budget = _DENSE_COPIES * 8 * len(y) ** 2, matrix.options.budget()
     if needed > budget:
         raise ConvergenceError(
             f"KernelRidge reached a relative residual of only {left:.2g}: {cause}. A least-squares "
@@ -70,8 +70,8 @@ def _least_squares(
     """Leaves out the directions in which K + ridge I is 0 to within rounding."""
     from scipy.linalg import eigh
 
-    points = Points._wrap(matrix._x._array.astype(FLOAT64, copy=False))
-    dense = to_host(KernelMatrix._of(matrix._kernel, points, None, matrix._options).to_dense())
+    points = Points._wrap(matrix.x.astype(FLOAT64, copy=False))
+    dense = to_host(matrix.on_points(points).to_dense())
     roots = np.sqrt(weights / weights.max())[:, None]
     dense = np.multiply(dense, roots, out=dense if dense.flags.writeable else None)
     dense *= roots.T

@@ -92,17 +92,16 @@ class Samples:
         v: Array,
     ) -> Array:
         other = None if same else Points._wrap(y)
-        matrix = KernelMatrix._of(kernel, Points._wrap(x), other, options)
+        matrix = KernelMatrix.between(kernel, Points._wrap(x), other, options)
         if distinct and x.shape[0] > _FEWEST_TO_FACTOR and all(map(power_of, kernel._uses())):
             # Subtracting the diagonal lets polynomials sum in O(n), unless it dwarfs the rest.
-            with matrix._job(Product(), operand=v) as job:
+            with matrix.job(Product(), operand=v) as job:
                 paired = replace(job, reduction=Paired(), operand=None)
                 diagonal = self.place(route.run(paired))[:, None] * v
                 products = route.run(job) - diagonal
             if not known(total(abs(diagonal)) > _DWARFING * total(abs(products))):
                 return products
-        with matrix._job(Product(), skip_diagonal=distinct, operand=v) as job:
-            return route.run(job)
+        return matrix.run(Product(), v, distinct)
 
 
 def _stored_per_row(points: Array) -> int:

@@ -9,11 +9,12 @@ import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite
 from gramian._arrays.libraries import FLOAT32, Array, is_tracer
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded, replicated
 from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_tensor, is_transformed, uncompiled
+from gramian._core.job import leader
 from gramian._core.options import parse_memory
-from gramian._engines.route import leader, to_host
 from gramian._features.arguments import require_untracked
 from gramian._features.pivoting import for_reuse
 from gramian._kernels.parameters import whole_number
@@ -74,11 +75,11 @@ def solve(
     """
     require_symmetric(K, "solve")
     given, ridge = _checked_targets(y, K.shape[0]), checked_diagonal(ridge, "ridge", K.shape[0])
-    arrays, guess = [K._x._array, given], _checked_guess(x0, given)
-    lead = leader(K._kernel, [*arrays, ridge, guess])
+    arrays, guess = [K.x, given], _checked_guess(x0, given)
+    lead = leader(K.kernel, [*arrays, ridge, guess])
     home = Workspace.of(lead, arrays)
     shape = (K.shape[0], math.prod(given.shape[1:]))
-    budget = K._options.max_memory if max_memory is None else parse_memory(max_memory)
+    budget = K.options.max_memory if max_memory is None else parse_memory(max_memory)
     room, engine_memory = divide_memory(K, shape[1], home.dtype, budget)
     strategy = Strategy(
         ladder(K, shape[1], home.dtype, rank, room, budget),
@@ -90,7 +91,7 @@ def solve(
     if 0 in shape:
         with home.scope():
             return home.array(np.zeros(given.shape)), SolveInfo(0, 0.0)
-    shown = K._options.progress if progress is None else progress
+    shown = K.options.progress if progress is None else progress
     if is_tensor(lead):
         from gramian._methods.solver import tensors
 
@@ -103,12 +104,12 @@ def solve(
 def _solve(
     K: KernelMatrix, given: Array, ridge: Array, strategy: Strategy, guess: Array, shown: bool
 ) -> tuple[Array, SolveInfo]:
-    arrays, shape = [K._x._array, given], (K.shape[0], math.prod(given.shape[1:]))
-    home = Workspace.of(leader(K._kernel, [*arrays, ridge, guess]), arrays)
-    values = [*arrays, ridge, *K._kernel._leaves()]
+    arrays, shape = [K.x, given], (K.shape[0], math.prod(given.shape[1:]))
+    home = Workspace.of(leader(K.kernel, [*arrays, ridge, guess]), arrays)
+    values = [*arrays, ridge, *K.kernel._leaves()]
     traced = home.library == "jax" and _under_trace([*values, guess])
     on_device = traced or (
-        home.library == "jax" and not K._options.asks_for_host and not any(map(is_sharded, values))
+        home.library == "jax" and not K.options.asks_for_host and not any(map(is_sharded, values))
     )
     if not on_device:
         require_untracked(values, "solve", "differentiate with JAX or PyTorch")
@@ -158,11 +159,11 @@ def _under_trace(values: list[Any]) -> bool:
 
 def _in_dtype(matrix: KernelMatrix, home: Workspace) -> KernelMatrix:
     """So that blocks of the matrix are as precise as its products with y."""
-    points = matrix._x
+    points = matrix.rows
     array = home.cast(points._array) if home.holding(points._array) is home else points._array
     if array is points._array:
         return matrix
-    return KernelMatrix._of(matrix._kernel, Points._wrap(array), None, matrix._options)
+    return matrix.on_points(Points._wrap(array))
 
 
 def _checked_targets(y: Any, size: int) -> Array:

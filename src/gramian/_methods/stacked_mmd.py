@@ -8,8 +8,9 @@ import numpy as np
 from gramian._arrays.libraries import FLOAT64, Array
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
+from gramian._core.job import leader
+from gramian._core.reductions import Product
 from gramian._core.stack import by_member
-from gramian._engines.route import leader
 from gramian._kernels.base import Kernel
 from gramian._matrix.batches import Group
 from gramian._matrix.matrix import KernelMatrix
@@ -69,8 +70,8 @@ def _means(
         weights.append(Weights(by_member(given, count, xp).T, [own], FLOAT64))
 
     def mean(x: Points, y: Points | None, left: Array, right: Array, distinct: bool) -> Array:
-        matrix = KernelMatrix._of(kernel, x, y, group.options, count)
-        products = matrix._product(xp.reshape(right.T, (-1, 1)), skip_diagonal=distinct)
+        matrix = KernelMatrix.between(kernel, x, y, group.options, count)
+        products = matrix.run(Product(), xp.reshape(right.T, (-1, 1)), distinct)
         return total(left.T * xp.reshape(products, (count, -1)), 1)
 
     shares = [each.shares(own) for each, own in zip(weights, rows, strict=True)]

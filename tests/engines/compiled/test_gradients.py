@@ -79,7 +79,7 @@ REDUCTIONS = {
 
 def gradients(kernel, x, y, reduction, operand, cotangent, skip=False, wanted=None, **options):
     everything = Wanted(True, True, operand is not None, tuple(range(len(kernel._leaves()))))
-    with kernel.lazy(x, y, **options)._job(reduction, skip, operand) as job:
+    with kernel.lazy(x, y, **options).job(reduction, skip, operand) as job:
         return host.prepare_backward(job, wanted or everything).run(job, cotangent)
 
 

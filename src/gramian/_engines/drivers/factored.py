@@ -24,7 +24,6 @@ from gramian._core.monomials import Monomials, Power
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Product
-from gramian._engines.route import leader
 
 _HIGHEST_DEGREE = 4  # cancellation between monomials grows with the degree
 _HOST_BLOCK_BYTES = 4 << 20
@@ -98,7 +97,7 @@ def run(job: Job) -> Any:
 class _Run:
     def __init__(self, job: Job) -> None:
         self.job, self.operand = job, job.arrays[2]
-        self.space = Workspace(leader(job.kernel, job.arrays), job.dtype)
+        self.space = Workspace(job.lead, job.dtype)
         self.parts = _weighted_powers(job) or ()
         self.width = sum(power.width(job.features) for _, power in self.parts)
         self.is_linear = all(p.degree == 1 and p.known_coef0 == 0 for _, p in self.parts)

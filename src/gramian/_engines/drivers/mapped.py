@@ -18,7 +18,7 @@ _COPIES = 4  # of the points and the result, between the host and the device
 def most_members(job: Job) -> int:
     """Under `vmap` the members share the budget for tiles, so only copies count."""
     members, n, m = job.stack
-    if route.leader(job.kernel, job.arrays) is not None:
+    if job.lead is not None:
         return members
     numbers = (n + m) * (job.features + job.vectors)
     numbers += n * (m if job.reduction.stores_matrix else job.partial_size)
@@ -41,6 +41,6 @@ def run(job: Job) -> Any:
 
     with keeping_float64("jax", job.dtype):
         results = jax.vmap(one)(*map(members_of, job.arrays))
-        if route.leader(job.kernel, job.arrays) is None:
+        if job.lead is None:
             results = jax.tree.map(np.array, results)
         return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:]), results)

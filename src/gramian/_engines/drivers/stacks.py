@@ -40,7 +40,7 @@ def run(job: Job) -> Any:
         return engine.run(job)
     quiet = replace(job, options=replace(job.options, progress=False))
     out = job.out
-    if out is None and job.reduction.stores_matrix and route.leader(job.kernel, job.arrays) is None:
+    if out is None and job.reduction.stores_matrix and job.lead is None:
         out = np.empty(job.shape, job.dtype)
 
     def results() -> Iterator[tuple[slice, Any]]:
@@ -64,7 +64,7 @@ def _part(job: Job, rows: slice) -> Job:
 
 def _choose(job: Job) -> tuple[Any, int]:
     """An engine that takes stacks, and how many members it gets at once; or `route`, and one."""
-    (members, n, m), library = job.stack, library_of(route.leader(job.kernel, job.arrays))
+    (members, n, m), library = job.stack, library_of(job.lead)
     work = n * m * (job.features + _WORK_OF_PROFILE)
     engine: Any = array_api
     if library == "jax" or (library == "host" and job.options.asks_for_jax):

@@ -51,7 +51,7 @@ def plan(job: Job) -> Plan:
 
 @np.errstate(over="ignore")
 def run(job: Job) -> Any:
-    library = library_of(route.leader(job.kernel, job.arrays))
+    library = library_of(job.lead)
     if library == "host" and job.reduction.stores_matrix:
         return _in_blocks(job)
     with keeping_float64(library, FLOAT64):

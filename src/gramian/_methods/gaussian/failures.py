@@ -3,7 +3,7 @@
 import numpy as np
 
 from gramian._arrays.inputs import require_finite, require_nonnegative
-from gramian._engines.route import to_host
+from gramian._arrays.moving import to_host
 from gramian._features.definiteness import indefiniteness
 from gramian._methods.gaussian.evidence import Evidence
 from gramian._methods.gaussian.model import Model, Settings

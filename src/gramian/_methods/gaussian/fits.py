@@ -26,7 +26,7 @@ def fit_of(model: Model, settings: Settings) -> Fit:
         from gramian._methods.gaussian.on_torch import TorchFit
 
         return TorchFit(model, settings)
-    leaves_jax = model.matrix._options.asks_for_host and not any(map(is_tracer, model.arrays))
+    leaves_jax = model.matrix.options.asks_for_host and not any(map(is_tracer, model.arrays))
     if library_of(model.targets) == "jax" and not leaves_jax:
         from gramian._methods.gaussian.on_jax import JaxFit
 

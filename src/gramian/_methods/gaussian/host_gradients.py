@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
+from gramian._arrays.moving import to_host
 from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.reductions import Dense, Product
 from gramian._engines import host
 from gramian._engines.drivers import approximating
-from gramian._engines.route import to_host
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.gaussian.slopes import Block, Probed, entries_within, slope_of
@@ -23,7 +23,7 @@ def log_gradients(fit: HostFit) -> tuple[list[np.ndarray], float]:
     entries = entries_within(fit.settings.workspace, _MOST_ENTRIES)
     probed = None if probes is None else Probed.of(system, probes, entries, fit.settings.is_per_row)
     slope = slope_of(fit.solved(), fit.evidence.weights, probed, entries)
-    totals = [np.zeros(np.shape(leaf)) for leaf in system.matrix._kernel._leaves()]
+    totals = [np.zeros(np.shape(leaf)) for leaf in system.matrix.kernel._leaves()]
     for block in slope.blocks if totals else ():
         for total, part in zip(totals, _of_block(block, system.matrix), strict=True):
             total += part
@@ -31,9 +31,9 @@ def log_gradients(fit: HostFit) -> tuple[list[np.ndarray], float]:
 
 
 def _of_block(block: Block, matrix: KernelMatrix) -> list[np.ndarray]:
-    leaves, reduction = matrix._kernel._leaves(), Dense() if block.operand is None else Product()
+    leaves, reduction = matrix.kernel._leaves(), Dense() if block.operand is None else Product()
     wanted = Wanted(leaves=tuple(range(len(leaves))))
-    with block.within(matrix)._job(reduction, operand=block.operand) as job:
+    with block.within(matrix).job(reduction, operand=block.operand) as job:
         job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=None))
         if host.gradient_obstacle(job, wanted) is not None:
             return [_by_differences(block, matrix, place) for place in wanted.leaves]
@@ -43,13 +43,13 @@ def _of_block(block: Block, matrix: KernelMatrix) -> list[np.ndarray]:
 
 def _by_differences(block: Block, matrix: KernelMatrix, place: int) -> np.ndarray:
     """Where the kernel cannot be compiled."""
-    leaf = matrix._kernel._leaves()[place]
+    leaf = matrix.kernel._leaves()[place]
 
     def values(index: tuple[int, ...], nudge: float) -> np.ndarray:
         moved = np.array(leaf)
         moved[index] *= np.exp(nudge)
-        kernel = with_leaves(matrix._kernel, {place: moved if moved.ndim else float(moved)})
-        return to_host(block.values(KernelMatrix._of(kernel, matrix._x, None, matrix._options)))
+        kernel = with_leaves(matrix.kernel, {place: moved if moved.ndim else float(moved)})
+        return to_host(block.values(matrix.with_kernel(kernel)))
 
     sums = [
         np.vdot(block.weights, values(index, _NUDGE) - values(index, -_NUDGE))

@@ -13,7 +13,6 @@ import numpy as np
 from gramian._core.gradients import with_leaves
 from gramian._engines.blas import serial_blas
 from gramian._kernels.parameters import continuous
-from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.descent import MOST_STEPS, Sounding, descended
 from gramian._methods.gaussian.host_gradients import log_gradients
 from gramian._methods.gaussian.model import Model, Settings
@@ -44,12 +43,12 @@ def learnt(start: Model, settings: Settings, progress: bool | None) -> Learnt:
     matrix, noise, _ = objective.model(end.position)
     failure = objective.failure_near(end.position)
     if converged and (failure is None or end.is_level):  # else rounding made the gain look small
-        return Learnt(matrix._kernel, noise, None)
+        return Learnt(matrix.kernel, noise, None)
     cause = f"it takes at most {MOST_STEPS} steps, and stops where rounding hides the slope"
     if failure is not None:
         cause = f"just beyond, {failure}"
     return Learnt(
-        matrix._kernel,
+        matrix.kernel,
         noise,
         f"has not converged: the log likelihood still has a slope of {end.steepest:.2g} in the "
         f"logarithm of a parameter; {cause}. Scale X and y, or start from other parameters",
@@ -66,7 +65,7 @@ class _Objective:
     def __init__(self, start: Model, settings: Settings) -> None:
         self._start, self._settings = start, settings
         self._fits_noise = not settings.is_per_row and bool(start.noise[0])
-        self._leaves = start.matrix._kernel._leaves()
+        self._leaves = start.matrix.kernel._leaves()
         self._ends = np.cumsum([np.size(leaf) for leaf in self._leaves], dtype=int)
         self._floor = min(start.noise[0] / 2, _LEAST_NOISE * (start.targets.var() or 1))
         self._pivots: np.ndarray | None = None
@@ -84,10 +83,10 @@ class _Objective:
             continuous(leaf * factor.reshape(np.shape(leaf)), "a parameter")
             for leaf, factor in zip(self._leaves, factors, strict=True)
         )
-        kernel = with_leaves(matrix._kernel, dict(enumerate(leaves)))
+        kernel = with_leaves(matrix.kernel, dict(enumerate(leaves)))
         if self._fits_noise:
             noise = self._floor + (noise - self._floor) * last
-        return Model(KernelMatrix._of(kernel, matrix._x, None, matrix._options), noise, targets)
+        return Model(matrix.with_kernel(kernel), noise, targets)
 
     def with_new_pivots(self, position: np.ndarray) -> Sounding:
         fit = HostFit(self.model(position), self._settings)

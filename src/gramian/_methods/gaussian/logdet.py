@@ -7,7 +7,7 @@ import numpy as np
 from gramian._arrays.libraries import Array
 from gramian._arrays.placement import Workspace
 from gramian._arrays.tensors import uncompiled
-from gramian._engines.route import leader
+from gramian._core.job import leader
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.fits import fit_of
 from gramian._methods.gaussian.model import model_of, require_in_one_piece, settings_for
@@ -23,10 +23,10 @@ def logdet(K: KernelMatrix, ridge: Any = 0.0, *, seed: int = 0) -> tuple[Array, 
     same value. `ridge` is one number or one per row. It keeps to K's `max_memory`.
     """
     require_symmetric(K, "logdet")
-    size, points = K.shape[0], K._x._array
+    size, points = K.shape[0], K.x
     ridge = checked_diagonal(ridge, "ridge", size)
     require_in_one_piece({"X": points, "ridge": ridge}, "logdet")
-    lead = leader(K._kernel, [points, ridge])
+    lead = leader(K.kernel, [points, ridge])
     settings = settings_for(K, "ridge", ridge.ndim > 0, seed)
     home, results = Workspace.of(lead, [points]), (0.0, 0.0)
     if size:

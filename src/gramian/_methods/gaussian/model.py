@@ -1,6 +1,6 @@
 """The arrays that a deviance depends on, and how it is to be worked out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ class Model(NamedTuple):
 
     @property
     def arrays(self) -> list[Any]:
-        return [self.matrix._x._array, self.noise, self.targets, *self.matrix._kernel._leaves()]
+        return [self.matrix.x, self.noise, self.targets, *self.matrix.kernel._leaves()]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Settings:
 def settings_for(
     matrix: KernelMatrix, knob: str, is_per_row: bool, seed: Any, rtol: Any = None, rank: Any = None
 ) -> Settings:
-    size, budget, width = matrix.shape[0], matrix._options.max_memory, COLUMNS
+    size, budget, width = matrix.shape[0], matrix.options.max_memory, COLUMNS
     while budget and width > 1 and 3 * VECTORS_ALIVE * 8 * size * width > budget:
         width //= 2
     room, engine = divide_memory(matrix, width, FLOAT64, budget, kept=8 * size * _KEPT_COLUMNS)
@@ -60,12 +60,12 @@ def settings_for(
 
 def model_of(matrix: KernelMatrix, noise: Array, y: Array, mean: Array, lead: Array) -> Model:
     """A snapshot, through which gradients still flow. `lead` gives the library."""
-    space, points = Workspace(lead, FLOAT64), matrix._x
+    space, points = Workspace(lead, FLOAT64), matrix.rows
     with space.scope():
-        kernel = matrix._kernel._map(lambda leaf: leaf if type(leaf) is float else widened(leaf))
+        kernel = matrix.kernel._map(lambda leaf: leaf if type(leaf) is float else widened(leaf))
         copy = Points._wrap(widened(points._array), points._columns)
         return Model(
-            KernelMatrix._of(kernel, copy, None, matrix._options),
+            KernelMatrix.between(kernel, copy, None, matrix.options),
             space.xp.broadcast_to(widened(space.array(noise)), (len(points),)),
             (space.array(y) - space.array(mean))[:, None],
         )
@@ -83,8 +83,7 @@ def widened(array: Array) -> Array:
 
 def with_memory(matrix: KernelMatrix, max_memory: int | None) -> KernelMatrix:
     """Also with no progress bar of its own."""
-    options = replace(matrix._options, max_memory=max_memory, progress=False)
-    return KernelMatrix._of(matrix._kernel, matrix._x, matrix._other, options)
+    return matrix.with_options(max_memory=max_memory, progress=False)
 
 
 def require_in_one_piece(arrays: dict[str, Array], caller: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._engines.route import to_host
+from gramian._arrays.moving import to_host
 from gramian._features.pivoting import for_reuse
 from gramian._methods.gaussian import failures
 from gramian._methods.gaussian.evidence import first_probes, gathered, log_determinant
@@ -19,7 +19,7 @@ class HostFit:
     def __init__(self, model: Model, settings: Settings, pivots: np.ndarray | None = None) -> None:
         failures.require_usable(model, settings.knob)
         self.model, self.settings, self.targets = model, settings, to_host(model.targets)
-        self._shown, strategy = model.matrix._options.progress, settings.strategy
+        self._shown, strategy = model.matrix.options.progress, settings.strategy
         matrix = for_reuse(model.matrix, max_memory=strategy.engine_memory)
         self.system = system = System.beside(
             matrix, to_host(model.noise), strategy, seed=settings.seed, exact=True

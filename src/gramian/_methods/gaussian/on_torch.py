@@ -26,7 +26,7 @@ _MOST_ENTRIES = 1 << 22
 
 class TorchFit:
     def __init__(self, model: Model, settings: Settings) -> None:
-        with model.matrix._job(Product(), operand=model.targets) as job:
+        with model.matrix.job(Product(), operand=model.targets) as job:
             if hides_tensors(job, model.targets.device):
                 raise TypeError(
                     f"a tensor that {job.kernel!r} reads from elsewhere cannot be differentiated "
@@ -115,7 +115,7 @@ class _Deviance:
 
     def _model(self, inputs: Sequence[Tensor]) -> Model:
         job = self._template.job(inputs[1:])
-        matrix = KernelMatrix._of(job.kernel, Points._wrap(job.x), None, job.options)
+        matrix = KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options)
         return Model(matrix, inputs[0], job.operand)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from gramian._arrays.inputs import as_array, require_finite, result_dtype
 from gramian._arrays.libraries import FLOAT64, Array, library_of
 from gramian._arrays.memory import require_memory
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points, as_points, require_same_features
 from gramian._arrays.tensors import with_uncompiled_methods
+from gramian._core.job import leader
 from gramian._core.options import LazyOptions
 from gramian._core.progress import progress_bar
-from gramian._engines.route import leader, to_host
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import whole_number
@@ -58,11 +59,11 @@ class GaussianProcess:
     ) -> None:
         require_kernel(kernel)
         matrix = kernel.lazy(X, **options)
-        matrix._require_unbatched("GaussianProcess")
-        points, y, mean = matrix._x._array, _checked_targets(matrix, y), _checked_mean(mean)
+        matrix.require_unbatched("GaussianProcess")
+        points, y, mean = matrix.x, _checked_targets(matrix, y), _checked_mean(mean)
         given = {"X": points, "y": y, "noise": checked_diagonal(noise, "noise", y.shape[0])}
         require_in_one_piece(given, "GaussianProcess")
-        lead = leader(matrix._kernel, [*given.values(), mean])
+        lead = leader(matrix.kernel, [*given.values(), mean])
         self._model = model_of(matrix, given["noise"], y, mean, lead)
         self._asked = given["noise"].ndim > 0, seed, rtol, rank
         self._dtype = result_dtype([points, y], library_of(lead))
@@ -91,7 +92,7 @@ class GaussianProcess:
         cross, home = self._towards(X, "predict")
         results = [self._means(cross)]
         if variance:
-            among = KernelMatrix._of(cross._kernel, cross._x, None, cross._options)
+            among = cross.on_points(cross.rows)
             system, prior = self._fit().on_host()[0], to_host(among.diagonal())
             with progress_bar(self._shown, len(prior), "variances") as advance:
                 results.append(variances(system, cross, prior, self._settings.workspace, advance))
@@ -109,7 +110,7 @@ class GaussianProcess:
         if draws.size:
             system = self._fit().on_host()[0]
             # A covariance is a small difference, as a residual is.
-            closest = system.tolerances.close._options.tolerance if system.tolerances else None
+            closest = system.tolerances.close.options.tolerance if system.tolerances else None
             close = with_tolerance(cross, closest)
             with progress_bar(self._shown, 1.0, "samples") as advance:
                 draws = deviations(system, close, count, random, workspace, advance)
@@ -119,7 +120,7 @@ class GaussianProcess:
 
     @property
     def _shown(self) -> bool:
-        return self._model.matrix._options.progress
+        return self._model.matrix.options.progress
 
     def _fit(self) -> Fit:
         if self._fitted is None:
@@ -141,25 +142,27 @@ class GaussianProcess:
             caller,
             "only log_likelihood has derivatives, so detach it, or use torch.no_grad()",
         )
-        require_same_features(new, matrix._x)
-        check_parameters(matrix._kernel, {"X": new._array}, FLOAT64)
-        lead = leader(matrix._kernel, [self._model.targets, new._array])
+        require_same_features(new, matrix.rows)
+        check_parameters(matrix.kernel, {"X": new._array}, FLOAT64)
+        lead = leader(matrix.kernel, [self._model.targets, new._array])
         home = Workspace.of(lead, [np.empty(0, self._dtype), new._array])
         with Workspace(lead, FLOAT64).scope():
             new = Points._wrap(Workspace(lead, FLOAT64).cast(new._array))
-        cross = KernelMatrix._of(matrix._kernel, new, matrix._x, matrix._options)
+        cross = matrix.on_points(new, matrix.rows)
         return with_memory(cross, self._settings.strategy.engine_memory), home
 
     def __repr__(self) -> str:
         matrix = self._model.matrix
-        return f"GaussianProcess({matrix._kernel!r}, rows={matrix.shape[0]})"
+        return f"GaussianProcess({matrix.kernel!r}, rows={matrix.shape[0]})"
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the factor, which is made again when more than a mean is asked for."""
         matrix, noise, targets = self._model
-        points = Points._wrap(frozen(matrix._x._array), matrix._x._columns)
+        points = Points._wrap(frozen(matrix.x), matrix.rows._columns)
         return {
-            "matrix": KernelMatrix._of(matrix._kernel._map(frozen), points, None, matrix._options),
+            "matrix": KernelMatrix.between(
+                matrix.kernel._map(frozen), points, None, matrix.options
+            ),
             "arrays": tuple(map(frozen, (noise, targets, self._mean))),
             "weights": self._solution(),
             "dtype": self._dtype.name,
@@ -176,7 +179,7 @@ class GaussianProcess:
 def _checked_targets(matrix: KernelMatrix, y: Any) -> Array:
     y, size = as_array(y, "y"), matrix.shape[0]
     if not size:
-        raise ValueError(f"X must have at least one row, got shape {matrix._x.shape}")
+        raise ValueError(f"X must have at least one row, got shape {matrix.rows.shape}")
     if tuple(y.shape) != (size,):
         raise ValueError(
             f"y must have one value for each row of X, shape ({size},), got {tuple(y.shape)}; "

@@ -11,9 +11,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, spans
+from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
-from gramian._engines.route import leader, to_host
+from gramian._core.job import leader
 from gramian._features.factors import StoredFactor
 from gramian._features.pivoting import for_reuse, pivoted_cholesky
 from gramian._matrix.indexing import select_rows
@@ -46,7 +47,7 @@ def deviations(
     is_few = size <= _MOST_DENSE and (system.is_direct or size <= _SOLVES_PER_DRAW * count)
     if not (is_few and 64 * size * size <= workspace):
         return _corrected(system, cross, count, random, workspace, advance)
-    covariance = np.array(to_host(_among(cross, cross._x).to_dense()))
+    covariance = np.array(to_host(_among(cross, cross.rows).to_dense()))
     for part in spans(size, _width(len(system.ridge), workspace // 2)):
         covariance[:, part] -= to_host(cross @ _solved(system, to_host(cross[part, :]).T))
         advance((part.stop - part.start) / size)
@@ -67,9 +68,9 @@ def _corrected(
     advance: Callable[[float], None],
 ) -> np.ndarray:
     size, known = cross.shape
-    gauged = select_rows(cross._x, range(0, size, math.ceil(size / _GAUGED)))
+    gauged = select_rows(cross.rows, range(0, size, math.ceil(size / _GAUGED)))
     heights = to_host(_among(cross, gauged).diagonal())
-    towards = KernelMatrix._of(cross._kernel, gauged, cross._y, cross._options)
+    towards = cross.on_points(gauged, cross.columns)
     typical = np.median(np.maximum(variances(system, towards, heights, workspace), 1e-9 * heights))
     prior = _Prior(_joint(cross), _COVARIANCE_RTOL * typical, workspace // 2, random)
     draws = np.empty((count, size))
@@ -162,12 +163,12 @@ def _width(rows: int, memory: int) -> int:
 
 
 def _among(cross: KernelMatrix, points: Points) -> KernelMatrix:
-    return KernelMatrix._of(cross._kernel, points, None, cross._options)
+    return cross.on_points(points)
 
 
 def _joint(cross: KernelMatrix) -> KernelMatrix:
-    sides = [cross._y._array, cross._x._array]
-    space = Workspace(leader(cross._kernel, sides), FLOAT64)
+    sides = [cross.y, cross.x]
+    space = Workspace(leader(cross.kernel, sides), FLOAT64)
     with space.scope():
         points = space.xp.concat([space.array(side) for side in sides], axis=0)
     return for_reuse(_among(cross, Points._wrap(points)))

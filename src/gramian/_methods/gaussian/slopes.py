@@ -30,9 +30,9 @@ class Block(NamedTuple):
     operand: Array | None = None
 
     def within(self, matrix: KernelMatrix) -> KernelMatrix:
-        x = select_rows(matrix._x, self.rows)
-        y = None if self.columns is None else select_rows(matrix._x, self.columns)
-        return KernelMatrix._of(matrix._kernel, x, y, matrix._options)
+        x = select_rows(matrix.rows, self.rows)
+        y = None if self.columns is None else select_rows(matrix.rows, self.columns)
+        return matrix.on_points(x, y)
 
     def values(self, matrix: KernelMatrix) -> Array:
         """What the weights multiply."""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gramian._arrays.libraries import library_of, spans
-from gramian._engines.route import to_host
+from gramian._arrays.moving import to_host
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.system import System
 
@@ -103,7 +103,7 @@ class _Subspace:
 
     def _images(self, directions: np.ndarray) -> np.ndarray:
         count, matrix = len(directions), self._system.matrix
-        if matrix._options.asks_for_jax or library_of(matrix._x._array) == "jax":
+        if matrix.options.asks_for_jax or library_of(matrix.x) == "jax":
             padding = (1 << math.ceil(math.log2(count))) - count  # each width is compiled
             directions = np.pad(directions, ((0, padding), (0, 0)))
         return self._system.multiply(np.ascontiguousarray(directions.T)).T[:count]

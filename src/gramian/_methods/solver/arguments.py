@@ -16,8 +16,8 @@ _DEFAULT_RTOL = {FLOAT32: 1e-3, FLOAT64: 1e-6}
 def require_symmetric(K: Any, caller: str) -> None:
     if not isinstance(K, KernelMatrix):
         raise TypeError(f"K must be a KernelMatrix, from k.lazy(X), got {type(K).__name__}")
-    K._require_unbatched(caller)
-    if K._other is not None:
+    K.require_unbatched(caller)
+    if not K.one_sided:
         raise ValueError(f"{caller} needs the symmetric matrix: use k.lazy(X), with no Y")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, get_blas_funcs, get_lapack_funcs
 
 from gramian._arrays.memory import require_memory
-from gramian._engines.route import to_host
+from gramian._arrays.moving import to_host
 from gramian._features.factors import StoredFactor
 from gramian._features.pivoting import pivoted_cholesky
 from gramian._matrix.matrix import KernelMatrix
@@ -73,13 +73,13 @@ def factorised(matrix: KernelMatrix, ridge: np.ndarray, exact: bool) -> Cholesky
     if not np.isfinite(diagonal).all():
         row = np.argmin(np.isfinite(diagonal))
         raise ValueError(
-            f"K must be finite, but {matrix._kernel!r} gives {diagonal[row]} in row {row}; "
+            f"K must be finite, but {matrix.kernel!r} gives {diagonal[row]} in row {row}; "
             "check that row, or rescale the data"
         )
     np.fill_diagonal(both, diagonal + (ridge if exact else np.maximum(ridge, jitter(diagonal, np))))
     if not lapack.factorise(both) or not np.isfinite(both.diagonal()).all():
         raise np.linalg.LinAlgError(
-            f"K + ridge I must be positive definite, and with {matrix._kernel!r} it is not; "
+            f"K + ridge I must be positive definite, and with {matrix.kernel!r} it is not; "
             "raise ridge, or use a positive semidefinite kernel"
         )
     return Cholesky(both, diagonal)

@@ -13,8 +13,8 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace, is_sparse, library_of
 from gramian._arrays.memory import format_bytes
+from gramian._core.job import leader
 from gramian._core.options import SMALLEST_MEMORY, Options
-from gramian._engines.route import leader
 from gramian._features.factors import StoredFactor
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.matrix import KernelMatrix
@@ -70,7 +70,7 @@ def divide_memory(
             f"max_memory={max_memory} is too small: the vectors of {size:,} rows "
             f"need {format_bytes(vectors + SMALLEST_MEMORY)}; raise it{fewer}"
         )
-    if matrix._options.tolerance and (third := spare // 3) > engine:
+    if matrix.options.tolerance and (third := spare // 3) > engine:
         return spare - 2 * third, third  # a tree may be kept at each of two tolerances
     return max_memory - vectors - engine, engine
 
@@ -110,11 +110,11 @@ def ladder(
 
 class _Costs:
     def __init__(self, matrix: KernelMatrix, columns: int) -> None:
-        points, options = matrix._x._array, matrix._options
+        points, options = matrix.x, matrix.options
         self._size, self._columns = matrix.shape[0], columns
         features = points.nnz / max(1, self._size) if is_sparse(points) else points.shape[1]
-        self._entry = _PER_TERM * len(matrix._kernel._terms()) + features
-        on_host = library_of(leader(matrix._kernel, [points])) == "host"
+        self._entry = _PER_TERM * len(matrix.kernel._terms()) + features
+        on_host = library_of(leader(matrix.kernel, [points])) == "host"
         self._speed = _DEVICE_SPEED if on_host and options.device not in (None, "cpu") else 1
         # Only a NumPy array can be factorised where it lies.
         self.dense_copies = 1 if on_host and not options.asks_for_jax else 3

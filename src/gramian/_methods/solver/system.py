@@ -57,7 +57,7 @@ class System:
         self.algebra, self.xp, self.strategy = algebra, algebra.xp, strategy
         self.matrix, self.ridge, self.seed, self._exact = matrix, ridge, seed, exact
         self.rungs = strategy.rungs
-        may_approximate = matrix._options.tolerance and library_of(ridge) == "host"
+        may_approximate = matrix.options.tolerance and library_of(ridge) == "host"
         self.tolerances = Tolerances(matrix, ridge, strategy.rtol) if may_approximate else None
         self._shares = [0.0]  # of the wanted digits, after each step on this rung
         self._show: Callable[[float], None] = _ignore

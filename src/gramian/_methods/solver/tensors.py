@@ -30,7 +30,7 @@ def solve(
         infos.append(info)
         return solution, info
 
-    with matrix._job(Product(), operand=rhs) as job:
+    with matrix.job(Product(), operand=rhs) as job:
         if hides_tensors(job, rhs.device):
             raise TypeError(
                 f"solve cannot differentiate a tensor that {job.kernel!r} reads from elsewhere; "
@@ -76,7 +76,7 @@ class _Solution:
 
     def _matrix_and_rhs(self, tensors: Sequence[Tensor]) -> tuple[KernelMatrix, Any]:
         job = self._template.job(tensors)
-        return KernelMatrix._of(job.kernel, Points._wrap(job.x), None, job.options), job.operand
+        return KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options), job.operand
 
 
 def _unless_spoilt(

@@ -5,15 +5,14 @@ ridge. So errors are measured on a sample of exact rows, and the tolerance is lo
 do no harm.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
+from gramian._arrays.moving import to_host
 from gramian._engines.drivers.approximating import METHODS
-from gramian._engines.route import to_host
 from gramian._matrix.indexing import select_rows
 from gramian._matrix.matrix import KernelMatrix
 
@@ -48,17 +47,16 @@ class Tolerances:
 
 
 def is_approximated(matrix: KernelMatrix) -> bool:
-    return matrix._options.tolerance is not None and matrix.plan.engine in METHODS
+    return matrix.options.tolerance is not None and matrix.plan.engine in METHODS
 
 
 def with_tolerance(matrix: KernelMatrix, tolerance: float | None) -> KernelMatrix:
-    options = dataclasses.replace(matrix._options, tolerance=tolerance)
-    return KernelMatrix._of(matrix._kernel, matrix._x, matrix._other, options)
+    return matrix.with_options(tolerance=tolerance)
 
 
 def predictions(cross: KernelMatrix, solution: np.ndarray) -> np.ndarray:
     """cross @ solution, with any tolerance taken relative to the result's own size."""
-    if (tolerance := cross._options.tolerance) is None:
+    if (tolerance := cross.options.tolerance) is None:
         return to_host(cross @ solution)
     wide = solution.astype(np.float64)  # or the sample would measure rounding
     matrix, result = _tightened(cross, wide, lambda result: tolerance * _rms(result))
@@ -71,7 +69,7 @@ def remedy(matrix: KernelMatrix) -> str:
     """The end of a message about a residual, if the tolerance may be its cause."""
     if not is_approximated(matrix):
         return ""
-    return f"; or leave out tolerance={matrix._options.tolerance:g}, which limits the residual"
+    return f"; or leave out tolerance={matrix.options.tolerance:g}, which limits the residual"
 
 
 def _tightened(
@@ -83,7 +81,7 @@ def _tightened(
     result = to_host(matrix @ vectors)
     if not (_errors(matrix, vectors, result) > allowed(result)).any():
         return matrix, result
-    closer = with_tolerance(matrix, (matrix._options.tolerance or 0) / 30)
+    closer = with_tolerance(matrix, (matrix.options.tolerance or 0) / 30)
     if math.prod(matrix.shape) > _MOST_EXACT_ENTRIES and not is_approximated(closer):
         return matrix, result
     return _tightened(closer, vectors, allowed)
@@ -91,9 +89,7 @@ def _tightened(
 
 def _errors(matrix: KernelMatrix, vectors: np.ndarray, result: np.ndarray) -> np.ndarray:
     rows = np.random.default_rng(1).integers(len(result), size=_SAMPLE_ROWS)
-    some = KernelMatrix._of(
-        matrix._kernel, select_rows(matrix._x, rows), matrix._y, matrix._options
-    )
+    some = matrix.on_points(select_rows(matrix.rows, rows), matrix.columns)
     return _rms(result[rows] - to_host(with_tolerance(some, None) @ vectors))
 
 

@@ -84,7 +84,7 @@ def test_every_entry_keeps_its_share_and_is_approximated(method, d, name, share)
     random, kernel = np.random.default_rng(d), (smooth_kernels(d) | rough_kernels(d))[name]
     x = np.round(4 * random.random((SIZES[d], d)) * 32) / 32
     x[::2] = 4 * random.random(x[::2].shape)
-    with forced(method, kernel, x)._job(Product(), operand=x) as job:
+    with forced(method, kernel, x).job(Product(), operand=x) as job:
         found = Summation(job, kernel_of(job)).method(Accuracy(share, 0.05), 1)
     columns = np.arange(len(x))[:8, None] == np.arange(len(x))
     exact = kernel(x[:8], x)
@@ -155,6 +155,6 @@ def test_a_skipped_diagonal_that_outweighs_the_rest_leaves_no_trace(method):
     kernel, v = gm.RBF(lengthscale=0.5), np.append(np.ones(3000), 1e9)[:, None]
     results = []
     for matrix in forced(method, kernel, x), kernel.lazy(x):
-        with matrix._job(Product(), True, v) as job:
+        with matrix.job(Product(), True, v) as job:
             results.append(gm._engines.route.run(job))
     assert np.abs(results[0] - results[1]).max() <= 1e-6 * results[1].max()

@@ -15,7 +15,7 @@ from gramian._arrays.tensors import require_eager, uncompiled
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, TopK
-from gramian._engines import array_api, route
+from gramian._engines import array_api
 from gramian._engines.bridges.torch import generic, on_host, on_jax, recomputed, trial
 from gramian._engines.bridges.torch.operations import (
     Composite,
@@ -51,7 +51,7 @@ class _Run:
     """It outlives the call, in autograd's graph, so it holds none of the job's tensors."""
 
     def __init__(self, job: Job) -> None:
-        lead: Any = route.leader(job.kernel, job.arrays)
+        lead: Any = job.lead
         self.device, self.notes = lead.device, tuple[str, ...]()
         self.is_tracked = any(map(must_stay, tensors_of(job).values()))
         self.is_factored = factored.obstacle(job) is None

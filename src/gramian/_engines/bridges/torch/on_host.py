@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gramian._arrays.libraries import FLOAT64
+from gramian._arrays.moving import host_parameter
 from gramian._arrays.tensors import array_of
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
@@ -55,7 +56,7 @@ def tensor_of(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def parameter_of(value: Any) -> Any:
-    return route.host_parameter(_host(value))
+    return host_parameter(_host(value))
 
 
 def _host(value: Any) -> Any:

@@ -112,7 +112,7 @@ def tensor_of(array: Array, device: torch.device) -> Tensor:
 
 def _converted(job: Job) -> Job:
     """Parameters go as plain numbers, which lets JAX skip tiles. Nothing lent is cached."""
-    lead = route.leader(job.kernel, job.arrays)
+    lead = job.lead
     if lead is None:
         lead = next(leaf for leaf in job.kernel._leaves() if isinstance(leaf, Tensor))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gramian._arrays.inputs import require_finite
 from gramian._arrays.libraries import Array, fold_pairwise, is_sparse
+from gramian._arrays.moving import to_host
 from gramian._core.formula import Expression, Formula
 from gramian._core.job import Job
 from gramian._core.reductions import Partial
@@ -17,7 +18,7 @@ from gramian._engines import host, route
 
 def checked(block: Array, check: Callable[..., None], first_row: int) -> Array:
     """A block of a Dask array, held to the rules for host arrays."""
-    block = block.toarray() if is_sparse(block) else route.to_host(block)
+    block = block.toarray() if is_sparse(block) else to_host(block)
     if np.ma.is_masked(block):
         block = block.astype(np.float64).filled(np.nan)
     block = np.asarray(block)

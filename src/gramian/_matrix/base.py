@@ -1,0 +1,129 @@
+"""All that methods know of a kernel matrix, beyond what its users do."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from gramian._arrays import pytrees
+from gramian._arrays.inputs import result_dtype
+from gramian._arrays.libraries import Array, keeping_float64, library_of
+from gramian._arrays.placement import Workspace
+from gramian._arrays.points import Points
+from gramian._core.formula import Expression
+from gramian._core.job import Job, leader
+from gramian._core.options import Options
+from gramian._core.reductions import Reduction
+from gramian._engines import route
+
+
+class MatrixBase:
+    """A kernel between checked points. Nothing here checks them again, or changes a matrix."""
+
+    kernel: Expression
+    rows: Points
+    columns: Points
+    one_sided: bool  # made by k.lazy(X), so that its columns are its rows
+    options: Options
+    members: int  # more than one only for a stack, which never leaves the package
+
+    @classmethod
+    def between(
+        cls, kernel: Expression, x: Points, y: Points | None, options: Options, members: int = 1
+    ) -> Self:
+        matrix = object.__new__(cls)
+        matrix._hold(kernel, x, y, options, members)
+        return matrix
+
+    def _hold(
+        self, kernel: Expression, x: Points, y: Points | None, options: Options, members: int = 1
+    ) -> None:
+        self.kernel, self.options, self.members = kernel, options, members
+        self.rows, self.columns, self.one_sided = x, x if y is None else y, y is None
+
+    @property
+    def x(self) -> Array:
+        return self.rows._array
+
+    @property
+    def y(self) -> Array:
+        return self.columns._array
+
+    @property
+    def ndim(self) -> int:
+        return max(self.x.ndim, self.y.ndim)
+
+    @property
+    def _other(self) -> Points | None:
+        return None if self.one_sided else self.columns
+
+    def on_points(self, x: Points, y: Points | None = None) -> Self:
+        return self.between(self.kernel, x, y, self.options)
+
+    def with_kernel(self, kernel: Expression) -> Self:
+        return self.between(kernel, self.rows, self._other, self.options)
+
+    def with_options(self, **changes: Any) -> Self:
+        options = dataclasses.replace(self.options, **changes)
+        return self.between(self.kernel, self.rows, self._other, options)
+
+    def lead(self, *operands: Array | None) -> Array | None:
+        """The array whose library and device a result takes; None for the host."""
+        return leader(self.kernel, self._arrays(*operands))
+
+    def workspace(self, *operands: Array | None) -> Workspace:
+        return Workspace.of(self.lead(*operands), self._arrays(*operands))
+
+    def _arrays(self, *operands: Array | None) -> list[Array]:
+        return [self.x, self.y, *(a for a in operands if a is not None)]
+
+    def require_unbatched(self, use: str) -> None:
+        if self.ndim > 2:
+            raise ValueError(
+                f"{use} takes no batch axes, but the matrix has shape {self.shape}; "  # type: ignore[attr-defined]
+                "loop over the batch, with a matrix for each member"
+            )
+
+    def run(
+        self,
+        reduction: Reduction,
+        operand: Array | None = None,
+        skip_diagonal: bool = False,
+        out: np.ndarray | None = None,
+    ) -> Any:
+        with self.job(reduction, skip_diagonal, operand, out) as job:
+            return route.run(job)
+
+    @contextmanager
+    def job(
+        self,
+        reduction: Reduction,
+        skip_diagonal: bool = False,
+        operand: Array | None = None,
+        out: np.ndarray | None = None,
+    ) -> Iterator[Job]:
+        """The job, in a scope where arithmetic on its arrays keeps their precision."""
+        self.require_unbatched("this function")
+        if skip_diagonal and not self.one_sided:
+            raise ValueError("skip_diagonal needs the symmetric matrix: use k.lazy(X), with no Y")
+        pytrees.register_declared()
+        library = library_of(self.lead(operand))
+        dtype = result_dtype(self._arrays(operand), library)
+        with keeping_float64(library, dtype):
+            yield Job(
+                self.kernel,
+                self.x,
+                self.y,
+                dtype,
+                reduction,
+                self.options,
+                operand=operand,
+                symmetric=self.one_sided,
+                skipped_diagonal=0 if skip_diagonal else None,
+                x_cache=self.rows._cache,
+                y_cache=self.columns._cache,
+                out=out,
+                members=self.members,
+            )
