@@ -42,6 +42,13 @@ class Node(NamedTuple):
 Graph = tuple[Node, ...]  # the last node is the result
 
 
+class Fold(NamedTuple):
+    """The operation that sums a run of numbers, or takes the largest. Pair formulas have runs."""
+
+    merge: np.ufunc
+    length: int
+
+
 class Results(tuple):
     """Several results of one function. They are the arguments of a last node, `RESULTS`."""
 
@@ -59,17 +66,17 @@ class Recording(NamedTuple):
 
 def record(function: Callable[[Sequence[Any]], Any], inputs: int, dtype: np.dtype) -> Recording:
     """What `function` does to a list of `inputs` arrays, with NumPy as its namespace."""
-    recording = _record(function, inputs, _Tape(dtype, folds=True))
+    recording = _record(function, inputs, Tape(dtype, folds=True))
     # Folding changes the last digit, and at a step of the profile that decides the value.
     steps = any(node.is_mask or node.operation is np.sign for node in recording.graph)
-    return _record(function, inputs, _Tape(dtype, folds=False)) if steps else recording
+    return _record(function, inputs, Tape(dtype, folds=False)) if steps else recording
 
 
-def _record(function: Callable[[Sequence[Any]], Any], inputs: int, tape: "_Tape") -> Recording:
+def _record(function: Callable[[Sequence[Any]], Any], inputs: int, tape: "Tape") -> Recording:
     try:
-        result = function([_Symbol(tape, tape.add(Node(INPUT, (i,)))) for i in range(inputs)])
+        result = function([Symbol(tape, tape.add(Node(INPUT, (i,)))) for i in range(inputs)])
         if isinstance(result, Results):
-            result = _Symbol(tape, tape.add(Node(RESULTS, tuple(map(tape.number, result)))))
+            result = Symbol(tape, tape.add(Node(RESULTS, tuple(map(tape.number, result)))))
         return pruned(tape.nodes, tape.constants, tape.number(result))
     except Unrecordable:
         raise
@@ -95,7 +102,7 @@ def pruned(nodes: Sequence[Node], constants: Sequence[float], result: int) -> Re
     return Recording(tuple(graph), tuple(kept))
 
 
-class _Tape:
+class Tape:
     def __init__(self, dtype: np.dtype, folds: bool) -> None:
         self._folds = folds
         self.dtype, self.nodes, self.constants = dtype, list[Node](), list[float]()
@@ -117,7 +124,7 @@ class _Tape:
         return self.constants[arguments[0]] if operation is CONSTANT else None
 
     def number(self, item: Any) -> int:
-        if not isinstance(item, _Symbol):
+        if not isinstance(item, Symbol):
             if np.ndim(item) or np.iscomplexobj(item):
                 raise Unrecordable("mixes its statistic with an array or a complex number")
             return self.constant(float(item))
@@ -131,7 +138,7 @@ class _Tape:
         return self.add(Node(np.not_equal, (self.number(item), self.constant(0.0)), is_mask=True))
 
     def holds_mask(self, item: Any) -> bool:
-        return isinstance(item, _Symbol) and self.nodes[item.index].is_mask
+        return isinstance(item, Symbol) and self.nodes[item.index].is_mask
 
     def apply(self, ufunc: np.ufunc, items: Sequence[Any]) -> int:
         if ufunc in _LOGICAL:
@@ -169,27 +176,27 @@ class _Tape:
         return self._folds and float(limits.tiny) <= abs(value) <= float(limits.max)
 
 
-class _Symbol(NDArrayOperatorsMixin):
+class Symbol(NDArrayOperatorsMixin):
     ndim = 2
 
-    def __init__(self, tape: _Tape, index: int) -> None:
+    def __init__(self, tape: Tape, index: int) -> None:
         self.tape, self.index = tape, index
 
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(bool) if self.tape.holds_mask(self) else self.tape.dtype
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *items: Any, **options: Any) -> "_Symbol":
-        (out,) = options.pop("out", (_Symbol(self.tape, -1),))
-        if method != "__call__" or options or not isinstance(out, _Symbol):
+    def __array_ufunc__(self, ufunc: Any, method: str, *items: Any, **options: Any) -> "Symbol":
+        (out,) = options.pop("out", (Symbol(self.tape, -1),))
+        if method != "__call__" or options or not isinstance(out, Symbol):
             raise Unrecordable(f"uses {ufunc.__name__} other than element by element")
         out.index = self.tape.apply(ufunc, items)
         return out
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "_Symbol":
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "Symbol":
         if function not in _FUNCTIONS:
             raise Unrecordable(f"uses {function.__name__}")
-        return _Symbol(self.tape, _FUNCTIONS[function](self.tape, *args, **kwargs))
+        return Symbol(self.tape, _FUNCTIONS[function](self.tape, *args, **kwargs))
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return np  # so that a symbolic parameter is not taken for a plain number
@@ -203,24 +210,24 @@ class _Symbol(NDArrayOperatorsMixin):
     __array__ = __getitem__ = __setitem__ = __bool__ = __float__ = __len__ = _refuse
 
 
-def _where(tape: _Tape, condition: Any, chosen: Any, other: Any) -> int:
+def _where(tape: Tape, condition: Any, chosen: Any, other: Any) -> int:
     if tape.holds_mask(chosen) or tape.holds_mask(other):
         raise Unrecordable("chooses between masks")
     return tape.add(Node(np.where, (tape.mask(condition), tape.number(chosen), tape.number(other))))
 
 
-def _clip(tape: _Tape, value: Any, min: Any = None, max: Any = None) -> int:
+def _clip(tape: Tape, value: Any, min: Any = None, max: Any = None) -> int:
     value = value if min is None else np.maximum(value, min)
     return tape.number(value if max is None else np.minimum(value, max))
 
 
-def _full_like(tape: _Tape, like: _Symbol, fill_value: Any) -> int:
+def _full_like(tape: Tape, like: Symbol, fill_value: Any) -> int:
     if tape.holds_mask(like):
         raise Unrecordable("makes a constant mask")
     return tape.number(fill_value)
 
 
-def _astype(tape: _Tape, value: _Symbol, dtype: Any, copy: bool = True) -> int:
+def _astype(tape: Tape, value: Symbol, dtype: Any, copy: bool = True) -> int:
     if dtype != tape.dtype:
         raise Unrecordable(f"converts to {np.dtype(dtype)}")
     return tape.number(value)

@@ -11,13 +11,13 @@ from gramian._arrays.inputs import require_nonnegative
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.embeddings import Columns, chained
 from gramian._core.pieces import key_of
-from gramian._core.statistics import Statistic
+from gramian._core.statistics import COORDINATES, Coordinates, Statistic
 
 _WIDEST_SHARED_RATIO = 1e6  # of two scales; the driver `separating` checks those that are arrays
 
 
 class Term(Protocol):
-    """One statistic and its profile."""
+    """One statistic and its profile. With `Coordinates`, the profile may ask for `_sums` too."""
 
     decreasing: ClassVar[bool]
     _is_distance: ClassVar[bool]  # the statistic itself is the result, as in sqdist
@@ -30,6 +30,8 @@ class Term(Protocol):
     def _log_slope(self) -> float:
         """A bound on |d log profile / d statistic|; infinite if rough or unknown."""
 
+    @property
+    def _sums(self) -> tuple[Statistic, ...]: ...
     def _statistic(self) -> Statistic: ...
     def _leaves(self) -> list[Any]: ...
     def profile(self, statistic: Array, xp: Namespace, /) -> Array: ...
@@ -47,7 +49,7 @@ class Use(NamedTuple):
     @property
     def statistic(self) -> Statistic:
         own = self.term._statistic()
-        if not self.selections:
+        if not self.selections or own is COORDINATES:  # whose term knows its columns
             return own
         return replace(own, embedding=chained([*self.selections, own.embedding]))
 
@@ -165,6 +167,7 @@ class Formula:
             _ratio(statistic, self.statistics[source])
             for statistic, source in zip(own, self._sources, strict=True)
         ]
+        self.statistics += [statistic for term in self.terms for statistic in term._sums]
 
     def _share(self, statistic: Statistic) -> int:
         may_share = self.kernel._shares_distances
@@ -246,8 +249,17 @@ class Formula:
         return xp.exp(scores) if self.kernel._positive else scores
 
     def _each(self, evaluate: Evaluate, tiles: Sequence[Array], xp: Namespace) -> Iterator[Array]:
+        for term, statistic in zip(self.terms, self.arguments(tiles), strict=True):
+            yield evaluate(term, statistic, xp)
+
+    def arguments(self, tiles: Sequence[Array]) -> Iterator[Array]:
+        """What each term's profile is given."""
+        sums = iter(tiles[max(self._sources) + 1 :])
         for term, source, ratio in zip(self.terms, self._sources, self._ratios, strict=True):
-            yield evaluate(term, tiles[source] if ratio is None else tiles[source] * ratio, xp)
+            if type(self.statistics[source]) is Coordinates:
+                yield tiles[source]._replace(sums=[next(sums) for _ in term._sums])
+            else:
+                yield tiles[source] if ratio is None else tiles[source] * ratio
 
 
 def _can_share(a: Statistic, b: Statistic) -> bool:

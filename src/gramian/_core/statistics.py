@@ -1,12 +1,13 @@
 """Pair statistics: what a kernel measures between two points before it applies its profile.
 
-Each is a sum over features of `contribution(x, y)`, taken after an optional embedding.
+Each is a sum over features of `contribution(x, y)`, taken after an optional embedding; but
+`Coordinates` hands on the points themselves, for a formula that reads their columns.
 """
 
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from gramian._arrays.libraries import (
     Array,
@@ -140,6 +141,33 @@ class Dot(Statistic):
         parts = (matmul(x[..., span], y[..., span].mT, xp) for span in spans(x.shape[-1], step))
         return fold_pairwise(operator.add, parts)
 
+
+class Pairs(NamedTuple):
+    """In place of a tile. Features run along the first axis, and the other axes broadcast."""
+
+    x: Array
+    y: Array
+    counted: Array | None = None  # other pairs may be 0/0, and must not spoil a derivative
+    sums: Sequence[Array] = ()  # a tile for each of the term's `_sums`
+
+    @property
+    def dtype(self) -> Any:
+        return self.x.dtype
+
+
+class Coordinates(Statistic):
+    """Its tiles are `Pairs`. X and Y may differ in width."""
+
+    def paired(self, x: Array, y: Array, xp: Namespace) -> Pairs:
+        ndim = max(x.ndim, y.ndim)
+        x, y = (xp.moveaxis(side[(*[None] * (ndim - side.ndim), ...)], -1, 0) for side in (x, y))
+        return Pairs(x, y)
+
+    def between(self, x: Array, y: Array, xp: Namespace, features_at_once: int = 1) -> Pairs:
+        return self.paired(x[..., None, :], y[..., None, :, :], xp)
+
+
+COORDINATES = Coordinates()
 
 # Engines know more of these exact types: a scale may move onto the points, and zeros add nothing.
 BUILT_IN = frozenset({SquaredDistance, Manhattan, ChiSquared, Dot})

@@ -63,6 +63,10 @@ class Elementary(Kernel):
         """Whether the log of the profile exists; a kernel says so by giving it."""
         return type(self).log_profile is not Elementary.log_profile
 
+    @property
+    def _sums(self) -> tuple[Statistic, ...]:
+        return ()
+
     def _statistic(self) -> Statistic:
         raise NotImplementedError
 
