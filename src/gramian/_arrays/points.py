@@ -68,7 +68,10 @@ class Points:
         self._cache = {} if state["cached"] else None
 
     def _flatten(self) -> tuple[dict[str, Any], Any]:
-        return {"_array": self._array}, self._columns
+        array = self._array
+        if isinstance(array, np.ndarray) and not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))  # `jit` may not look at the order
+        return {"_array": array}, self._columns
 
     @classmethod
     def _unflatten(cls, children: dict[str, Any], static: Any) -> Self:

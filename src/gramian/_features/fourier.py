@@ -15,7 +15,7 @@ from gramian._arrays.points import as_points
 from gramian._arrays.tensors import uncompiled
 from gramian._core.job import leader
 from gramian._features.arguments import require_kernel
-from gramian._kernels.base import Kernel, Multiple, Restricted, Sum
+from gramian._kernels.base import Kernel, Multiple, Quotient, Restricted, Sum
 from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.matern import Matern
 from gramian._kernels.parameters import whole_number
@@ -72,8 +72,10 @@ class RandomFourier:
                 for own, use in zip(draws, uses, strict=True)
             ]
             heights = [
-                (home.parameter(spectrum.variance) * (2 / count)) ** 0.5
-                for spectrum, count in zip(spectra, counts, strict=True)
+                (spectrum.variance * (2 / count)) ** 0.5
+                for spectrum, count in zip(
+                    _spectra(kernel._map(home.parameter)), counts, strict=True
+                )
             ]
 
         def of_term(block: Array, index: int) -> Array:
@@ -136,6 +138,8 @@ def _spectra(kernel: Kernel) -> list[_Spectrum]:
         return _spectra(kernel.left) + _spectra(kernel.right)
     if isinstance(kernel, Multiple):
         return [_Spectrum(s.tails, s.variance * kernel.factor) for s in _spectra(kernel.kernel)]
+    if isinstance(kernel, Quotient):
+        return [_Spectrum(s.tails, s.variance / kernel.divisor) for s in _spectra(kernel.kernel)]
     if isinstance(kernel, Restricted):
         return _spectra(kernel.kernel)
     profile = getattr(type(kernel), "profile", None)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 import numpy as np
 
 from gramian._arrays.labels import Labels
-from gramian._arrays.libraries import Array, Namespace, library_of, namespace_of
+from gramian._arrays.libraries import Array, Namespace, library_of
 from gramian._arrays.tensors import uncompiled
 from gramian._core.embeddings import Columns
 from gramian._core.formula import Term, Use
@@ -131,11 +131,9 @@ class Kernel(Parameterised):
     def __truediv__(self, divisor: Any) -> "Kernel":
         divisor = continuous(divisor, "a kernel's divisor")
         check_number(divisor, "a kernel's divisor")
-        if library_of(divisor) != "host":
-            xp = namespace_of(divisor)
-            if xp.isdtype(divisor.dtype, "real floating") and xp.finfo(divisor.dtype).bits < 32:
-                divisor = xp.astype(divisor, xp.float32)
-        return Multiple(factor=1 / divisor, kernel=self)
+        if isinstance(divisor, float):
+            return Multiple(factor=1 / divisor, kernel=self)
+        return Quotient(divisor=divisor, kernel=self)
 
     def __pow__(self, exponent: int) -> "Kernel":
         exponent = whole_number(exponent, "a kernel's power", least=1)
@@ -291,6 +289,29 @@ class Multiple(Wrapper):
         return f"{show(self.factor)} * {_as_factor(self.kernel)}"
 
 
+class Quotient(Wrapper):
+    """By an array. Its reciprocal is taken at each use, once it has the dtype of the work."""
+
+    divisor: Any
+    kernel: Kernel
+
+    def _validate(self) -> None:
+        check_number(self.divisor, "a kernel's divisor")
+
+    def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
+        return self.kernel._combine(values, xp) * (1 / self.divisor)
+
+    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
+        log = math.log if library_of(self.divisor) == "host" else xp.log
+        return self.kernel._combine_logs(logs, xp) - log(self.divisor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.truediv, (self.kernel, self.divisor)
+
+    def __repr__(self) -> str:
+        return f"{_as_factor(self.kernel)} / {show(self.divisor)}"
+
+
 class Raised(Wrapper):
     kernel: Kernel
     _exponent: int
@@ -398,4 +419,6 @@ def _as_factor(kernel: Kernel) -> str:
 
 
 def _as_atom(kernel: Kernel) -> str:
-    return f"({kernel!r})" if isinstance(kernel, Pair | Multiple | Raised) else repr(kernel)
+    return (
+        f"({kernel!r})" if isinstance(kernel, Pair | Multiple | Quotient | Raised) else repr(kernel)
+    )

@@ -113,7 +113,7 @@ class Centred(Uncentred):
     def __init__(self, kernel: Kernel, centre: Array, space: Workspace) -> None:
         self._centre, self._space, self._uses = centre, space, kernel._uses()
         self._directions: dict[int, Array] = {}
-        split = kernel._combine(map(self._split, range(len(self._uses))), np)
+        split = kernel._map(space.parameter)._combine(map(self._split, range(len(self._uses))), np)
         self._rest, self._one_sided = split.rest, {}
         self._kept: dict[Factors, dict[Factors, dict[Factors, Any]]] = {}
         for (across, left, right), value in split.monomials.items():
