@@ -184,6 +184,14 @@ class Columns(Embedding):
             return range(features)[slice(*self.bounds)]
         return _resolved(self, features)
 
+    def chosen_from(self, features: Sequence[int]) -> Sequence[int]:
+        if not (chosen := self.copied_features(len(features))):
+            raise ValueError(
+                f"on({self.written}) chooses none of {len(features)} features; "
+                "give a slice that holds at least one"
+            )
+        return chosen if features == range(len(features)) else [features[k] for k in chosen]
+
     @property
     def written(self) -> list[int] | slice:
         return list(self.positions) if self.bounds is None else slice(*self.bounds)

@@ -10,6 +10,7 @@ import numpy as np
 from gramian._arrays.inputs import require_nonnegative
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.embeddings import Columns, chained
+from gramian._core.pairs.binding import Binding, Setting
 from gramian._core.pieces import key_of
 from gramian._core.statistics import COORDINATES, Coordinates, Statistic
 
@@ -22,6 +23,7 @@ class Term(Protocol):
     decreasing: ClassVar[bool]
     _is_distance: ClassVar[bool]  # the statistic itself is the result, as in sqdist
     _is_constant: ClassVar[bool]  # the profile reads only the shape of its statistic
+    _reads_columns: ClassVar[bool]  # a pair formula, whose statistic is `Coordinates`
     _signed: ClassVar[bool]  # known to take negative values
     _has_derivative: ClassVar[bool]
     _per_feature: ClassVar[tuple[str, ...]]  # parameters that may have one value per feature
@@ -32,6 +34,11 @@ class Term(Protocol):
 
     @property
     def _sums(self) -> tuple[Statistic, ...]: ...
+    @property
+    def _is_symmetric(self) -> bool: ...
+    @property
+    def _binding(self) -> Binding | None: ...
+    def _swapped(self) -> Self: ...
     def _statistic(self) -> Statistic: ...
     def _leaves(self) -> list[Any]: ...
     def profile(self, statistic: Array, xp: Namespace, /) -> Array: ...
@@ -57,12 +64,7 @@ class Use(NamedTuple):
         """Which of `count` features the term sees; a ValueError if they do not suit it."""
         seen: Sequence[int] = range(count)
         for columns in self.selections:
-            if not (chosen := columns.copied_features(len(seen))):
-                raise ValueError(
-                    f"on({columns.written}) chooses none of {len(seen)} features; "
-                    "give a slice that holds at least one"
-                )
-            seen = chosen if seen == range(len(seen)) else [seen[k] for k in chosen]
+            seen = columns.chosen_from(seen)
         for name in self.term._per_feature:
             shape = tuple(getattr(vars(self.term).get(name), "shape", ()))
             if shape not in ((), (len(seen),)):
@@ -84,6 +86,7 @@ class Expression(Protocol):
     """Terms joined by sums and products. Under JAX it is a pytree, and so is each term."""
 
     _shares_distances: ClassVar[bool]
+    _is_transposed: ClassVar[bool]
 
     @property
     def _positive(self) -> bool: ...
@@ -94,6 +97,9 @@ class Expression(Protocol):
     def _leaves(self) -> list[Any]: ...
     def _map(self, convert: Callable[[Any], Any]) -> Self: ...
     def _apart(self) -> "Expression": ...
+    def _bound(self, setting: Setting) -> "Expression": ...
+    def _transposed(self) -> "Expression": ...
+    def _written(self, parameters: Any, binding: Binding) -> "Expression": ...
     def _in_order_of(self, columns: tuple[Any, ...]) -> Self: ...
 
 
@@ -102,6 +108,27 @@ def is_self_contained(kernel: Expression) -> bool:
     if not all(map(is_built_in, kernel._terms())):
         return False
     return all(type(leaf) in (float, np.ndarray) for leaf in kernel._leaves())
+
+
+def reads_columns(kernel: Expression) -> bool:
+    return any(term._reads_columns for term in kernel._terms())
+
+
+def is_symmetric(kernel: Expression) -> bool:
+    return all(term._is_symmetric for term in kernel._terms())
+
+
+def require_symmetric(kernel: Expression, use: str) -> None:
+    for term in kernel._terms():
+        if not term._is_symmetric:
+            raise ValueError(
+                f"{use} needs k(x, y) = k(y, x); if that holds, "
+                f"say symmetric = True in the class {type(term).__name__}"
+            )
+
+
+def bindings_of(kernel: Expression) -> list[Binding]:
+    return [term._binding for term in kernel._terms() if term._binding]
 
 
 def is_built_in(term: Term) -> bool:
@@ -195,6 +222,12 @@ class Formula:
         self.statistics = [statistic.cast(convert) for statistic in self.statistics]
         self._ratios = [None if ratio is None else convert(ratio) for ratio in self._ratios]
         return self
+
+    @property
+    def tiles(self) -> int:
+        """How many it takes, with all the steps of pair formulas, if they run one by one."""
+        steps = (sum(binding.program.lengths) for binding in bindings_of(self.kernel))
+        return len(self.statistics) + sum(steps)
 
     @property
     def is_distance(self) -> bool:

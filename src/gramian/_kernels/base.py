@@ -14,8 +14,9 @@ from gramian._arrays.labels import Labels
 from gramian._arrays.libraries import Array, Namespace, library_of
 from gramian._arrays.tensors import uncompiled
 from gramian._core.embeddings import Columns
-from gramian._core.formula import Term, Use
+from gramian._core.formula import Term, Use, reads_columns
 from gramian._core.options import DenseOptions, LazyOptions, parse_options
+from gramian._core.pairs.binding import Binding, Setting
 from gramian._kernels.parameters import (
     Parameterised,
     Path,
@@ -38,7 +39,7 @@ class _Parameters:
 
 
 class Kernel(Parameterised):
-    """The base class of all kernels. To define one, subclass `Radial` or `DotProduct`.
+    """The base class of all kernels. To define one, subclass `Radial`, `DotProduct` or `Pairwise`.
 
     Kernels are immutable. They add and multiply with each other and with positive numbers, and take
     whole powers.
@@ -55,6 +56,7 @@ class Kernel(Parameterised):
     parameters = _Parameters()
 
     _shares_distances: ClassVar[bool] = True
+    _is_transposed: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         for name in inspect.get_annotations(cls).keys() & {"on", "parameters"}:
@@ -144,13 +146,27 @@ class Kernel(Parameterised):
         raise NotImplementedError
 
     def _terms(self) -> tuple[Term, ...]:
-        raise TypeError(f"{type(self).__name__} must subclass gramian.Radial or gramian.DotProduct")
+        families = "gramian.Radial or gramian.DotProduct, or gramian.Pairwise for any formula"
+        raise TypeError(f"{type(self).__name__} must subclass {families}")
 
     def _uses(self) -> tuple[Use, ...]:
         return tuple(map(Use, self._terms()))
 
     def _apart(self) -> "Kernel":
         return Apart(kernel=self)
+
+    def _bound(self, setting: Setting) -> "Kernel":
+        """With each pair formula as its program for such points, as engines need it."""
+        return self._changed({name: vars(self)[name]._bound(setting) for name in self._structure})
+
+    def _transposed(self) -> "Kernel":
+        return Transposed(kernel=self) if reads_columns(self) else self
+
+    @staticmethod
+    def _written(parameters: Any, binding: Binding) -> "Kernel":
+        from gramian._kernels.pairwise import Written  # which is itself a Kernel
+
+        return Written.of(parameters, binding)
 
     def _in_order_of(self, columns: Labels) -> Self:
         """With each parameter that came as a Series arranged as these columns are."""
@@ -343,6 +359,10 @@ class Restricted(Wrapper):
         uses = self.kernel._uses()
         return tuple(use._replace(selections=(self._columns, *use.selections)) for use in uses)
 
+    def _bound(self, setting: Setting) -> Kernel:
+        x, y = (self._columns.chosen_from(columns) for columns in setting.columns)
+        return super()._bound(setting._replace(columns=(x, y)))
+
     def _in_order_of(self, columns: Labels) -> Self:
         return super()._in_order_of(
             tuple(columns[k] for k in self._columns.copied_features(len(columns)))
@@ -361,6 +381,29 @@ class Apart(Wrapper):
     kernel: Kernel
 
     _shares_distances = False
+
+
+class Transposed(Wrapper):
+    """k(y, x). Only a pair formula can tell it from k(x, y)."""
+
+    kernel: Kernel
+
+    _is_transposed = True
+
+    def _terms(self) -> tuple[Term, ...]:
+        return tuple(term._swapped() for term in self.kernel._terms())
+
+    def _uses(self) -> tuple[Use, ...]:
+        return tuple(use._replace(term=use.term._swapped()) for use in self.kernel._uses())
+
+    def _bound(self, setting: Setting) -> Kernel:
+        return super()._bound(setting.transposed())
+
+    def _transposed(self) -> Kernel:
+        return self.kernel
+
+    def __repr__(self) -> str:
+        return f"the transpose of {self.kernel!r}"
 
 
 def whole_power(base: Array, exponent: int) -> Array:

@@ -3,7 +3,10 @@ from typing import Any
 
 from gramian._arrays.libraries import Array, Namespace, library_of
 from gramian._core.monomials import Power
+from gramian._core.pairs.binding import Setting
+from gramian._core.pairs.tracing import bound
 from gramian._core.statistics import Dot, Statistic
+from gramian._kernels.base import Kernel
 from gramian._kernels.families import Elementary
 from gramian._kernels.parameters import require_number
 
@@ -26,6 +29,13 @@ class Constant(Elementary):
 
     def _statistic(self) -> Statistic:
         return Dot()  # not a distance, by which topk would break the ties
+
+    def _bound(self, setting: Setting) -> Kernel:
+        """Beside a pair formula there may be no tile to take a shape from."""
+        if not self._is_constant:
+            return super()._bound(setting)
+        binding = bound(self, lambda kernel, x, y, xp: kernel.value, setting, is_symmetric=True)
+        return self._written(self, binding._replace(is_positive=True))
 
     def _power(self) -> Power | None:
         """As (0 x·y + value)¹, which keeps products with `Linear() + 1` in linear time."""

@@ -8,6 +8,7 @@ import numpy as np
 from gramian._arrays.labels import Labels, order_of
 from gramian._arrays.libraries import Array, Namespace, device_of, namespace_of
 from gramian._core.formula import Term, plain_profile
+from gramian._core.pairs.binding import Binding, Setting
 from gramian._core.pieces import forget_facts
 from gramian._core.statistics import Dot, SquaredDistance, Statistic
 from gramian._kernels.base import Kernel
@@ -28,6 +29,7 @@ class Elementary(Kernel):
 
     _is_distance: ClassVar[bool] = False
     _is_constant: ClassVar[bool] = False
+    _reads_columns: ClassVar[bool] = False
     _signed: ClassVar[bool] = False
     _has_derivative: ClassVar[bool] = False
     _per_feature: ClassVar[tuple[str, ...]] = ()
@@ -67,8 +69,27 @@ class Elementary(Kernel):
     def _sums(self) -> tuple[Statistic, ...]:
         return ()
 
+    @property
+    def _is_symmetric(self) -> bool:
+        return True
+
+    @property
+    def _binding(self) -> Binding | None:
+        return None
+
     def _statistic(self) -> Statistic:
         raise NotImplementedError
+
+    def _swapped(self) -> Self:
+        return self
+
+    def _bound(self, setting: Setting) -> Kernel:
+        if list(setting.columns[0]) != list(setting.columns[1]):
+            raise ValueError(
+                f"X has {setting.widths[0]} features and Y has {setting.widths[1]}, but {self!r} "
+                "needs the same ones of both; choose them with on([0, 1, …])"
+            )
+        return self
 
     def _terms(self) -> tuple[Term, ...]:
         return (self,)

@@ -5,6 +5,7 @@ from gramian._core.reductions.base import Dense, Paired, Part, Partial, Reductio
 from gramian._core.reductions.logsumexp import LogSumExp
 from gramian._core.reductions.product import Product
 from gramian._core.reductions.topk import TopK
+from gramian._core.reductions.vectors import VectorSum
 
 __all__ = [
     "Average",
@@ -17,4 +18,5 @@ __all__ = [
     "Reduction",
     "RowReduction",
     "TopK",
+    "VectorSum",
 ]

@@ -30,6 +30,11 @@ class Reduction:
         """The elementwise function of the statistics that this reduction works on."""
         return formula.values(statistics, xp)
 
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """The axes of the view before those of the tile."""
+        return ()
+
     def allowance(self, formula: Formula) -> tuple[float, float]:
         """The error that r² may carry, in tolerances: over the log slope, and relative to r²."""
         # For mixtures of Gaussians r² |dk| ≤ k(0)/e.

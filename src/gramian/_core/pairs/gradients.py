@@ -1,0 +1,93 @@
+"""The derivatives of a pair formula, which are pair formulas again."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gramian._arrays.libraries import FLOAT64
+from gramian._core.expression import CONSTANT, INPUT, Fold, Unrecordable
+from gramian._core.functions import FUNCTIONS, ONE
+from gramian._core.pairs.program import Piece, Program, Read, Trace
+from gramian._core.pairs.rewrites import derivable
+
+
+@functools.lru_cache(maxsize=128)
+def gradient(program: Program, sources: frozenset[Hashable]) -> tuple[Program, list[Read]] | None:
+    """A vector with one piece for each of the reads of those sources; None if all are level."""
+    trace = Trace(FLOAT64)
+    slopes = _slopes(trace, program, sources)
+    pieces = [Piece(slope, len(read.places)) for read, slope in slopes.items()]
+    return (trace.program(pieces, is_vector=True), list(slopes)) if slopes else None
+
+
+@functools.lru_cache(maxsize=128)
+def along(program: Program, directions: tuple[tuple[Hashable, Hashable], ...]) -> Program:
+    """The derivative as the first source of each pair moves in the direction of the second."""
+    trace, direction_of, total = Trace(FLOAT64), dict(directions), None
+    for (source, places), slope in _slopes(trace, program, frozenset(direction_of)).items():
+        term = _times(slope, trace.read(Read(direction_of[source], places)))
+        total = _plus(total, trace.fold(Fold(np.add, len(places)), term))
+    return trace.program([Piece(0.0 if total is None else total)])
+
+
+@np.errstate(all="ignore")
+def _slopes(trace: Trace, program: Program, sources: frozenset[Hashable]) -> dict[Read, Any]:
+    """Of the program's number, pulled back from the last node to the first."""
+    program = derivable(program)
+    graph, lengths, moves = program.graph, program.lengths, list[bool]()
+    for operation, arguments, is_mask in graph:
+        if operation in (INPUT, CONSTANT):
+            moves.append(operation is INPUT and program.reads[arguments[0]].source in sources)
+        else:
+            moves.append(not is_mask and any(moves[place] for place in arguments))
+    values, slopes, found = program.values(trace.read, trace.call), {program.results[0]: ONE}, {}
+    for place in reversed(range(len(values))):
+        operation, arguments, _ = graph[place]
+        if place not in slopes or not moves[place]:
+            continue
+        if operation is INPUT:
+            found[program.reads[arguments[0]]] = slopes[place]
+            continue
+        given = [values[argument] for argument in arguments]
+        for number, argument in enumerate(arguments):
+            if not moves[argument]:
+                continue
+            slope = _pulled(trace, operation, number, slopes[place], values[place], given)
+            if slope is not None:
+                if lengths[argument] < lengths[place]:
+                    slope = trace.fold(Fold(np.add, lengths[place]), slope)
+                slopes[argument] = _plus(slopes.get(argument), slope)
+    return dict(reversed(found.items()))
+
+
+def _pulled(
+    trace: Trace, operation: Any, number: int, slope: Any, result: Any, arguments: list[Any]
+) -> Any:
+    """The slope of the argument with that number, given the result's; None for 0."""
+    if isinstance(operation, Fold):
+        if operation.merge is np.add:
+            return slope
+        largest = np.where(arguments[0] == result, 1.0, 0.0)
+        return largest * (slope / trace.fold(operation._replace(merge=np.add), largest))
+    if operation not in FUNCTIONS:
+        raise Unrecordable(f"uses {operation.__name__}")
+    function = FUNCTIONS[operation]
+    if function.chooses:
+        branches = (slope, 0.0) if number == len(arguments) - 2 else (0.0, slope)
+        return np.where(function.chooses(*arguments), *branches)
+    if operation is np.divide:  # both slopes share one division
+        quotient = slope / arguments[1]
+        return -(quotient * result) if number else quotient
+    if not function.partials:
+        return None
+    return _times(slope, function.partials[number](result, *arguments))
+
+
+def _times(a: Any, b: Any) -> Any:
+    return b if a is ONE else a if b is ONE else a * b
+
+
+def _plus(a: Any, b: Any) -> Any:
+    return b if a is None else a + b
