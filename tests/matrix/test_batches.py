@@ -10,10 +10,11 @@ from scipy import sparse
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines import route
+from gramian._engines.interface import Route
 from tests import oracle
 from tests.allocations import allocated
 from tests.engine_fixtures import Engine, host, require_compiler, require_torch
+from tests.spies import spy
 
 KERNEL = gm.Matern(nu=1.5, lengthscale=[1.0, 2.0, 0.5])
 # Those of X, Y, V and the weights.
@@ -153,12 +154,11 @@ def test_large_members_take_their_own_route():
 
 
 def test_small_members_share_calls(engine, monkeypatch):
-    jobs, run = [], route.run
-    monkeypatch.setattr(route, "run", lambda job: jobs.append(job) or run(job))
+    jobs = spy(monkeypatch, Route, "prepare")
     x, y = engine.array(normal(10, 1, 4, 3)), engine.array(normal(20, 4, 3))
     KERNEL(x, y, **engine.options), gm.knn(x, y, 1, **engine.options)
     gm.mmd2(KERNEL + 1.0, x, y, **engine.options)
-    assert 0 < len(jobs) <= 15
+    assert 0 < len(jobs) <= 20
 
 
 def test_members_far_apart_and_embedded(engine):

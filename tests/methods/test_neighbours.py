@@ -8,6 +8,7 @@ import gramian as gm
 from gramian._core.options import overridden
 from tests import datasets, oracle
 from tests.engine_fixtures import host
+from tests.spies import spy
 
 GRID = 1000.0 + np.random.default_rng(0).integers(0, 12, (90, 2))  # with ties and duplicates
 
@@ -38,8 +39,7 @@ def test_on_every_engine(engine):
 def test_far_tiles_are_skipped(backend, monkeypatch):
     from gramian._engines.drivers import skipping
 
-    runs, run = [], skipping.run
-    monkeypatch.setattr(skipping, "run", lambda job: runs.append(1) or run(job))
+    runs = spy(monkeypatch, skipping, "_run")
     with overridden(skipping="always", tile=(8, 8)):
         assert_nearest(gm.knn(GRID, k=5, backend=backend), GRID, None, 5)
     assert runs

@@ -1,9 +1,11 @@
-"""What an engine or a driver is, and how one is chosen."""
+"""What an engine or a driver answers when it is asked to prepare a job, and who is asked next."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
+from gramian._arrays.libraries import Array
+from gramian._core.gradients import Gradients
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 
@@ -19,47 +21,69 @@ class Prepared(NamedTuple):
     """What an engine decided about a job, with all that it worked out.
 
     Unless it `read_values`, `run` also takes any job that differs from that one only in the numbers
-    that x, y, the operand and `out` hold.
+    that x, y, the operand and `out` hold. Only `plan` may then refer to the first job's arrays.
     """
 
     run: Callable[[Job], Any]
     plan: Callable[[], Plan]
     read_values: bool = False
 
+    def noting(self, note: str, read_values: bool = False) -> "Prepared":
+        def plan() -> Plan:
+            own = self.plan()
+            return dataclasses.replace(own, notes=(*own.notes, note))
 
-# What a driver is handed, to prepare its sub-jobs.
-Route: TypeAlias = Callable[[Job], Prepared]
-
-
-class Engine(Protocol):
-    """A module with these functions is one. What they share about a job goes in `job.memo`."""
-
-    def obstacle(self, job: Job, /) -> str | None:
-        """Why it cannot or should not run the job: a note for the plan, or "" if none is needed."""
-
-    def plan(self, job: Job, /) -> Plan: ...
-
-    def run(self, job: Job, /) -> Any: ...
+        return Prepared(self.run, plan if note else self.plan, self.read_values or read_values)
 
 
-class Choice(NamedTuple):
-    engine: Engine
-    job: Job
-    notes: tuple[str, ...]  # from the engines before it
+class Backward(NamedTuple):
+    """A prepared backward pass. `run(job, cotangent)` differentiates Σ cotangent ∘ result.
 
-    def plan(self) -> Plan:
-        plan = self.engine.plan(self.job)
-        return dataclasses.replace(plan, notes=(*plan.notes, *self.notes))
+    It takes any job that differs from the prepared one only in the numbers of x, y and the operand.
+    """
 
-    def run(self) -> Any:
-        return self.engine.run(self.job)
+    run: Callable[[Job, Array], Gradients]
+    memory: int  # bytes beyond the inputs and their gradients
+    way: str = "compiled loops"
 
 
-def first_able(engines: Iterable[Engine], job: Job) -> Choice:
-    notes: tuple[str, ...] = ()
-    for engine in engines:
-        obstacle = engine.obstacle(job)
-        if obstacle is None:
-            return Choice(engine, job, notes)
-        notes += (obstacle,) * bool(obstacle)
-    raise AssertionError(f"no engine takes the job: {notes}")
+Engine: TypeAlias = Callable[[Job], Prepared]
+# It is handed the rest of its route, for the jobs that it makes of this one.
+Driver: TypeAlias = Callable[[Job, "Route"], Prepared | Refusal]
+
+
+class Route:
+    """Drivers in order, and the engine that takes whatever they all refuse."""
+
+    def __init__(self, *drivers: Driver, engine: Engine) -> None:
+        self._engine = engine
+        self._steps = [
+            (driver, Route(*drivers[place + 1 :], engine=engine))
+            for place, driver in enumerate(drivers)
+        ]
+
+    def prepare(self, job: Job) -> Prepared:
+        answer, refusals = self.ask_drivers(job)
+        prepared = answer or self._engine(job)
+        for refusal in refusals:
+            prepared = prepared.noting(*refusal)
+        return prepared
+
+    def prepare_instead(self, job: Job) -> Prepared:
+        """For a job that stands in for the one that was asked for, with the same result."""
+        prepared = self.prepare(job)
+        return Prepared(lambda _: prepared.run(job), prepared.plan, read_values=True)
+
+    def ask_drivers(self, job: Job) -> tuple[Prepared | None, list[Refusal]]:
+        """The first to take the job, and the refusals before it that have something to say."""
+        refusals: list[Refusal] = []
+        for driver, rest in self._steps:
+            answer = driver(job, rest)
+            if isinstance(answer, Prepared):
+                return answer, refusals
+            if any(answer):
+                refusals.append(answer)
+        return None, refusals
+
+    def run(self, job: Job) -> Any:
+        return self.prepare(job).run(job)

@@ -1,7 +1,7 @@
 """All that methods know of a kernel matrix, beyond what its users do."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from gramian._core.formula import Expression
 from gramian._core.job import Job, leader
 from gramian._core.options import Options
 from gramian._core.reductions import Reduction
-from gramian._engines import route
+from gramian._matrix.kept import Call, layout_of, run_and_keep
 
 
 class MatrixBase:
@@ -42,6 +42,7 @@ class MatrixBase:
     ) -> None:
         self.kernel, self.options, self.members = kernel, options, members
         self.rows, self.columns, self.one_sided = x, x if y is None else y, y is None
+        self._calls: dict[Hashable, Call] = {}
 
     @property
     def x(self) -> Array:
@@ -93,8 +94,13 @@ class MatrixBase:
         skip_diagonal: bool = False,
         out: np.ndarray | None = None,
     ) -> Any:
+        """What is prepared for each kind of use is kept, so a repeat asks no engine."""
+        x, y = self.x, self.y
+        use = reduction, skip_diagonal, out is None, layout_of(x), layout_of(y), layout_of(operand)
+        if call := self._calls.get(use):
+            return call(x, y, operand)
         with self.job(reduction, skip_diagonal, operand, out) as job:
-            return route.run(job)
+            return run_and_keep(job, self._calls, use)
 
     @contextmanager
     def job(

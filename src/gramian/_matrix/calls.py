@@ -1,23 +1,30 @@
 """`k.lazy(X, Y)` and `k(X, Y)`: from what a caller passes to a checked matrix, or its entries."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from gramian._arrays import pytrees
-from gramian._arrays.inputs import result_dtype
+from gramian._arrays.inputs import require_finite, result_dtype
 from gramian._arrays.libraries import Array, library_of
 from gramian._arrays.points import as_points, lined_up, require_same_features
-from gramian._core.formula import Expression
+from gramian._core.formula import Expression, is_self_contained
 from gramian._core.job import leader
 from gramian._core.options import Options
 from gramian._core.reductions import Dense
 from gramian._engines import route
-from gramian._matrix import repeats
 from gramian._matrix.batches import Batched, batch_of
 from gramian._matrix.checks import check_parameters, for_columns
 from gramian._matrix.indexing import drop_axes
+from gramian._matrix.kept import Call, layout_of, run_and_keep
 from gramian._matrix.matrix import KernelMatrix
+
+_MOST_KEPT_ENTRIES = 1 << 21
+
+_dense_calls: dict[
+    Hashable, Call
+] = {}  # whose arguments have passed every check but of their values
 
 
 def checked_matrix(
@@ -46,13 +53,17 @@ def checked_matrix(
 
 
 def dense_call(kernel: Expression, X: Any, Y: Any, options: Options, out: Any) -> Array:
-    signature = repeats.signature(kernel, X, Y, options) if out is None else None
-    if signature and (result := repeats.recall(signature, X, Y)) is not None:
-        return result
+    other = X if Y is None else Y
+    signature = _signature(kernel, X, other, Y is None, options) if out is None else None
+    if call := _dense_calls.get(signature):
+        require_finite(X, "X")
+        if Y is not None:
+            require_finite(Y, "Y")
+        return call(X, other, None)
     matrix, single_x, single_y = checked_matrix(kernel, X, Y, options, vectors_are_points=True)
-    if signature:
+    if signature and _has_no_more_checks(matrix, X, other):
         with matrix.job(Dense()) as job:
-            return repeats.run(signature, job)
+            return run_and_keep(job, _dense_calls, signature)
     if not (single_x or single_y):
         return matrix.to_dense(out)
     if out is None:
@@ -63,3 +74,19 @@ def dense_call(kernel: Expression, X: Any, Y: Any, options: Options, out: Any) -
         raise ValueError(f"out must be a NumPy array of shape {shape}, got {np.shape(out)}")
     matrix.to_dense(out.reshape(matrix.shape))
     return out
+
+
+def _signature(kernel: Expression, x: Any, y: Any, one_sided: bool, options: Options) -> Hashable:
+    """All that decides a small call but the values in its arrays; None for any other call."""
+    if type(x) is not np.ndarray or type(y) is not np.ndarray or not x.ndim == y.ndim == 2:
+        return None
+    if len(x) * len(y) > _MOST_KEPT_ENTRIES or not is_self_contained(kernel):
+        return None
+    return kernel, options, one_sided, layout_of(x), layout_of(y)
+
+
+def _has_no_more_checks(matrix: KernelMatrix, x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the arrays went in as they were, and only had to be finite."""
+    statistics = (term._statistic() for term in matrix.kernel._terms())
+    signed = not any(statistic.needs_nonnegative_data for statistic in statistics)
+    return signed and matrix.x is x and matrix.y is y

@@ -90,7 +90,7 @@ class KernelMatrix(MatrixBase):
 
         def planned(matrix: Self, group: Group | None = None) -> Plan:
             with matrix.job(Product(), operand=matrix._ones()) as job:
-                return route.plan(job)
+                return route.prepare(job).plan()
 
         with self.workspace().scope():
             return planned(self) if self.ndim == 2 else batch_for(self, planned, {}, (0, 1)).first()
@@ -197,11 +197,13 @@ class KernelMatrix(MatrixBase):
         """Sum over each row (axis −1), over each column (axis −2), or over both."""
 
         def sums(matrix: Self, group: Group) -> Array:
-            with matrix.job(Product(), skip_diagonal, operand=matrix._ones()) as job:
-                if axis is None and group.members == 1:
-                    total = blocks.total(job)
-                    return summed(only_column(route.run(job))) if total is None else total
-                rows = only_column(route.run(job))
+            ones, is_total = matrix._ones(), axis is None and group.members == 1
+            with matrix.job(Product(), skip_diagonal, ones) as job:
+                if is_total and (total := blocks.total(job)) is not None:
+                    return total
+                rows = only_column(matrix.run(Product(), ones, skip_diagonal))
+                if is_total:
+                    return summed(rows)
                 xp = namespace_of(rows)
                 return xp.sum(by_member(rows, group.members, xp), axis=1) if axis is None else rows
 

@@ -2,7 +2,7 @@ import pytest
 
 from gramian._engines.host.compiled import jit, recipe
 from gramian._engines.host.compiled.registers import Registers
-from gramian._matrix import repeats
+from gramian._matrix import calls
 from tests.engine_fixtures import require_compiler
 from tests.engines.compiled.targets import TARGETS
 
@@ -14,7 +14,7 @@ def _compiler():
 
 def forget_plans():
     recipe._remembered.cache_clear()
-    repeats._known.clear()
+    calls._dense_calls.clear()
 
 
 @pytest.fixture(params=["this machine", "AVX-512", "NEON"])

@@ -10,8 +10,9 @@ import scipy.sparse
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines import host as host_engine
+from gramian._engines.host import compiled
 from tests import datasets, oracle
+from tests.spies import spy
 
 KERNEL = gm.RBF(lengthscale=1.5)
 
@@ -177,12 +178,9 @@ def test_too_many_blocks_are_refused():
 
 
 def test_each_task_takes_one_core(monkeypatch):
-    threads, run = [], host_engine.run
-    monkeypatch.setattr(
-        host_engine, "run", lambda job: threads.append(job.options.threads) or run(job)
-    )
+    jobs = spy(monkeypatch, compiled, "prepare")
     KERNEL(da.from_array(sides()[0], 30)).compute()
-    assert threads == [1, 1, 1]
+    assert [job.options.threads for job in jobs] == [1, 1, 1]
 
 
 def test_blocks_that_arrive_unaligned_give_the_same_bits():

@@ -9,19 +9,19 @@ import pytest
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines import host
+from gramian._engines.host import compiled
 from gramian._engines.host.compiled import jit
 from tests import oracle
 from tests.engine_fixtures import require_compiler
 from tests.engines.torch.cases import LAZY, arguments, assert_matches_dense, coarse_products, lazy
+from tests.spies import spy
 
 KERNEL = gm.RBF(lengthscale=1)
 
 
 def test_cpu_tensors_reach_the_host_engines_uncopied(torch, monkeypatch):
     require_compiler()
-    jobs, run = [], host.run
-    monkeypatch.setattr(host, "run", lambda job: jobs.append(job) or run(job))
+    jobs = spy(monkeypatch, compiled, "prepare")
     x, v = torch.rand(50, 3, requires_grad=True), torch.rand(50)
     matrix = KERNEL.lazy(x)
     product = matrix @ v

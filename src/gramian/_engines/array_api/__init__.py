@@ -35,18 +35,15 @@ from gramian._core.progress import progress_bar
 from gramian._core.reductions import Partial
 from gramian._core.stack import by_member
 from gramian._core.statistics import Dot, SquaredDistance, Statistic, longest_sum
+from gramian._engines.interface import Prepared
 
 _TILES_ALIVE = 16
 _MOST_FEATURES_DIRECT = 4
 _FEATURES_AT_ONCE = 4
 
 
-def obstacle(job: Job) -> None:
-    return None
-
-
-def plan(job: Job) -> Plan:
-    return _Run(job).plan
+def prepare(job: Job) -> Prepared:
+    return Prepared(run, lambda: _Run(job).plan)
 
 
 def run(job: Job) -> Any:

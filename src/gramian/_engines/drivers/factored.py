@@ -24,6 +24,7 @@ from gramian._core.monomials import Monomials, Power
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Product
+from gramian._engines.interface import Prepared, Refusal, Route
 
 _HIGHEST_DEGREE = 4  # cancellation between monomials grows with the degree
 _HOST_BLOCK_BYTES = 4 << 20
@@ -66,11 +67,11 @@ def _weighted_powers(job: Job) -> tuple[tuple[Any, Power], ...] | None:
     return job.kernel._combine(iter(terms), np).parts
 
 
-def obstacle(job: Job) -> str | None:
-    return None if _applies(job) else ""
+def prepare(job: Job, rest: Route) -> Prepared | Refusal:
+    return Prepared(run, lambda: _Run(job).plan()) if applies(job) else Refusal()
 
 
-def _applies(job: Job) -> bool:
+def applies(job: Job) -> bool:
     options = job.options
     forced = options.formulation != "auto" or options.tile or options.forces_engine
     is_plain = job.members == 1 and job.skipped_diagonal is None
@@ -82,10 +83,6 @@ def _applies(job: Job) -> bool:
     if any(value.dtype.itemsize < job.dtype.itemsize for value in traced):
         return False  # JAX's x64 mode may be off, and only the engine's gradients then stay wide
     return _Run(job).is_worthwhile()
-
-
-def plan(job: Job) -> Plan:
-    return _Run(job).plan()
 
 
 def run(job: Job) -> Any:

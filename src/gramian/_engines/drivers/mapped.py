@@ -10,7 +10,7 @@ from gramian._arrays.libraries import Array, host_block, keeping_float64, librar
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.stack import by_member
-from gramian._engines import route
+from gramian._engines.interface import Prepared, Route
 
 _COPIES = 4  # of the points and the result, between the host and the device
 
@@ -25,11 +25,14 @@ def most_members(job: Job) -> int:
     return max(1, job.options.budget() // (2 * _COPIES * numbers * job.dtype.itemsize))
 
 
-def plan(job: Job) -> Plan:
-    return route.plan(job.block(slice(0, job.stack.rows), slice(0, job.shape[1])))
+def prepare(job: Job, rest: Route) -> Prepared:
+    def plan() -> Plan:
+        return rest.prepare(job.block(slice(0, job.stack.rows), slice(0, job.shape[1]))).plan()
+
+    return Prepared(lambda job: _run(job, rest), plan)
 
 
-def run(job: Job) -> Any:
+def _run(job: Job, rest: Route) -> Any:
     def members_of(array: Array) -> Array:
         if library_of(array) == "host":
             array = host_block(array, slice(None), job.dtype)
@@ -37,7 +40,7 @@ def run(job: Job) -> Any:
 
     def one(x: Array, y: Array, operand: Array | None = None) -> Any:
         member = job.holding(x, x if job.symmetric else y, operand, 0)
-        return route.run(replace(member, finish=job.finish))
+        return rest.run(replace(member, finish=job.finish))
 
     with keeping_float64("jax", job.dtype):
         results = jax.vmap(one)(*map(members_of, job.arrays))

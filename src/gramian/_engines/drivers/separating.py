@@ -14,19 +14,29 @@ from typing import Any
 from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer, library_of, namespace_of
 from gramian._core.formula import Formula
 from gramian._core.job import Job
-from gramian._core.plan import Plan
-from gramian._engines import route
+from gramian._engines.interface import Prepared, Refusal, Route
 
 _LEAST_RATIO = 1e-12
 _FARTHEST = 1e12  # in lengthscales; beyond it, a ratio that underflows would show
 
 
-def obstacle(job: Job) -> str | None:
-    if job.dtype != FLOAT32 or len(job.kernel._terms()) == 1:
-        return ""
-    if __name__ not in job.memo:
-        job.memo[__name__] = _must_separate(job)
-    return "" if job.memo[__name__] is False else None
+def prepare(job: Job, rest: Route) -> Prepared | Refusal:
+    needed = job.dtype == FLOAT32 and len(job.kernel._terms()) > 1 and _must_separate(job)
+    if needed is False:
+        return Refusal()
+    if not is_tracer(needed):
+        return rest.prepare_instead(_apart(job))
+
+    def run(job: Job) -> Any:
+        # This branch is compiled for every traced sum and hardly ever runs, so it is the simplest.
+        plain = replace(job.options, formulation="cdist", fusion="never")
+        return sys.modules["jax"].lax.cond(
+            _in_any_batch(needed),
+            lambda: rest.run(replace(_apart(job), options=plain)),
+            lambda: rest.run(job),
+        )
+
+    return Prepared(run, lambda: rest.prepare(job).plan(), read_values=True)
 
 
 def _must_separate(job: Job) -> Any:
@@ -64,31 +74,8 @@ def _known(flag: Array) -> Any:
         return True
 
 
-def plan(job: Job) -> Plan:
-    return route.plan(_together(job) if is_tracer(job.memo[__name__]) else _apart(job))
-
-
-def run(job: Job) -> Any:
-    needed = job.memo[__name__]
-    if not is_tracer(needed):
-        return route.run(_apart(job))
-    # This branch is compiled for every traced sum and hardly ever runs, so it is the simplest.
-    plain = replace(job.options, formulation="cdist", fusion="never")
-    return sys.modules["jax"].lax.cond(
-        _in_any_batch(needed),
-        lambda: route.run(replace(_apart(job), options=plain)),
-        lambda: route.run(_together(job)),
-    )
-
-
 def _apart(job: Job) -> Job:
     return replace(job, kernel=job.kernel._apart())
-
-
-def _together(job: Job) -> Job:
-    checked = replace(job)
-    checked.memo[__name__] = False
-    return checked
 
 
 def _in_any_batch(flag: Array) -> Array:

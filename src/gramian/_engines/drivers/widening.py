@@ -17,16 +17,24 @@ from gramian._arrays.libraries import (
 )
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._engines import route
+from gramian._engines.interface import Prepared, Refusal, Route
 
 _LEAST = float(np.finfo(FLOAT32).tiny)
 
 
-def obstacle(job: Job) -> str | None:
-    return None if job.dtype == FLOAT32 and _cause(job) else ""
+def prepare(job: Job, rest: Route) -> Prepared | Refusal:
+    if (reason := cause(job)) is None:
+        return Refusal()
+
+    def plan() -> Plan:
+        return rest.prepare(_widened(job)).plan()
+
+    return Prepared(lambda job: _run(job, rest), plan, True).noting(f"in float64: {reason}")
 
 
-def _cause(job: Job) -> str | None:
+def cause(job: Job) -> str | None:
+    if job.dtype != FLOAT32:
+        return None
     for leaf in job.kernel._leaves():
         if _is_beyond_range(leaf):
             return "a parameter is beyond the range of float32"
@@ -44,18 +52,13 @@ def _is_beyond_range(leaf: Any) -> bool:
     return sizes.size > 0 and not _LEAST <= sizes.min() <= sizes.max() <= 1 / _LEAST
 
 
-def plan(job: Job) -> Plan:
-    wide = route.plan(_widened(job))
-    return replace(wide, notes=(*wide.notes, f"in float64: {_cause(job)}"))
-
-
 @np.errstate(over="ignore")
-def run(job: Job) -> Any:
+def _run(job: Job, rest: Route) -> Any:
     library = library_of(job.lead)
     if library == "host" and job.reduction.stores_matrix:
-        return _in_blocks(job)
+        return _in_blocks(job, rest)
     with keeping_float64(library, FLOAT64):
-        result = route.run(_widened(job))
+        result = rest.run(_widened(job))
         return tuple(map(_rounded, result)) if isinstance(result, tuple) else _rounded(result)
 
 
@@ -68,7 +71,7 @@ def _rounded(array: Array) -> Array:
     return xp.astype(array, xp.float32) if array.dtype == xp.float64 else array
 
 
-def _in_blocks(job: Job) -> np.ndarray:
+def _in_blocks(job: Job, rest: Route) -> np.ndarray:
     """A block takes a quarter of the budget, and the engine that makes it half."""
     out = np.empty(job.shape, FLOAT32) if job.out is None else job.out
     budget = job.options.budget(1 / 8)
@@ -78,7 +81,7 @@ def _in_blocks(job: Job) -> np.ndarray:
     for rows in stack.strips((side, side)):
         top = rows.start % stack.rows
         for columns in spans(stack.columns, side, start=top * job.symmetric):
-            out[rows, columns] = route.run(wide.block(rows, columns))
+            out[rows, columns] = rest.run(wide.block(rows, columns))
             if job.symmetric and columns.start > top:
                 out[stack.points(rows, columns), top : top + side] = out[rows, columns].T
     return out

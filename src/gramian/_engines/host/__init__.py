@@ -2,8 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +16,10 @@ from gramian._engines.host import numpy as numpy_engine
 from gramian._engines.host.compiled import gradients as compiled_gradients
 from gramian._engines.host.compiled import require_compiler
 from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.interface import Prepared, Refusal
+from gramian._engines.interface import Backward, Prepared, Refusal
 
 __all__ = [
-    "Backward",
     "both_ways",
-    "gradient_memory",
-    "gradient_obstacle",
-    "gradients",
     "obstacle",
     "plan",
     "prepare",
@@ -33,16 +28,6 @@ __all__ = [
     "require_compiler",
     "run",
 ]
-
-
-class Backward(NamedTuple):
-    """A prepared backward pass. `run(job, cotangent)` differentiates Σ cotangent ∘ result.
-
-    It takes any job that differs from the prepared one only in the numbers of x, y and the operand.
-    """
-
-    run: Callable[[Job, Array], Gradients]
-    memory: int  # bytes beyond the inputs and their gradients
 
 
 def prepare(job: Job) -> Prepared:
@@ -109,16 +94,3 @@ def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:
         return others._replace(operand=prepare(mirror).run(mirror))
 
     return Backward(backward, loops.memory)
-
-
-def gradient_obstacle(job: Job, wanted: Wanted) -> str | None:
-    prepared = prepare_backward(job, wanted)
-    return prepared.reason if isinstance(prepared, Refusal) else None
-
-
-def gradient_memory(job: Job, wanted: Wanted) -> int:
-    return prepare_backward(job, wanted).memory
-
-
-def gradients(job: Job, cotangent: Array, wanted: Wanted) -> Gradients:
-    return prepare_backward(job, wanted).run(job, cotangent)

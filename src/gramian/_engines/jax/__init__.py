@@ -9,17 +9,18 @@ import numpy as np
 from gramian._arrays.libraries import Array, keeping_float64
 from gramian._core.job import Cache, Job
 from gramian._core.plan import Plan
+from gramian._engines.interface import Prepared
 from gramian._engines.jax import devices, local, sharded, stream
 from gramian._engines.jax.devices import check_device
 
-__all__ = ["check_device", "obstacle", "plan", "run"]
+__all__ = ["check_device", "prepare"]
 
 
-def obstacle(job: Job) -> None:
-    return None
+def prepare(job: Job) -> Prepared:
+    return Prepared(_run, lambda: _plan(job))
 
 
-def plan(job: Job) -> Plan:
+def _plan(job: Job) -> Plan:
     device = devices.device_for(job)
     with keeping_float64("jax", job.dtype):
         if (spread := sharded.spread_of(job)) is not None:
@@ -29,7 +30,7 @@ def plan(job: Job) -> Plan:
         return local.plan(job, device, local.padded_shape(job))
 
 
-def run(job: Job) -> Any:
+def _run(job: Job) -> Any:
     device = devices.device_for(job)
     with keeping_float64("jax", job.dtype):
         if (spread := sharded.spread_of(job)) is not None:

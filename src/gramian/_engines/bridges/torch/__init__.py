@@ -1,6 +1,6 @@
 """PyTorch tensors: another engine computes, and autograd sees one operation with its derivatives.
 
-A *bridge* is a module that carries a job to an engine: `on_host`, `on_jax` or `generic`.
+A *carrier* is a module that carries a job to an engine: `on_host`, `on_jax` or `generic`.
 """
 
 import dataclasses
@@ -27,51 +27,47 @@ from gramian._engines.bridges.torch.operations import (
 )
 from gramian._engines.bridges.torch.template import Template, in_order, tensors_of, wanted_at
 from gramian._engines.drivers import factored
+from gramian._engines.interface import Prepared, Refusal, Route
 
 _RECOMPUTED = Dense, Product, LogSumExp, Average
 
 
-def obstacle(job: Job) -> None:
-    return None
+def prepare(job: Job, route: Route) -> Prepared:
+    """Tensors may be readable only inside the operation, so that is where engines are asked."""
 
+    def run(job: Job) -> Any:
+        if job.out is not None:
+            raise TypeError("out= cannot hold a result that records gradients; leave it out")
+        return _Run(job, route).result(job)
 
-@uncompiled
-def plan(job: Job) -> Plan:
-    return _Run(job).plan(job)
-
-
-@uncompiled
-def run(job: Job) -> Any:
-    if job.out is not None:
-        raise TypeError("out= cannot hold a result that records gradients; leave it out")
-    return _Run(job).result(job)
+    return Prepared(uncompiled(run), uncompiled(lambda: _Run(job, route).plan(job)))
 
 
 class _Run:
     """It outlives the call, in autograd's graph, so it holds none of the job's tensors."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, route: Route) -> None:
         lead: Any = job.lead
-        self.device, self.notes = lead.device, tuple[str, ...]()
+        self.route, self.device, self.notes = route, lead.device, tuple[str, ...]()
         self.is_tracked = any(map(must_stay, tensors_of(job).values()))
-        self.is_factored = factored.obstacle(job) is None
+        self.is_factored = factored.applies(job)
         kind, self.hides = type(job.reduction), trial.hides_tensors(job, self.device)
         has_derivatives = job.finish and (kind in _RECOMPUTED or kind is TopK)
         # Then autograd follows the generic engine step by step, and keeps what it needs.
         self.is_followed = self.hides or (self.is_tracked and not has_derivatives)
-        self.bridge: Any = generic
+        self.carrier: Any = generic
         if not (self.is_followed or (self.is_factored and self.device.type != "cpu")):
-            self.bridge = self._first_able(job)
+            self.carrier = self._first_able(job)
 
     def _first_able(self, job: Job) -> Any:
-        for bridge in (on_host, on_jax):
-            if (reason := bridge.obstacle(job, self.device)) is None:
-                return bridge
-            self.notes += (reason,) * bool(reason)
+        for carrier in (on_host, on_jax):
+            if (refusal := carrier.refusal(job, self.device)) is None:
+                return carrier
+            self.notes += (refusal.reason,) * bool(refusal.reason)
         return on_host if job.options.asks_for_jax else generic
 
     def plan(self, job: Job) -> Plan:
-        plan, needs = self.bridge.plan(job), 0
+        plan, needs = self.carrier.prepare(job, self.route).plan(), 0
         slots = [slot for slot, tensor in tensors_of(job).items() if tensor.requires_grad]
         notes, wanted = [*plan.notes, *self.notes], wanted_at(slots)
         if self.is_followed:
@@ -79,21 +75,27 @@ class _Run:
             needs = plan.memory * job.shape[0] * job.shape[1] // (plan.tile[0] * plan.tile[1])
         elif slots and self.is_factored:
             notes.append("gradients: PyTorch, through the same features")
-            needs = 3 * sum(job.shape) * generic.plan(job).tile[1] * job.dtype.itemsize
-        elif slots and (reason := self.bridge.gradient_obstacle(job, wanted)) is not None:
-            notes.append(
-                "gradients: PyTorch, recomputing each tile" + f", as {reason}" * bool(reason)
+            needs = (
+                3
+                * sum(job.shape)
+                * generic.prepare(job, self.route).plan().tile[1]
+                * job.dtype.itemsize
             )
-            needs = recomputed.tile_of(job, self.device.type == "cpu")[1]
         elif slots:
-            way, needs = self.bridge.gradient_plan(job, wanted)
-            notes.append(f"gradients: {way}, recomputing each tile")
+            backward = self.carrier.prepare_backward(job, wanted, self.route)
+            if isinstance(backward, Refusal):
+                why = f", as {backward.reason}" * bool(backward.reason)
+                notes.append(f"gradients: PyTorch, recomputing each tile{why}")
+                needs = recomputed.tile_of(job, self.device.type == "cpu")[1]
+            else:
+                notes.append(f"gradients: {backward.way}, recomputing each tile")
+                needs = backward.memory
         return dataclasses.replace(plan, memory=max(plan.memory, needs), notes=tuple(notes))
 
     def result(self, job: Job) -> Any:
         if self.is_followed:
             require_eager()
-            return generic.run(job)
+            return generic.prepare(job, self.route).run(job)
         self.template, tensors = Template(job), tensors_of(job).values()
         if not self.is_tracked:  # inside `torch.func`, even a constant can be read only in `apply`
             parts = apply(Composite(self._forward), *tensors)
@@ -108,10 +110,11 @@ class _Run:
         return apply(Shortcut(self._forward, self.reference, self._backward), *tensors)[0]
 
     def _forward(self, *tensors: Tensor) -> Tensors:
-        result = self.bridge.run(self.template.job(tensors))
+        job = self.template.job(tensors)
+        result = self.carrier.prepare(job, self.route).run(job)
         self.has_parts = isinstance(result, tuple)
         parts = result if self.has_parts else (result,)
-        return tuple(self.bridge.tensor_of(part, self.device) for part in parts)
+        return tuple(self.carrier.tensor_of(part, self.device) for part in parts)
 
     def _backward(self, places: Places) -> Callable[..., Tensors]:
         slots = [self.template.slots[place] for place in places]
@@ -119,11 +122,12 @@ class _Run:
         def gradients(*tensors: Tensor) -> Tensors:
             *inputs, cotangent = tensors
             job, wanted = self.template.job(inputs), wanted_at(slots)
-            if self.bridge.gradient_obstacle(job, wanted) is not None:
+            backward = self.carrier.prepare_backward(job, wanted, self.route)
+            if isinstance(backward, Refusal):
                 return self.reference.pulled(len(inputs), places)(*tensors)
-            arrays = in_order(self.bridge.gradients(job, cotangent, wanted), slots)
+            arrays = in_order(backward.run(job, cotangent), slots)
             return tuple(
-                self.bridge.tensor_of(array, inputs[place].device).to(inputs[place].dtype)
+                self.carrier.tensor_of(array, inputs[place].device).to(inputs[place].dtype)
                 for array, place in zip(arrays, places, strict=True)
             )
 

@@ -7,48 +7,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gramian._arrays.libraries import FLOAT64
 from gramian._arrays.moving import host_parameter
 from gramian._arrays.tensors import array_of
-from gramian._core.gradients import Gradients, Wanted
+from gramian._core.gradients import Wanted
 from gramian._core.job import Job
-from gramian._core.plan import Plan
-from gramian._engines import host, route
 from gramian._engines.bridges.torch.trial import needs_tensors
-from gramian._engines.drivers import approximating, widening
+from gramian._engines.drivers import backward
+from gramian._engines.interface import Backward, Prepared, Refusal, Route
 
 
-def obstacle(job: Job, device: torch.device) -> str | None:
+def refusal(job: Job, device: torch.device) -> Refusal | None:
     options = job.options
     stays = options.device is None or (options.device == "gpu" and device.type == "cuda")
     if options.asks_for_host or not stays:
         return None
     if options.tensors != "auto" or device.type != "cpu":
-        return ""
-    return "the kernel's code needs tensors" if needs_tensors(job) else None
+        return Refusal()
+    return Refusal("the kernel's code needs tensors") if needs_tensors(job) else None
 
 
-def plan(job: Job) -> Plan:
-    return route.plan(_converted(job))
+def prepare(job: Job, route: Route) -> Prepared:
+    return route.prepare_instead(_converted(job))
 
 
-def run(job: Job) -> Any:
-    return route.run(_converted(job))
-
-
-def gradient_obstacle(job: Job, wanted: Wanted) -> str | None:
+def prepare_backward(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
     if job.options.asks_for_jax:
-        return "JAX has copies of the tensors"
-    return host.gradient_obstacle(_to_differentiate(job), wanted)
-
-
-def gradient_plan(job: Job, wanted: Wanted) -> tuple[str, int]:
-    way = "products within the tolerance, or else " * (job.options.tolerance is not None)
-    return f"{way}compiled loops", host.gradient_memory(_to_differentiate(job), wanted)
-
-
-def gradients(job: Job, cotangent: Tensor, wanted: Wanted) -> Gradients:
-    return approximating.gradients(_to_differentiate(job), array_of(cotangent), wanted)
+        return Refusal("JAX has copies of the tensors")
+    lent = _converted(job)
+    prepared = backward.prepare(lent, wanted, route)
+    if isinstance(prepared, Refusal):
+        return prepared
+    return prepared._replace(run=lambda _, cotangent: prepared.run(lent, array_of(cotangent)))
 
 
 def tensor_of(array: np.ndarray, device: torch.device) -> Tensor:
@@ -63,16 +52,7 @@ def _host(value: Any) -> Any:
     return array_of(value) if isinstance(value, Tensor) else value
 
 
-def _to_differentiate(job: Job) -> Job:
-    """A parameter may prove to need float64, now that its value is seen."""
-    job = _converted(job)
-    return job if widening.obstacle(job) is not None else dataclasses.replace(job, dtype=FLOAT64)
-
-
 def _converted(job: Job) -> Job:
-    if __name__ not in job.memo:
-        x, operand = _host(job.x), _host(job.operand)
-        y = x if job.symmetric else _host(job.y)
-        kernel = job.kernel._map(parameter_of)
-        job.memo[__name__] = dataclasses.replace(job, kernel=kernel, x=x, y=y, operand=operand)
-    return job.memo[__name__]
+    x, operand = _host(job.x), _host(job.operand)
+    y = x if job.symmetric else _host(job.y)
+    return dataclasses.replace(job, kernel=job.kernel._map(parameter_of), x=x, y=y, operand=operand)

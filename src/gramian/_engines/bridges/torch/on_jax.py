@@ -15,23 +15,23 @@ from gramian._arrays.libraries import Array, keeping_float64
 from gramian._core.gradients import Gradients, Wanted, with_leaves
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._engines import route
 from gramian._engines.bridges.torch import trial
 from gramian._engines.bridges.torch.on_host import parameter_of
+from gramian._engines.interface import Backward, Prepared, Refusal, Route
 
 _ALIGNMENT = 256  # XLA assumes that of its arguments, and a slice of a tensor need not have it
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
-def obstacle(job: Job, device: torch.device) -> str | None:
+def refusal(job: Job, device: torch.device) -> Refusal | None:
     forced = job.options.tensors
     if forced == "generic" or not (device.type == "cuda" or forced == "jax"):
-        return ""
+        return Refusal()
     if importlib.util.find_spec("jax") is None:
-        return "JAX is not installed, whose GPU kernels are much faster"
+        return Refusal("JAX is not installed, whose GPU kernels are much faster")
     if (device.index or 0) not in _devices(device.type):
-        return f"JAX does not have {device}, and its GPU kernels are much faster"
-    return None if _can_trace(job) else "JAX cannot trace the kernel's code"
+        return Refusal(f"JAX does not have {device}, and its GPU kernels are much faster")
+    return None if _can_trace(job) else Refusal("JAX cannot trace the kernel's code")
 
 
 @functools.cache
@@ -63,25 +63,23 @@ def _can_trace(job: Job) -> bool:
     return not trial.needs_tensors(job)
 
 
-def plan(job: Job) -> Plan:
-    with keeping_float64("jax", job.dtype):
-        return route.plan(_converted(job))
+def prepare(job: Job, route: Route) -> Prepared:
+    def run(job: Job) -> Any:
+        with keeping_float64("jax", job.dtype):
+            return route.run(_converted(job))
+
+    def plan() -> Plan:
+        with keeping_float64("jax", job.dtype):
+            return route.prepare(_converted(job)).plan()
+
+    return Prepared(run, plan)
 
 
-def run(job: Job) -> Any:
-    with keeping_float64("jax", job.dtype):
-        return route.run(_converted(job))
+def prepare_backward(job: Job, wanted: Wanted, route: Route) -> Backward:
+    return Backward(functools.partial(_gradients, wanted, route), 0, "JAX")
 
 
-def gradient_obstacle(job: Job, wanted: Wanted) -> None:
-    return None
-
-
-def gradient_plan(job: Job, wanted: Wanted) -> tuple[str, int]:
-    return "JAX", 0
-
-
-def gradients(job: Job, cotangent: Tensor, wanted: Wanted) -> Gradients:
+def _gradients(wanted: Wanted, route: Route, job: Job, cotangent: Tensor) -> Gradients:
     import jax
 
     with keeping_float64("jax", job.dtype):

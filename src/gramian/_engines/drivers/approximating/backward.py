@@ -11,13 +11,13 @@ import numpy as np
 from gramian._arrays.libraries import FLOAT64
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
-from gramian._engines import route
 from gramian._engines.drivers.approximating.rows import Sums
 from gramian._engines.drivers.approximating.stationary import Stationary
 from gramian._engines.drivers.approximating.summation import kernel_of
 from gramian._engines.host.compiled.gradients.derivation import Derivation
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.recipe import recipe_for
+from gramian._engines.interface import Route
 
 
 class Backward:
@@ -30,7 +30,7 @@ class Backward:
         self._cotangent, self._wanted, self._kernel = cotangent, wanted, kernel_of(job)
         self._metric, self._recipe = self._kernel.metric, recipe_for(job, self._kernel.target)
 
-    def gradients(self) -> Gradients:
+    def gradients(self, route: Route) -> Gradients:
         job, wanted, cotangent = self._job, self._wanted, self._cotangent
         assert job.operand is not None
         x = y = None

@@ -17,11 +17,11 @@ from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Average, LogSumExp, Product
-from gramian._engines import route
 from gramian._engines.drivers.approximating.method import Accuracy, Advance, Method
 from gramian._engines.drivers.approximating.stationary import Stationary
 from gramian._engines.drivers.approximating.summation import Summation, kernel_of
 from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.interface import Route
 
 _LOOSEST = 0.1
 _NUMBERS_AT_ONCE = 1 << 15
@@ -50,11 +50,12 @@ class Approximation:
             notes=(f"within {self.job.options.tolerance:g}: {self.method.description}",),
         )
 
-    def run(self) -> np.ndarray:
+    @np.errstate(all="ignore")
+    def run(self, route: Route) -> np.ndarray:
         with progress_bar(self.job.options.progress, 1, self.method.name) as advance:
             result, doubtful = self.approximate(advance)
         if doubtful.any():
-            result[doubtful] = _exact_rows(self.job, doubtful)
+            result[doubtful] = _exact_rows(self.job, doubtful, route)
         return result
 
     def approximate(self, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
@@ -205,7 +206,7 @@ def _power_of_two(value: float) -> float:
     return math.ldexp(0.5, math.frexp(value)[1]) if 0 < value < math.inf else 0.0
 
 
-def _exact_rows(job: Job, chosen: np.ndarray) -> np.ndarray:
+def _exact_rows(job: Job, chosen: np.ndarray, route: Route) -> np.ndarray:
     budget = job.options.max_memory
     options = dataclasses.replace(job.options, tolerance=None, max_memory=budget and budget // 8)
     job, x = dataclasses.replace(job, options=options), job.x[chosen]

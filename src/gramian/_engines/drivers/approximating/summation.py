@@ -12,8 +12,9 @@ from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.reductions import Product
 from gramian._engines.drivers import skipping
-from gramian._engines.drivers.approximating import FASTER, grid, is_small, tree
+from gramian._engines.drivers.approximating import grid, tree
 from gramian._engines.drivers.approximating.method import Accuracy, Advance, Method, Problem, Side
+from gramian._engines.drivers.approximating.scope import FASTER, is_small
 from gramian._engines.drivers.approximating.stationary import Metric, Stationary
 from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.obstacle import Obstacle

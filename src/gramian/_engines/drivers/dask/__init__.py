@@ -7,17 +7,17 @@ import numpy as np
 
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._engines import route
 from gramian._engines.drivers.dask.blocks import cut
 from gramian._engines.drivers.dask.graph import Graph
 from gramian._engines.drivers.dask.tasks import hollow
+from gramian._engines.interface import Prepared, Route
 
 
-def obstacle(job: Job) -> None:
-    return None
+def prepare(job: Job, route: Route) -> Prepared:
+    return Prepared(lambda job: _run(job, route), lambda: _plan(job, route))
 
 
-def plan(job: Job) -> Plan:
+def _plan(job: Job, route: Route) -> Plan:
     """The local plan of the largest block, as far as its shape alone decides it."""
     rows, columns, memory = cut(job)
 
@@ -26,7 +26,7 @@ def plan(job: Job) -> Plan:
 
     x, y = stand_in(job.x, max(rows)), stand_in(job.y, max(columns))
     operand = None if job.operand is None else stand_in(job.operand, len(y))
-    local = route.plan(hollow(job, memory).holding(x, y, operand, None))
+    local = route.prepare(hollow(job, memory).holding(x, y, operand, None)).plan()
     note = (
         f"{len(rows)} × {len(columns)} blocks of up to {len(x):,} × {len(y):,}, each on one thread "
         f"of the {local.engine} engine, which plans again from the block's data; memory is per task"
@@ -34,8 +34,8 @@ def plan(job: Job) -> Plan:
     return dataclasses.replace(local, engine="dask", memory=memory, notes=(note,))
 
 
-def run(job: Job) -> Any:
-    graph = Graph(job)
+def _run(job: Job, route: Route) -> Any:
+    graph = Graph(job, route)
     if job.reduction.stores_matrix:
         return graph.dense()
     return graph.paired() if job.reduction.pairs_rows else graph.reduced()

@@ -18,17 +18,22 @@ from gramian._core.reductions import Product
 from gramian._engines.drivers.dask import tasks
 from gramian._engines.drivers.dask.blocks import MERGED_AT_ONCE, cut
 from gramian._engines.drivers.dask.tasks import check_points
+from gramian._engines.interface import Route
 
 Chunks: TypeAlias = tuple[int, ...]
 
 
 class Graph:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, route: Route) -> None:
         self.job, self.blocks = job, cut(job)
         self._token = uuid.uuid4().hex
         self._nodes: dict[Any, Any] = {}
         self._sources: list[Array] = []
         self._work = tasks.hollow(job, self.blocks.task_memory)
+        self._entries, self._reduced, self._both_products = (
+            functools.partial(task, route, self._work)
+            for task in (tasks.entries, tasks.reduced, tasks.both_products)
+        )
         x_check, y_check = (functools.partial(check_points, job.kernel, name=name) for name in "XY")
         self._x = self._load(job.x, "X", self.blocks.rows, x_check)
         self._y = self._x if job.symmetric else self._load(job.y, "Y", self.blocks.columns, y_check)
@@ -42,12 +47,12 @@ class Graph:
             if self.job.symmetric and j < i:
                 self._add(("kernel", i, j), np.transpose, TaskRef(self._key("kernel", j, i)))
             else:
-                self._add(("kernel", i, j), tasks.entries, self._work, *self._sides(i, j))
+                self._add(("kernel", i, j), self._entries, *self._sides(i, j))
         return self._array("kernel", self.job.dtype, self.blocks.columns)
 
     def paired(self) -> Array:
         for i, (x, y) in enumerate(zip(self._x, self._y, strict=True)):
-            self._add(("diagonal", i), tasks.entries, self._work, x, y)
+            self._add(("diagonal", i), self._entries, x, y)
         return self._array("diagonal", self.job.dtype)
 
     def reduced(self) -> Any:
@@ -71,10 +76,10 @@ class Graph:
     def _partial(self, i: int, j: int, first_column: int) -> TaskRef:
         if i == j or not (self.job.symmetric and type(self.job.reduction) is Product):
             arguments = *self._sides(i, j), self._operand[j], first_column
-            return self._add(("block", i, j), tasks.reduced, self._work, *arguments)
+            return self._add(("block", i, j), self._reduced, *arguments)
         if i < j:
             arrays = *self._sides(i, j), self._operand[i], self._operand[j]
-            self._add(("mirrored", i, j), tasks.both_products, self._work, *arrays)
+            self._add(("mirrored", i, j), self._both_products, *arrays)
         both = TaskRef(self._key("mirrored", min(i, j), max(i, j)))
         return self._add(("half", i, j), operator.getitem, both, int(i > j))
 

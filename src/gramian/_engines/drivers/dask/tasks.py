@@ -13,7 +13,8 @@ from gramian._arrays.moving import to_host
 from gramian._core.formula import Expression, Formula
 from gramian._core.job import Job
 from gramian._core.reductions import Partial
-from gramian._engines import host, route
+from gramian._engines import host
+from gramian._engines.interface import Route
 
 
 def checked(block: Array, check: Callable[..., None], first_row: int) -> Array:
@@ -46,12 +47,12 @@ def _block(work: Job, x: Array, y: Array | None, operand: Array | None) -> Job:
     return work.holding(x, x, operand, 0) if y is None else work.holding(x, y, operand, None)
 
 
-def entries(work: Job, x: Array, y: Array | None) -> np.ndarray:
+def entries(route: Route, work: Job, x: Array, y: Array | None) -> np.ndarray:
     return route.run(_block(work, x, y, None))
 
 
 def reduced(
-    work: Job, x: Array, y: Array | None, operand: Array | None, first_column: int
+    route: Route, work: Job, x: Array, y: Array | None, operand: Array | None, first_column: int
 ) -> Partial:
     job, nowhere = _block(work, x, y, operand), np.iinfo(np.intp).max
 
@@ -66,11 +67,11 @@ def reduced(
 
 
 def both_products(
-    work: Job, x: Array, y: Array, x_operand: Array, y_operand: Array
+    route: Route, work: Job, x: Array, y: Array, x_operand: Array, y_operand: Array
 ) -> tuple[Partial, Partial]:
     """The partials of a block and of its mirror image, from one evaluation where possible."""
     job = _block(work, x, y, y_operand)
-    if route.engine_for(job) is not host:
+    if job.options.asks_for_jax or route.ask_drivers(job)[0] is not None:
         return route.run(job), route.run(_block(work, y, x, x_operand))
     forward, backward = host.both_ways(job, x_operand)
     return (forward,), (backward,)

@@ -5,38 +5,39 @@ needs, and `host` or `device` computes those and returns rows in the caller's or
 """
 
 import dataclasses
-import importlib
+import functools
 from typing import Any
 
 import numpy as np
 
 from gramian._arrays.libraries import is_sparse, is_tracer, library_of
+from gramian._arrays.moving import host_parameter
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.plan import Plan
+from gramian._engines.drivers.skipping import host
 from gramian._engines.drivers.skipping.layout import layout_for, runs_on_jax
 from gramian._engines.drivers.skipping.probe import kept_share
+from gramian._engines.interface import Prepared, Refusal, Route
 
 _MOST_FEATURES = 16
 _FEWEST_PAIRS = 1 << 28  # below this, even looking at a sample would show in the time
 
 
-def obstacle(job: Job) -> str | None:
-    return None if share_of_time(job) < 1 else ""
+def prepare(job: Job, rest: Route) -> Prepared | Refusal:
+    if not _is_candidate(job):
+        return Refusal()
+    may_change = job.x_cache is None or job.y_cache is None
+    if share_of_time(job) >= 1:
+        return Refusal(read_values=may_change)
+    return Prepared(functools.partial(_run, rest), lambda: _plan(job), may_change)
 
 
 def share_of_time(job: Job) -> float:
     """Beside computing every tile, by a sample; 1 if skipping does not pay."""
-    if __name__ not in job.memo:
-        job.memo[__name__] = _share_of_time(job)
-    return job.memo[__name__]
-
-
-def _share_of_time(job: Job) -> float:
-    forced, (rows, columns) = _is_forced(job), job.shape
-    too_small = rows * columns < _FEWEST_PAIRS
-    if (not forced and (too_small or job.options.forces_engine)) or not _is_eligible(job):
+    if not _is_candidate(job):
         return 1
+    forced = _is_forced(job)
     layout, backend = layout_for(job), _backend(job)
     most = None if layout is None else backend.break_even(job, layout)
     if layout is None or most is None or not (forced or most > 0):
@@ -51,7 +52,7 @@ def _share_of_time(job: Job) -> float:
     return min(1, 1 - spare / backend.worth_finishing(job))
 
 
-def plan(job: Job) -> Plan:
+def _plan(job: Job) -> Plan:
     layout, backend = layout_for(job), _backend(job)
     assert layout is not None
     with np.errstate(all="ignore"), backend.scope(job):
@@ -65,7 +66,7 @@ def plan(job: Job) -> Plan:
     return dataclasses.replace(local, memory=memory, notes=(*local.notes, note))
 
 
-def run(job: Job) -> Any:
+def _run(rest: Route, job: Job) -> Any:
     layout, backend = layout_for(job), _backend(job)
     assert layout is not None
     with np.errstate(all="ignore"), backend.scope(job):
@@ -75,10 +76,13 @@ def run(job: Job) -> Any:
         if kept is not None and (_is_forced(job) or kept.mean() <= backend.worth_finishing(job)):
             return sorted_job.result(kept)
     del sorted_job, kept
-    return backend.engine.run(job)
+    return rest.run(job)
 
 
-def _is_eligible(job: Job) -> bool:
+def _is_candidate(job: Job) -> bool:
+    rows, columns = job.shape
+    if not _is_forced(job) and (rows * columns < _FEWEST_PAIRS or job.options.forces_engine):
+        return False
     values = [*job.arrays, *job.kernel._leaves()]
     return (
         job.options.skipping != "never"
@@ -104,11 +108,7 @@ def _has_bounds(formula: Formula, job: Job) -> bool:
 
 
 def _host_formula(job: Job) -> Formula:
-    def on_host(value: Any) -> Any:
-        array = np.asarray(value, np.float64)
-        return array if array.ndim else float(array)
-
-    return Formula(job.kernel._map(on_host))
+    return Formula(job.kernel._map(host_parameter))
 
 
 def _is_forced(job: Job) -> bool:
@@ -116,4 +116,8 @@ def _is_forced(job: Job) -> bool:
 
 
 def _backend(job: Job) -> Any:
-    return importlib.import_module(f"{__name__}.{'device' if runs_on_jax(job) else 'host'}")
+    if not runs_on_jax(job):
+        return host
+    from gramian._engines.drivers.skipping import device
+
+    return device

@@ -18,15 +18,12 @@ from gramian._core.options import Options
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Partial, RowReduction
-from gramian._engines import jax as engine
 from gramian._engines.drivers.skipping.layout import Layout
 from gramian._engines.drivers.skipping.leaves import Boxes, Leaves, feature_weights
 from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
 from gramian._engines.jax import devices, fusion, local, sparse_tiles
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.tiles import Problem
-
-__all__ = ["SortedJob", "break_even", "engine", "plan", "scope", "worth_finishing"]
 
 # What sorting and selecting cost, counted in pairs of the plain engine: per point, and per call.
 _OVERHEAD_ON_CPU = 5000, 2e8

@@ -22,8 +22,6 @@ from gramian._engines.drivers.skipping.leaves import Leaves, feature_weights, so
 from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
 from gramian._engines.threads import available_threads, map_in_threads
 
-__all__ = ["SortedJob", "break_even", "engine", "plan", "scope", "worth_finishing"]
-
 _PAIRS_WORTH_A_SAMPLE = 1.5e7  # so that a sample that finds nothing costs a few percent at most
 _SORTING_PAIRS = 1500  # sorting a point and selecting for it take as long as this many pairs
 _LONGEST_PIECE = 1 << 16
@@ -65,7 +63,7 @@ def plan(job: Job, layout: Layout) -> Plan:
     rows = job.x[:: math.ceil(job.shape[0] / size)]
     operand = None if job.operand is None else job.operand[::step]
     local = Job(job.kernel, rows, job.y[::step], job.dtype, job.reduction, job.options, operand)
-    return dataclasses.replace(engine.plan(local), tile=(size, size))
+    return dataclasses.replace(engine.prepare(local).plan(), tile=(size, size))
 
 
 def _mirrors(job: Job) -> bool:
@@ -220,11 +218,10 @@ class SortedJob:
             local = self.whole.holding(
                 x, y[ranks], None if vectors is None else vectors[ranks], shift
             )
-            return self.reduction.renumbered(
-                engine.run(local), lambda best: names[ranks[best]]
-            ), None
+            best = engine.prepare(local).run(local)
+            return self.reduction.renumbered(best, lambda at: names[ranks[at]]), None
         local = self.whole.holding(x, y, vectors, shift)
         if not mirrored:
-            return engine.run(local), None
+            return engine.prepare(local).run(local), None
         forward, backward = engine.both_ways(local, operand[leaf, :rows])
         return (forward,), backward

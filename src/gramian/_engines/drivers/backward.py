@@ -1,0 +1,25 @@
+"""The backward pass of a job on host arrays, with the shortcuts that its forward pass may take."""
+
+import dataclasses
+
+from gramian._arrays.libraries import FLOAT64, Array
+from gramian._core.gradients import Gradients, Wanted
+from gramian._core.job import Job
+from gramian._engines import host
+from gramian._engines.drivers import approximating, widening
+from gramian._engines.interface import Backward, Refusal, Route
+
+
+def prepare(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
+    # A parameter may prove to need float64, now that its value is seen.
+    dtype = FLOAT64 if widening.cause(job) else job.dtype
+    exact = host.prepare_backward(dataclasses.replace(job, dtype=dtype), wanted)
+    if isinstance(exact, Refusal):
+        return exact
+
+    def run(job: Job, cotangent: Array) -> Gradients:
+        job = dataclasses.replace(job, dtype=dtype)
+        return approximating.gradients(job, cotangent, wanted, route) or exact.run(job, cotangent)
+
+    first = "products within the tolerance, or else " * (job.options.tolerance is not None)
+    return Backward(run, exact.memory, first + exact.way)

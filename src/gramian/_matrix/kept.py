@@ -1,0 +1,36 @@
+"""Keeps a prepared call for the next one like it, since deciding takes longer than a small call.
+
+Only what no array's values decided is kept, so a repeat gives the bits of a first call.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gramian._arrays.libraries import Array
+from gramian._core.formula import is_self_contained
+from gramian._core.job import Job
+from gramian._engines import route
+
+Call: TypeAlias = Callable[[Array, Array, Array | None], Any]  # of x, y and the operand
+
+_MOST_KEPT = 32
+
+
+def layout_of(array: Any) -> Hashable:
+    """All about a NumPy array but its values. Calls on any other kind are not kept."""
+    if type(array) is not np.ndarray:
+        return type(array)
+    return array.shape, array.strides, array.dtype, array.flags.aligned
+
+
+def run_and_keep(job: Job, calls: dict[Hashable, Call], key: Hashable) -> Any:
+    prepared = route.prepare(job)
+    is_plain = job.out is None and all(type(array) is np.ndarray for array in job.arrays)
+    if is_plain and not prepared.read_values and is_self_contained(job.kernel):
+        if len(calls) >= _MOST_KEPT:
+            calls.clear()
+        run, hollow = prepared.run, job.on(None, None, None)
+        calls[key] = lambda x, y, operand: run(hollow.on(x, y, operand))
+    return prepared.run(job)
