@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gramian._arrays.libraries import Array, even_step, fold_pairwise
-from gramian._core.statistics import BUILT_IN, Dot, Statistic, longest_sum
+from gramian._core.statistics import BUILT_IN, Coordinates, Dot, Pairs, Statistic, longest_sum
 from gramian._engines.jax.blocks import cut, fenced, fold, full, recomputed
 
 UNROLLED_FEATURES = 16
@@ -36,6 +36,10 @@ def between(statistic: Statistic, x: Array, y: Array) -> Array:
     """The statistic between every row of `x` and of `y`, both embedded."""
     if type(statistic) is Dot:
         return inner_products(x, y)
+    # Without the barrier XLA fuses the transposes in, and reads each feature with a stride.
+    transposed = lax.optimization_barrier((x.T, y.T))
+    if type(statistic) is Coordinates:
+        return Pairs(transposed[0][:, :, None], transposed[1][:, None, :])
 
     def unrolled(features: tuple[Array, ...]) -> Array:
         rows, columns, scales, *counted = features
@@ -48,8 +52,7 @@ def between(statistic: Statistic, x: Array, y: Array) -> Array:
         return fold_pairwise(operator.add, terms)
 
     width = x.shape[1]
-    # Without the barrier XLA fuses the transposes in, and reads each feature with a stride.
-    features = (*lax.optimization_barrier((x.T, y.T)), jnp.broadcast_to(statistic.scale, (width,)))
+    features = (*transposed, jnp.broadcast_to(statistic.scale, (width,)))
     if width <= UNROLLED_FEATURES:
         return unrolled(features)
     part = functools.partial(fenced, unrolled, full((len(x), len(y)), 0, x))

@@ -20,7 +20,7 @@ from gramian._core.formula import (
     plain_log_profile,
     plain_profile,
 )
-from gramian._core.statistics import Dot
+from gramian._core.statistics import Coordinates, Dot
 from gramian._engines.jax.calculus import tangent_of
 
 _BESIDE_ZERO = 1e-30
@@ -57,8 +57,9 @@ class DeviceFormula(Formula):
         return copy
 
     @property
-    def has_dot(self) -> bool:
-        return any(type(statistic) is Dot for statistic in self.statistics)
+    def is_even(self) -> bool:
+        """Whether direct sums give a pair the same bits either way round."""
+        return not any(type(statistic) in (Dot, Coordinates) for statistic in self.statistics)
 
     def with_derivative_rules(self) -> Self:
         """A copy whose profiles have the right derivatives at zero distance."""

@@ -120,7 +120,7 @@ def _is_one_elementwise_pass(job: Job, formula: Formula, formulation: str) -> bo
 
 
 def _bytes_an_entry(dtype: np.dtype, formula: Formula) -> int:
-    return (_TILES_ALIVE + len(formula.statistics)) * dtype.itemsize
+    return (_TILES_ALIVE + formula.tiles) * dtype.itemsize
 
 
 def _tile(

@@ -38,7 +38,7 @@ def dense(layout: Layout, problem: Problem) -> Array:
     if layout.tile == shape:
         tile = _apart(layout, tiler.view(tiler.x, tiler.y))  # the caller may go on to sum it
         # Each GPU thread runs the same arithmetic on x − y as another does on y − x.
-        elementwise = layout.gpu and layout.formulation == "cdist" and not problem.formula.has_dot
+        elementwise = layout.gpu and layout.formulation == "cdist" and problem.formula.is_even
         return mirrored(tile) if layout.symmetric and not elementwise else tile
 
     def store(matrix: Array, corner: Array) -> tuple[Array, None]:
@@ -82,13 +82,7 @@ def reduce_tile(
     tiler: Tiler, rows: Side, columns: Side, operand: Array | None, names: Array | None = None
 ) -> Partial:
     """The partial of one tile. `names` numbers its columns, if their own index does not."""
-    reduction = tiler.layout.row_reduction
-
-    def tile(columns: Side) -> Array:
-        return jnp.where(
-            tiler.uncounted(rows, columns), reduction.masked, tiler.view(rows, columns)
-        )
-
+    reduction, tile = tiler.layout.row_reduction, functools.partial(tiler.masked_view, rows)
     partial = _TILE_REDUCERS.get(type(reduction), _any_tile)(tiler.layout, tile, columns, operand)
     return _named(reduction, partial, columns, names)
 
@@ -141,8 +135,7 @@ def reduced(layout: Layout, problem: Problem, differentiated: bool = False) -> P
 
     @recomputed
     def smooth_part(rows: Side, block: tuple[Side, Array | None]) -> Partial:
-        view = tiler.view(rows, block[0], differentiated=True)
-        tile = jnp.where(tiler.uncounted(rows, block[0]), reduction.masked, view)
+        tile = tiler.masked_view(rows, block[0], differentiated=True)
         return _named(reduction, reduction.reduce(tile, block[1], 0, jnp), block[0], None)
 
     def strip(rows: Side) -> Partial:

@@ -8,7 +8,7 @@ from jax import lax
 
 from gramian._arrays.libraries import Array
 from gramian._core.accuracy import allowance
-from gramian._core.statistics import SquaredDistance, Statistic
+from gramian._core.statistics import Coordinates, SquaredDistance, Statistic
 from gramian._engines.jax import direct, expansion
 from gramian._engines.jax.blocks import cut, fenced, full
 from gramian._engines.jax.expansion import Expanded, Expansion, Pairs
@@ -83,7 +83,8 @@ class Tiler:
         def view(rows: Side, transposed: Side) -> Array:
             return self._view(rows, jax.tree.map(jnp.transpose, transposed), differentiated)
 
-        like = full((len(rows.index), len(columns.index)), 0, rows.points[0])
+        shape = *self.layout.reduction.layers, len(rows.index), len(columns.index)
+        like = full(shape, 0, rows.points[0])
         return fenced(view, like, rows, jax.tree.map(jnp.transpose, columns))
 
     def _view(self, rows: Side, columns: Side, differentiated: bool) -> Array:
@@ -91,8 +92,19 @@ class Tiler:
         if differentiated:
             # A profile that is singular at zero would turn a zero cotangent into NaN.
             unused = self.uncounted(rows, columns) | (rows.index == PADDING)[:, None]
-            tiles = [jnp.where(unused, 1, tile) for tile in tiles]
+            counted = None if self.extent.skipped is None else ~unused  # padding repeats real pairs
+            tiles = [
+                tile._replace(counted=counted)
+                if type(s) is Coordinates
+                else jnp.where(unused, 1, tile)
+                for s, tile in zip(self.formula.statistics, tiles, strict=True)
+            ]
         return self.view_of(tiles)
+
+    def masked_view(self, rows: Side, columns: Side, differentiated: bool = False) -> Array:
+        reduction, uncounted = self.layout.row_reduction, self.uncounted(rows, columns)
+        uncounted = jnp.expand_dims(uncounted, range(len(reduction.layers)))
+        return jnp.where(uncounted, reduction.masked, self.view(rows, columns, differentiated))
 
     def uncounted(self, rows: Side, columns: Side) -> Array:
         return (columns.index == PADDING)[None, :] | _on(self.extent.skipped, rows, columns)
