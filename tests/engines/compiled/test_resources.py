@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines.host import compiled
+from gramian._engines.host import execution
 from gramian._engines.host.compiled import jit
 from tests import datasets, oracle
 
@@ -115,7 +115,7 @@ def test_the_symmetric_matrix_takes_about_half_the_pairs(before_each_call):
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_progress_adds_up_to_every_pair(monkeypatch, use, symmetric):
     x, amounts = datasets.points("normal", 211, 1, 100, np.float64)[0], []
-    monkeypatch.setattr(compiled, "_ignore", amounts.append)
+    monkeypatch.setattr(execution, "_ignore", amounts.append)
     with overridden(tile=(30, 70)):
         getattr(KERNEL.lazy(x, None if symmetric else x), use)()
     assert sum(amounts) == 211**2

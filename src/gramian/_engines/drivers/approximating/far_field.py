@@ -15,8 +15,8 @@ from gramian._engines.drivers.approximating.boxes import Level
 from gramian._engines.drivers.approximating.method import Problem
 from gramian._engines.drivers.approximating.traversal import Stage
 from gramian._engines.host.compiled.indexed import COLUMN_STEP, add_products
-from gramian._engines.host.compiled.registers import rounded_up
 from gramian._engines.host.compiled.stencils import WIDTH_STEP, Groups, Stencil
+from gramian._engines.host.schedule import rounded_up
 from gramian._engines.threads import map_in_threads
 
 _NUMBERS_AT_ONCE = 1 << 16  # in the blocks that a thread works on

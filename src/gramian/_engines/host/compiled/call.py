@@ -1,39 +1,63 @@
-"""One run of compiled code: a strip of rows against a piece of the columns."""
+"""One job's tiles from compiled code. A call runs it on a strip of rows and a piece of columns."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from gramian._arrays.libraries import fold_pairwise, host_block
 from gramian._core.job import Job
+from gramian._core.reductions import Partial
 from gramian._engines.host.compiled import nest
 from gramian._engines.host.compiled.frames import Scratch
-from gramian._engines.host.compiled.jit import Routine
 from gramian._engines.host.compiled.recipe import Recipe
-from gramian._engines.host.compiled.schedule import Schedule
-from gramian._engines.host.compiled.sources.base import Feed
-from gramian._engines.threads import map_in_threads, raise_if_stopped
+from gramian._engines.host.tiles import Tiles
+from gramian._engines.threads import raise_if_stopped
+
+if TYPE_CHECKING:
+    from gramian._engines.host.compiled.layout import Layout
 
 
-class Setting(NamedTuple):
+class Setting(Tiles):
     """All that the calls of one job have in common."""
 
-    job: Job
-    recipe: Recipe
-    schedule: Schedule
-    feeds: Sequence[Feed]
-    routine: Routine
-    scratch_bytes: int
-    uses_blas: bool
+    def __init__(self, job: Job, recipe: Recipe, layout: "Layout") -> None:
+        self.job, self.recipe, self.layout, self.formula = job, recipe, layout, recipe.formula
+        self.schedule, self.uses_blas = layout.schedule, layout.uses_blas
+        self.feeds = [
+            source.feed(job, ingredient, layout.schedule)
+            for source, ingredient in zip(layout.sources, recipe.ingredients, strict=True)
+        ]
 
-    def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
-        return map_in_threads(function, tasks, self.schedule.threads, self.uses_blas)
+    def strip(self, rows: slice) -> "Strip":
+        return Strip(self, rows)
 
 
 class Strip:
-    """Rows, prepared for each statistic."""
+    """Rows, prepared for each statistic. The layout's reducer decides which method they have."""
 
     def __init__(self, setting: Setting, span: slice) -> None:
-        self.setting, self.span, self.stack = setting, span, setting.job.stack
+        self.setting, self.span = setting, span
         self.points = [feed.rows(span) for feed in setting.feeds]
+        self._reducer: Any = setting.layout.reducer
+
+    def store(self, columns: slice, out: np.ndarray, mirror: np.ndarray | None) -> None:
+        self._reducer.store(Call(self, columns), out, mirror)
+
+    def reduce(self, pieces: Iterable[slice]) -> Partial:
+        merge = functools.partial(self.setting.job.row_reduction.merge, xp=np)
+        return fold_pairwise(merge, map(self._partial, pieces))
+
+    def _partial(self, columns: slice) -> Partial:
+        call, operand = Call(self, columns), self.setting.job.operand
+        operand = None if operand is None else host_block(operand, call.points, call.dtype)
+        return self._reducer.reduce(call, operand)
+
+    def multiply(
+        self, columns: slice, vectors: np.ndarray, own: np.ndarray, mirrored: np.ndarray | None
+    ) -> np.ndarray:
+        return self._reducer.reduce(Call(self, columns), vectors, own, mirrored)[0]
 
 
 class Call:
@@ -41,23 +65,23 @@ class Call:
 
     def __init__(self, strip: Strip, columns: slice) -> None:
         raise_if_stopped()
-        self._strip, self.columns, setting = strip, columns, strip.setting
-        self.shape = strip.span.stop - strip.span.start, columns.stop - columns.start
-        self.points = strip.stack.points(strip.span, columns)  # the rows of Y
+        self._strip, self.columns, span, setting = strip, columns, strip.span, strip.setting
+        self.shape = span.stop - span.start, columns.stop - columns.start
+        self.points = setting.layout.stack.points(span, columns)  # the rows of Y
         self.dtype = setting.job.dtype
-        self._scratch = Scratch(setting.scratch_bytes, self.dtype)
+        self._scratch = Scratch(setting.layout.scratch_bytes, self.dtype)
 
     def scratch(self, rows: int) -> tuple[int, int]:
         """A matrix field with room for a block of columns."""
-        setting = self._strip.setting
-        pitch = setting.schedule.block + setting.recipe.registers.step
+        pitch = self._strip.setting.layout.pitch
         return self._scratch.take(rows * pitch), pitch
 
     def __call__(self, reducer_frame: bytes, upper: bool = False) -> None:
         """With `upper`, entries left of the matrix's diagonal may be left out."""
-        job, recipe, schedule, feeds, routine, _, _ = self._strip.setting
-        stack, span, skipped = self._strip.stack, self._strip.span, job.skipped_diagonal
-        members, offset = stack.count(span), stack.shift(span, self.columns)
+        strip, setting = self._strip, self._strip.setting
+        job, layout, schedule = setting.job, setting.layout, setting.schedule
+        stack, skipped = layout.stack, job.skipped_diagonal
+        members, offset = stack.count(strip.span), stack.shift(strip.span, self.columns)
         shape = self.shape[0] // members, self.shape[1]
         if members > 1 and shape != (stack.rows, stack.columns):
             raise AssertionError(f"a call takes whole members of {stack}, got {self.shape}")
@@ -70,7 +94,7 @@ class Call:
             offset if job.symmetric else nest.NO_DIAGONAL,
             nest.NO_DIAGONAL if skipped is None else offset + skipped,
         )
-        frame += reducer_frame + recipe.constants
-        for feed, rows in zip(feeds, self._strip.points, strict=True):
+        frame += reducer_frame + setting.recipe.constants
+        for feed, rows in zip(setting.feeds, strip.points, strict=True):
             frame += feed.frame(rows, self.points, shape, self._scratch)
-        routine.run(frame)
+        layout.routine.run(frame)

@@ -13,6 +13,7 @@ import numpy as np
 
 from gramian._arrays.memory import CACHE_LINE
 from gramian._engines.host.compiled.ir import ADDRESS, Pointer, Type, Value
+from gramian._engines.host.tiles import is_passable
 
 # A field is an index, a number or a function; or a matrix, which is an address and a row stride.
 INTEGER, NUMBER, WIDE_NUMBER, FUNCTION = "integer", "number", "wide number", "function"
@@ -61,15 +62,6 @@ class Frame:
 
 def numbers(frame: Pointer, count: int, kind: Type) -> list[Value]:
     return [(frame + slot).load().reinterpreted().to(kind.element) for slot in range(count)]
-
-
-def is_passable(array: np.ndarray, dtype: np.dtype) -> bool:
-    """Whether compiled code can use the array where it lies."""
-    return (
-        array.dtype == dtype
-        and (array.strides[1] == dtype.itemsize or array.shape[1] <= 1)
-        and array.flags.aligned
-    )
 
 
 def located(array: np.ndarray, dtype: np.dtype, shape: Sequence[int]) -> tuple[int, int]:

@@ -13,8 +13,9 @@ from gramian._core.expression import Recording, Unrecordable, record
 from gramian._core.formula import Formula, is_self_contained
 from gramian._core.job import Job
 from gramian._core.reductions import Reduction
-from gramian._core.statistics import BUILT_IN, SquaredDistance, Statistic
-from gramian._engines.host.compiled import jit, statistics
+from gramian._core.statistics import BUILT_IN, Dot, SquaredDistance, Statistic
+from gramian._engines.host.compiled import statistics
+from gramian._engines.host.compiled.frames import ABSENT, located
 from gramian._engines.host.compiled.nest import Profile
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import instructions, lowered
@@ -23,31 +24,63 @@ from gramian._engines.host.compiled.target import Target
 from gramian._engines.host.numpy.tiler import is_moderate
 
 # From here on the expansion, guard included, beats direct differences.
-_FEWEST_FEATURES_TO_EXPAND = {False: 8, True: 48}
-_FEWEST_PRODUCTS_TO_EXPAND = {False: 1 << 23, True: 1 << 27}  # to repay finding a centre
+_FEWEST_FEATURES_TO_EXPAND = {False: 8, True: 32}
+_FEWEST_POINTS_TO_EXPAND = {False: 48, True: 96}  # on each side, to repay centring the other
+
+
+class Form(NamedTuple):
+    """What a layout knows of a statistic: none of its numbers."""
+
+    summand: statistics.Summand
+    registers: Registers
+    features: int
+    embeds: bool
+    is_product: bool
+    fewest_points: int  # for the expansion; 0 if that was asked for
+
+    @property
+    def instructions(self) -> int:
+        return instructions(self.summand.plain.graph) - 3
+
+
+class Structure(NamedTuple):
+    """The same for a whole kernel."""
+
+    profile: Profile
+    forms: tuple[Form, ...]
+    registers: Registers
+    reduction: Reduction
 
 
 class Ingredient:
     """One statistic. Its tiles hold it divided by `gain`, which the profile then applies."""
 
-    def __init__(self, recipe: "Key", formula: Formula, index: int) -> None:
+    def __init__(self, recipe: "Key", formula: Formula, index: int, registers: Registers) -> None:
         self.statistic = statistic = formula.statistics[index]
-        self.dtype, self.registers = recipe.dtype, Registers.of(recipe.target, recipe.dtype)
-        self.features = statistic.width(recipe.features)
+        self.dtype, self.registers = recipe.dtype, registers
+        self.features = features = statistic.width(recipe.features)
         self._choose_units(statistic)
         self.cap = formula.ceiling(self.dtype) / self.gain
         # Two levels of running sums, each as short as it can cheaply be.
-        short = self.dtype == FLOAT32 and (statistic.is_distance or self.features > 4096)
-        self.run = max(64 if short else 128, math.isqrt(self.features))
-        self.expands = type(statistic) is SquaredDistance and _expands(recipe, self.features)
-        self.guard = math.inf, 0.0, 0.0
+        short = self.dtype == FLOAT32 and (statistic.is_distance or features > 4096)
+        self.run = max(64 if short else 128, math.isqrt(features))
+        expands = type(statistic) is SquaredDistance and _expands(recipe, features)
         self.is_guarded = recipe.formulation == "auto"
-        self._fewest_products = _FEWEST_PRODUCTS_TO_EXPAND[recipe.target.adds_beside_multiplying]
-        if self.expands and self.is_guarded:
-            self.guard = self._guard(recipe, formula, index)
-        self.summand = summand_of(statistic, self.dtype, self.expands)
-        self._routine: jit.Routine | None = None
-        self.instructions = instructions(self.summand.plain.graph) - 3
+        guard = math.inf, 0.0, 0.0
+        if expands and self.is_guarded:
+            guard = self._guard(recipe, formula, index)
+        weights = (
+            ABSENT if self.weights is None else located(self.weights, self.dtype, (1, features))
+        )
+        self.fields = features, self.run, self.prescale, *weights, *guard  # of its frame
+        self.form = Form(
+            summand_of(statistic, self.dtype, expands),
+            registers,
+            features,
+            statistic.embedding is not None,
+            type(statistic) is Dot,
+            _FEWEST_POINTS_TO_EXPAND[recipe.target.adds_beside_multiplying] * self.is_guarded,
+        )
 
     def _choose_units(self, statistic: Statistic) -> None:
         """A power of two scales points exactly. Anything else must wait for their difference."""
@@ -69,17 +102,6 @@ class Ingredient:
         error = expansion_error(additions, self.dtype, additions)
         underflow = allowed.underflow(self.dtype)
         return allowed.safe_norms(error) / self.gain, allowed.close_ratio(error), underflow
-
-    def expands_at(self, shape: tuple[int, int]) -> bool:
-        worthwhile = min(shape) >= 32 and math.prod(shape) * self.features >= self._fewest_products
-        return self.expands and (worthwhile or not self.is_guarded)
-
-    @property
-    def routine(self) -> jit.Routine:
-        # Not a cached_property: in Python 3.11 that holds a lock, which a fork could inherit.
-        if self._routine is None:
-            self._routine = jit.compiled(statistics.write, self.summand, self.registers)
-        return self._routine
 
 
 def _expands(recipe: "Key", features: int) -> bool:
@@ -125,10 +147,11 @@ class Key(NamedTuple):
 
 class Recipe:
     def __init__(self, key: Key, is_kept: bool = True) -> None:
-        self.reduction, self.target, self.is_kept = key.reduction, key.target, is_kept
+        self.target, self.is_kept = key.target, is_kept
         self.formula = formula = Formula(key.kernel)
-        self.registers = Registers.of(key.target, key.dtype)
-        self.ingredients = [Ingredient(key, formula, i) for i in range(len(formula.statistics))]
+        self.registers = registers = Registers.of(key.target, key.dtype)
+        each = range(len(formula.statistics))
+        self.ingredients = [Ingredient(key, formula, index, registers) for index in each]
         self.widest = max(ingredient.features for ingredient in self.ingredients)
         distances = tuple(statistic.is_distance for statistic in formula.statistics)
 
@@ -143,16 +166,16 @@ class Recipe:
             graph, constants = lowered(recording, distances, key.dtype)
         except Unrecordable as reason:
             raise Obstacle(f"the profile {reason}") from None
-        self.profile = Profile(graph, len(constants), distances)
+        profile = Profile(graph, len(constants), distances)
+        forms = tuple(ingredient.form for ingredient in self.ingredients)
+        self.structure = Structure(profile, forms, registers, key.reduction)
         self.constants = struct.pack(f"={len(constants)}d", *constants)
-        self.instructions = instructions(graph)
 
 
 _remembered = functools.lru_cache(maxsize=32)(Recipe)
 
 
 def recipe_for(job: Job, target: Target) -> Recipe:
-    # The members of a stack have no centre in common.
     formulation = job.options.formulation if job.members == 1 else "cdist"
     key = Key(job.kernel, job.dtype, job.features, job.reduction, formulation, target)
     if job.kernel_cache is None:

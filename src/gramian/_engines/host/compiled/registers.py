@@ -1,6 +1,6 @@
 """How the loops fill a target's vector registers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,3 @@ class Registers(NamedTuple):
 
     def vector(self, lanes: int) -> Type:
         return Type(self.element, lanes)
-
-
-def rounded_up(size: Any, multiple: int) -> Any:
-    """For Python's integers and for the code's."""
-    return (size + (multiple - 1)) // multiple * multiple

@@ -4,16 +4,28 @@ Its module has three functions, each of which takes `FRAME`. `rows` copies X int
 `columns` copies a block of Y into panels that hold one feature after another, and `tile` sums.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gramian._core.expression import Recording
 from gramian._engines.host.compiled.frames import FUNCTION, INTEGER, MATRIX, NUMBER, Frame, Matrix
-from gramian._engines.host.compiled.ir import DOUBLE, INDEX, Code, Module, Pointer, Type, Value
+from gramian._engines.host.compiled.ir import (
+    DOUBLE,
+    INDEX,
+    Code,
+    Module,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+)
 from gramian._engines.host.compiled.operations import emit
-from gramian._engines.host.compiled.registers import Registers, rounded_up
+from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.transposing import each_column
+from gramian._engines.host.schedule import rounded_up
 
 FUNCTIONS = {"rows": 1, "columns": 2, "tile": 4}  # and how many indices each takes
 # How the frame of any statistic starts. Without functions, `out` is a whole finished tile.
@@ -22,6 +34,7 @@ FRAME = Frame(
     **HEAD,  # the scratch memory follows `out`
     n=INTEGER,
     block=INTEGER,
+    expands=INTEGER,  # if not 0, the norm expansion is tried first
     features=INTEGER,
     run=INTEGER,  # the most features in one running sum
     prescale=NUMBER,  # a power of two, which every coordinate is multiplied by
@@ -31,10 +44,12 @@ FRAME = Frame(
     underflow=NUMBER,
     x=MATRIX,
     y=MATRIX,
-    centre=MATRIX,  # if given, the norm expansion is tried first
 )
 # After a tile that the expansion could not do, this many go straight to direct differences.
 _TILES_AFTER_A_MISS = 8
+# A tile's centred rows are packed as a record for each feature in which they are not all 0. After
+# the coordinates it says where that feature lies in a panel; the first also has their number.
+_RECORD, _PLACE, _COUNT = 8, 6, 7
 
 
 class Summand(NamedTuple):
@@ -52,15 +67,18 @@ class Regions(NamedTuple):
     rows: Any
     centred_columns: Any
     centred_rows: Any
+    centre: Any
+    weights: Any
     column_norms: Any
     misses: Any
     row_norms: Any
 
     @classmethod
     def sizes(cls, registers: Registers, n: Any, block: Any, features: Any, expands: Any) -> Any:
-        n = rounded_up(n, registers.rows)
-        columns, rows = block * features, n * rounded_up(features, registers.lanes)
-        return cls(columns, rows, columns * expands, rows * expands, block, registers.lanes, n)
+        n, pitch = rounded_up(n, registers.rows), rounded_up(features, registers.lanes)
+        records = rounded_up(n // registers.rows * features * _RECORD, registers.lanes)
+        centring = (size * expands for size in (block * features, records, pitch, pitch))
+        return cls(block * features, n * pitch, *centring, block, registers.lanes, n + _RECORD)
 
 
 def write(summand: Summand, registers: Registers) -> Module:
@@ -76,9 +94,9 @@ class _Writer:
         self.code, self.summand, self.registers = code, summand, registers
         self.given = given = FRAME.read(Pointer(frame, "i64"), registers.element)
         self.pitch = rounded_up(given.features, registers.lanes)
-        expands = given.centre.is_given.to("i64")
         starts = [given.out.row(registers.rows)]
-        for size in Regions.sizes(registers, given.n, given.block, given.features, expands)[:-1]:
+        sizes = Regions.sizes(registers, given.n, given.block, given.features, given.expands)
+        for size in sizes[:-1]:
             starts.append(starts[-1] + size)
         self.scratch = Regions(*starts)
 
@@ -91,21 +109,51 @@ class _Writer:
         scratch.misses.store(0)
         with code.loop(0, rounded_up(given.n, self.registers.rows)) as i:
             source, start = given.x.row(first + i.at_most(given.n - 1)), i * self.pitch
-
             with code.loop(0, given.features, lanes, never_empty=True) as k:
                 (scratch.rows + (start + k)).store(self._read(source, k) * given.prescale)
+        if self.summand.expands:
+            with code.branch(given.expands != 0):
+                self._find_centre()
+                with code.loop(0, given.n, self.registers.rows, never_empty=True) as top:
+                    self._centre_rows(top)
 
-            def centred(k: Value) -> Value:
-                value = self._difference(
-                    (scratch.rows + (start + k)).load(lanes), given.centre.start, k, self._read
-                )
-                (scratch.centred_rows + (start + k)).store(value * -2)
-                return value
+    def _find_centre(self) -> None:
+        """Medians of medians of 27 rows. Outliers do not move them, and common zeros stay 0."""
+        code, given, scratch, lanes = self.code, self.given, self.scratch, self.registers.lanes
+        sample = [scratch.rows + given.n * i // 54 * self.pitch for i in range(1, 54, 2)]
+        with code.loop(0, given.features, lanes, never_empty=True) as k:
+            centre = _median([row + k for row in sample], lanes)
+            (scratch.centre + k).store((abs(centre) < math.inf).select(centre, 0))
+            weights = code.variable(1, centre.type)
+            with code.branch(given.weights.is_given):
+                weights.value = self._read(given.weights.start, k)
+            (scratch.weights + k).store(weights.value)
 
-            if self.summand.expands:
-                with code.branch(given.centre.is_given):
-                    norm = self._squares(centred, lanes, lanes).sum()
-                    (scratch.row_norms + i).store(norm.to(vector.element))
+    def _centred(self, coordinates: Value, k: Value) -> Value:
+        return (coordinates - (self.scratch.centre + k).load()) * (self.scratch.weights + k).load()
+
+    def _records(self, top: Value) -> Pointer:
+        return (
+            self.scratch.centred_rows + top // self.registers.rows * self.given.features * _RECORD
+        )
+
+    def _centre_rows(self, top: Value) -> None:
+        code, records, last = self.code, self._records(top), top + (self.registers.rows - 1)
+        count, norms = code.variable(0, INDEX), code.variable(0, Type(DOUBLE.element, _RECORD))
+        with self._adding_squares(norms) as (features, add):
+
+            def keep(k: Value, coordinates: Value) -> None:
+                centred, record = self._centred(coordinates, k), records + count.value * _RECORD
+                record.store(centred * -2)
+                _integer(record + _PLACE).store((k * self.registers.panel).to("i32"))
+                count.value += (centred != 0).any().to("i64")
+                add(centred)
+
+            each_column(
+                code, Matrix(self.scratch.rows, self.pitch), top, last, features, _RECORD, keep
+            )
+        _integer(records + _COUNT).store(count.value.at_least(1).to("i32"))
+        (self.scratch.row_norms + top).store(norms.value.to(self.registers.element))
 
     def columns(self, first: Value, width: Value) -> None:
         code, given, scratch = self.code, self.given, self.scratch
@@ -119,20 +167,15 @@ class _Writer:
 
                 row, last = first + offset + part, first + width - 1
                 each_column(code, given.y, row, last, (0, given.features), lanes, keep)
-
-            def centred(k: Value) -> Value:
-                at = start + k * panel
-                value = (scratch.columns + at).load(panel)
-                value = self._difference(
-                    value, given.centre.start, k, lambda values, k: (values + k).load()
-                )
-                (scratch.centred_columns + at).store(value)
-                return value
-
             if self.summand.expands:
-                with code.branch(given.centre.is_given):
-                    norms = self._squares(centred, 1, panel)
-                    (scratch.column_norms + offset).store(norms.to(self.registers.element))
+                with code.branch(given.expands != 0):
+                    norms = code.variable(0, Type(DOUBLE.element, panel))
+                    with self._adding_squares(norms) as (run, add), code.loop(*run, 1, True) as k:
+                        at = start + k * panel
+                        centred = self._centred((scratch.columns + at).load(panel), k)
+                        (scratch.centred_columns + at).store(centred)
+                        add(centred)
+                    (scratch.column_norms + offset).store(norms.value.to(self.registers.element))
 
     def _read(self, point: Pointer, k: Value) -> Value:
         """A vector of features, with zeros past the last."""
@@ -141,26 +184,21 @@ class _Writer:
             vector.lanes, self.code.first_lanes(self.given.features - k, vector)
         )
 
-    def _difference(
-        self, point: Value, other: Pointer, k: Value, read: Callable[[Pointer, Value], Value]
-    ) -> Value:
-        given = self.given
-        value = self.code.variable(point - read(other, k) * given.prescale)
-        with self.code.branch(given.weights.is_given):
-            value.value *= read(given.weights.start, k)
-        return value.value
-
-    def _squares(self, values: Callable[[Value], Value], step: int, lanes: int) -> Value:
-        """Σ values(k)² over the features, in float64."""
-        code, given, wide = self.code, self.given, Type(DOUBLE.element, lanes)
-        total, reach = code.variable(0, wide), given.run * step
+    @contextlib.contextmanager
+    def _adding_squares(
+        self, total: Variable, step: int = 1
+    ) -> Iterator[tuple[tuple[Value, Value], Callable[[Value], None]]]:
+        """A loop over runs of features, with a function that adds squares to `total`."""
+        code, given, reach = self.code, self.given, self.given.run * step
         with code.loop(0, given.features, reach, never_empty=True) as start:
-            part = code.variable(0, wide)
-            with code.loop(start, (start + reach).at_most(given.features), step, True) as k:
-                value = values(k).to(wide.element)
+            part = code.variable(0, total.value.type)
+
+            def add(value: Value) -> None:
+                value = value.to(DOUBLE.element)
                 part.value += value * value
+
+            yield (start, (start + reach).at_most(given.features)), add
             total.value += part.value
-        return total.value
 
     def tile(self, row: Value, first: Value, offset: Value, width: Value) -> None:
         code, given, scratch = self.code, self.given, self.scratch
@@ -169,50 +207,45 @@ class _Writer:
             out, column = Matrix(given.out.start + j, given.out.stride), offset + j
             undone = code.variable(1, Type("i1"))
             if self.summand.expands:
-                with code.branch(given.centre.is_given & (misses.value == 0)):
+                with code.branch((given.expands != 0) & (misses.value == 0)):
                     last = first + offset + width - 1
                     undone.value = ~self._expand(row, first, column, last, out)
                     misses.value = undone.value.to("i64") * (_TILES_AFTER_A_MISS + 1)
                 misses.value = (misses.value - 1).at_least(0)
             for weighted in (False, True):
                 with code.branch(undone.value & (given.weights.is_given == weighted)):
-                    term = functools.partial(self._term, weighted)
-                    sums = self._sums(term, scratch.rows, scratch.columns, row, column, out)
-                    for r, total in enumerate(sums):
+                    terms = functools.partial(self._terms, weighted, row, column)
+                    for r, total in enumerate(self._sums(terms, given.features, out)):
                         out.row(r).store(total)
         scratch.misses.store(misses.value.to(self.registers.element))
 
-    def _term(self, weighted: bool, x: Value, y: Value, k: Value) -> Value:
+    def _terms(self, weighted: bool, row: Value, column: Value, k: Value) -> Iterator[Value]:
         graph, constants = self.summand.weighted if weighted else self.summand.plain
-        inputs = [x, y, (self.given.weights.start + k).load()] if weighted else [x, y]
-        return emit(graph, inputs, [self.code.like(c, x.type) for c in constants])
+        given, scratch, panel = self.given, self.scratch, self.registers.panel
+        y = (scratch.columns + (column * given.features + k * panel)).load(panel)
+        weight = [(given.weights.start + k).load()] if weighted else []
+        for r in range(self.registers.rows):
+            x = (scratch.rows + (row + r) * self.pitch + k).load()
+            yield emit(graph, [x, y, *weight], [self.code.like(c, x.type) for c in constants])
 
     def _sums(
-        self,
-        term: Callable[[Value, Value, Value], Value],
-        xs: Pointer,
-        ys: Pointer,
-        row: Value,
-        column: Value,
-        out: Matrix,
+        self, terms: Callable[[Value], Iterable[Value]], count: Value, out: Matrix
     ) -> list[Value]:
-        """Σₖ term(xₖ, yₖ, k) for each of the rows. Between runs of features, `out` holds it."""
+        """Σₖ terms(k), which has one for each of the rows. Between runs of k, `out` holds it."""
         code, given, panel = self.code, self.given, self.registers.panel
-        points = [xs + (row + r) * self.pitch for r in range(self.registers.rows)]
-        ys, zero = ys + column * given.features, code.like(0, self.registers.vector(panel))
-        sums = [code.variable(zero) for _ in points]
-        with code.loop(0, given.features, given.run, never_empty=True) as start:
-            stop = (start + given.run).at_most(given.features)
+        zero = code.like(0, self.registers.vector(panel))
+        sums = [code.variable(zero) for _ in range(self.registers.rows)]
+        with code.loop(0, count, given.run, never_empty=True) as start:
+            stop = (start + given.run).at_most(count)
             for total in sums:
                 total.value = zero
             with code.loop(start, stop, never_empty=True) as k:
-                y = (ys + k * panel).load(panel)
-                for total, point in zip(sums, points, strict=True):
-                    total.value += term((point + k).load(), y, k)
+                for total, term in zip(sums, terms(k), strict=True):
+                    total.value += term
             with code.branch(start > 0):
                 for r, total in enumerate(sums):
                     total.value += out.row(r).load(panel)
-            with code.branch(stop < given.features):
+            with code.branch(stop < count):
                 for r, total in enumerate(sums):
                     out.row(r).store(total.value)
         return [total.value for total in sums]
@@ -220,21 +253,31 @@ class _Writer:
     def _expand(self, row: Value, first: Value, column: Value, last: Value, out: Matrix) -> Value:
         """Writes the tile from the norm expansion, and returns whether it could be kept."""
         code, given, scratch, panel = self.code, self.given, self.scratch, self.registers.panel
-        sides = scratch.centred_rows, scratch.centred_columns
-        products = self._sums(lambda x, y, k: x * y, *sides, row, column, out)
+        records, ys = self._records(row), scratch.centred_columns + column * given.features
+
+        def terms(number: Value) -> Iterator[Value]:
+            record = records + number * _RECORD
+            y = (ys + _integer(record + _PLACE).load().to("i64")).load(panel)
+            return ((record + r).load() * y for r in range(self.registers.rows))
+
+        products = self._sums(terms, _integer(records + _COUNT).load().to("i64"), out)
         b = (scratch.column_norms + column).load(panel)
         norms = [(scratch.row_norms + (row + r)).load() for r in range(len(products))]
-        for r, (a, product) in enumerate(zip(norms, products, strict=True)):
-            out.row(r).store((a + b + product).at_least(0))
+        distances = [(a + b + ab).at_least(0) for a, ab in zip(norms, products, strict=True)]
+        for r, values in enumerate(distances):
+            out.row(r).store(values)
+
+        def is_risky(values: Value, a: Value) -> Value:
+            # NaN and overflow fail both comparisons.
+            apart = values - (a + b) * given.close_ratio > given.underflow
+            return ~(apart | (a + b < given.safe_norms))
 
         def risky(r: Any) -> Value:
-            # NaN and overflow fail both comparisons.
-            both = (scratch.row_norms + (row + r)).load() + b
-            apart = out.row(r).load(panel) - both * given.close_ratio > given.underflow
-            return ~(apart | (both < given.safe_norms))
+            return is_risky(out.row(r).load(panel), (scratch.row_norms + (row + r)).load())
 
         count = code.variable(0, INDEX)
-        with code.branch(~(functools.reduce(Value.at_least, norms) + b < given.safe_norms).all()):
+        nearest = functools.reduce(Value.at_most, distances)
+        with code.branch(is_risky(nearest, functools.reduce(Value.at_least, norms)).any()):
             for r in range(len(norms)):
                 count.value += risky(r).lane_bits().intrinsic("ctpop")
         kept = count.value <= (given.features >> 2).at_most(len(norms) * panel // 8)
@@ -249,12 +292,22 @@ class _Writer:
 
     def _distance(self, row: Value, column: Value) -> Value:
         """Of one pair, from its direct differences."""
-        x, y, lanes = (
-            self.scratch.rows + row * self.pitch,
-            self.given.y.row(column),
-            self.registers.lanes,
-        )
-        squares = self._squares(
-            lambda k: self._difference((x + k).load(lanes), y, k, self._read), lanes, lanes
-        )
-        return squares.sum().to(self.registers.element)
+        code, given, lanes = self.code, self.given, self.registers.lanes
+        x, y = self.scratch.rows + row * self.pitch, given.y.row(column)
+        total = code.variable(0, Type(DOUBLE.element, lanes))
+        with self._adding_squares(total, lanes) as (run, add), code.loop(*run, lanes, True) as k:
+            difference = (x + k).load(lanes) - self._read(y, k) * given.prescale
+            add(difference * (self.scratch.weights + k).load(lanes))
+        return total.value.sum().to(self.registers.element)
+
+
+def _median(places: list[Pointer], lanes: int) -> Value:
+    """Of the medians of each third."""
+    if len(places) == 1:
+        return places[0].load(lanes)
+    a, b, c = (_median(places[start::3], lanes) for start in range(3))
+    return a.at_most(b).at_least(a.at_least(b).at_most(c))
+
+
+def _integer(place: Pointer) -> Pointer:
+    return Pointer(place.address, "i32")

@@ -93,47 +93,18 @@ class GuardedTiler(Tiler):
         raise NotImplementedError
 
     def fill(self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace) -> float:
-        affordable = 64 + out.size * self._fallback.nanoseconds / self._repair_cost
-        reach = self.try_fill(rows, columns, out, workspace, affordable)
-        if reach is not None:
-            return reach
+        reach = 2.001 * self._gain * (rows.largest_norm + columns.largest_norm)
+        if reach < self._largest_reach:
+            wider = self.precision != out.dtype
+            tile = workspace.tile("wide", out.shape, self.precision) if wider else out
+            self._expand(rows, columns, tile, workspace)
+            affordable = 64 + out.size * self._fallback.nanoseconds / self._repair_cost
+            if self.guard.mend(tile, rows, columns, affordable):
+                if wider:
+                    out[...] = tile
+                return reach
         other = self._fallback
         return other.fill(other.rows(rows.points), other.columns(columns.points), out, workspace)
-
-    def try_fill(
-        self, rows: Block, columns: Block, out: np.ndarray, workspace: Workspace, repairs: float
-    ) -> float | None:
-        """As `fill`, but None if the tile would overflow or need more than `repairs` repairs."""
-        reach = 2.001 * self._gain * (rows.largest_norm + columns.largest_norm)
-        if not reach < self._largest_reach:
-            return None
-        wider = self.precision != out.dtype
-        tile = workspace.tile("wide", out.shape, self.precision) if wider else out
-        self._expand(rows, columns, tile, workspace)
-        if not self.guard.mend(tile, rows, columns, repairs):
-            return None
-        if wider:
-            out[...] = tile
-        return reach
-
-
-class UncentredExpansion(GuardedTiler):
-    """Copies no points, but passes over the tile three times more: for few, long rows."""
-
-    def __init__(self, target: Target, allowed: Allowance | None, fallback: Tiler) -> None:
-        guard = Guard(target, allowed, expansion_error(target.features, target.dtype, BLAS_BLOCK))
-        super().__init__(target, target.dtype, guard, fallback)
-
-    def rows(self, points: np.ndarray) -> Block:
-        norms = squared_norms(points)
-        return Block(points, points, norms, float(norms.max()))
-
-    def _expand(self, rows: Block, columns: Block, tile: np.ndarray, workspace: Workspace) -> None:
-        gain = self.target.gain
-        multiply(rows.operand, columns.operand, tile, workspace, BLAS_BLOCK)
-        tile *= -2 * gain
-        tile += gain * columns.norms
-        tile += (gain * rows.norms)[:, None]
 
 
 class Expansion(GuardedTiler):

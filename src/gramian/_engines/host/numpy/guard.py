@@ -9,7 +9,7 @@ from gramian._engines.host.numpy.pairs import listed_distances
 from gramian._engines.host.numpy.tiler import Block, Target
 
 # In more dimensions close pairs are rare, however wide the data.
-MOST_FEATURES_CROWDED = 24
+_MOST_FEATURES_CROWDED = 24
 _RARELY_CLOSE = 0.25  # below this ratio, a tile's closest pair usually clears the whole tile
 
 
@@ -44,7 +44,7 @@ class Guard:
         if self.is_idle(row_top + min(self._partner * row_top, column_top)):
             self._clamp(tile, self._nearest(tile, axis=None))
             return True
-        if self._target.features > MOST_FEATURES_CROWDED and self.close_ratio < _RARELY_CLOSE:
+        if self._target.features > _MOST_FEATURES_CROWDED and self.close_ratio < _RARELY_CLOSE:
             closest = self._nearest(tile, axis=None)
             if closest >= self.close_ratio * (row_top + column_top) + self.underflow:
                 return True

@@ -10,19 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.cache import Cache
 from gramian._arrays.libraries import Array, even_step, is_sparse, spans
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.options import Options
 from gramian._core.reductions import Average, LogSumExp, Product
-from gramian._engines.host.compiled import lay_out, setting_of
 from gramian._engines.host.compiled.gradients import cotangents
 from gramian._engines.host.compiled.gradients.blocks import Block, Share
 from gramian._engines.host.compiled.gradients.derivation import Derivation
-from gramian._engines.host.compiled.layout import Layout
+from gramian._engines.host.compiled.loops import Loops
 from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.host.compiled.reduce import reduce_rows
+from gramian._engines.host.reduce import reduce_rows
 
 _TASKS_PER_THREAD = 4
 _HALVED_TASKS = 64  # the more there are, the fewer lie on the diagonal and are computed whole
@@ -38,11 +36,10 @@ class Pass(NamedTuple):
     """What a backward pass decided. It holds none of the job's arrays."""
 
     options: Options
-    kernel_cache: Cache
     wanted: Wanted
     derivation: Derivation
-    forward: Layout | None  # for the rows' peaks and sums
-    layout: Layout
+    forward: Loops | None  # for the rows' peaks and sums
+    backward: Loops
     half: bool
     task: tuple[int, int]
     memory: int
@@ -50,10 +47,10 @@ class Pass(NamedTuple):
 
 def run(prepared: Pass, job: Job, cotangent: Array) -> Gradients:
     """A product's operand is left out: its gradient is another product."""
-    options, cache, wanted, derivation, _, layout, half, task, _ = prepared
-    job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache=cache)
-    setting, factors = setting_of(job, layout), _factoring(prepared, job, cotangent)
-    reducer: Any = layout.reducer
+    options, wanted, derivation, _, backward, half, task, _ = prepared
+    job = dataclasses.replace(job, options=options, finish=False, out=None)
+    setting, factors = backward.tiles(job), _factoring(prepared, job, cotangent)
+    reducer: Any = setting.layout.reducer
     x, y = (
         np.zeros(side.shape, job.dtype) if is_wanted else None
         for side, is_wanted in ((job.x, wanted.x), (job.y, wanted.y and not job.symmetric))
@@ -71,7 +68,7 @@ def run(prepared: Pass, job: Job, cotangent: Array) -> Gradients:
         for columns in spans(job.shape[1], task[1], rows.start * half)
     ]
     # Shares are added in a fixed order, so the threads' timing never changes the bits.
-    for wave in spans(len(blocks), _at_once(layout.schedule.threads)):
+    for wave in spans(len(blocks), _at_once(setting.schedule.threads)):
         shares = setting.map(share, blocks[wave])
         for rows, columns in blocks[wave]:
             own, points = shares.pop(0), job.stack.points(rows, columns)
@@ -96,7 +93,7 @@ def _at_once(threads: int) -> int:
 
 def _factoring(prepared: Pass, job: Job, cotangent: Array) -> cotangents.Factoring:
     if (forward := prepared.forward) is not None:
-        partial = reduce_rows(setting_of(job, forward), forward.reducer, lambda amount: None)
+        partial = reduce_rows(forward.tiles(job), lambda amount: None)
         return cotangents.of_shares(job, cotangent, partial)
     if job.reduction.stores_matrix:
         return cotangents.of_matrix(cotangent)
@@ -117,9 +114,8 @@ def prepare(job: Job, wanted: Wanted) -> Pass:
     # Half of the memory is the loops', and half the tasks'.
     halved = options.max_memory and options.max_memory // 2
     options = dataclasses.replace(options, max_memory=halved, backend="compiled")
-    cache: Cache = {}
-    job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache=cache)
-    forward = lay_out(job)
+    job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache={})
+    forward = Loops(job)
     derivation = _remembered(
         forward.recipe, wanted._replace(y=wanted.x) if job.symmetric else wanted
     )
@@ -127,11 +123,11 @@ def prepare(job: Job, wanted: Wanted) -> Pass:
     half = half and (job.vectors <= 2 * job.features or job.vectors <= 8)
     vectors = 0 if job.reduction.stores_matrix else job.partial_size - has_shares
     reducer = dataclasses.replace(derivation.reducer, vectors=vectors * (1 + half))
-    layout = lay_out(job, reducer=reducer)
-    task, held = _task(job, derivation, layout.schedule.threads, half)
-    loops = max(part.schedule.memory + part.shared_bytes for part in (forward, layout))
-    peaks = forward if has_shares else None
-    return Pass(options, cache, wanted, derivation, peaks, layout, half, task, loops + held)
+    backward = Loops(job, reducer=reducer)
+    task, held = _task(job, derivation, backward.layout.schedule.threads, half)
+    first = forward if has_shares else None
+    held += max(loops.layout.schedule.memory for loops in (first or backward, backward))
+    return Pass(options, wanted, derivation, first, backward, half, task, held)
 
 
 def _task(

@@ -6,12 +6,13 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, length, spans
 from gramian._engines.host.compiled.call import Call, Setting, Strip
-from gramian._engines.host.compiled.frames import ABSENT, is_passable, located
+from gramian._engines.host.compiled.frames import ABSENT, located
 from gramian._engines.host.compiled.gradients import chain
 from gramian._engines.host.compiled.gradients.cotangents import Factors
 from gramian._engines.host.compiled.gradients.derivation import Derivation
 from gramian._engines.host.compiled.gradients.loops import Backward
 from gramian._engines.host.numpy import sides
+from gramian._engines.host.tiles import is_passable
 
 
 class Share(NamedTuple):

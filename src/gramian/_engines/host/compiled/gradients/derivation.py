@@ -18,7 +18,7 @@ class Derivation:
     """`statistics`, `stages` and `pulls` have one entry for each channel of the slopes."""
 
     def __init__(self, recipe: Recipe, wanted: Wanted) -> None:
-        reduction, dtype = recipe.reduction, recipe.ingredients[0].dtype
+        reduction, dtype = recipe.structure.reduction, recipe.ingredients[0].dtype
         self.wanted, self._kernel = wanted, recipe.formula.kernel
         self.slopes = slopes = Slopes(recipe, wanted, isinstance(reduction, LogSumExp))
         ingredients = [recipe.ingredients[channel.source] for channel in slopes.channels]

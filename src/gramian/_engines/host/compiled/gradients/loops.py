@@ -17,7 +17,7 @@ from gramian._engines.host.compiled.operations import emit_each, instructions
 from gramian._engines.host.compiled.reducers.base import Reducer, pack_operand
 from gramian._engines.host.compiled.reducers.product import add_to_totals, clear_sums
 from gramian._engines.host.compiled.registers import Registers
-from gramian._engines.host.compiled.schedule import Appetite
+from gramian._engines.host.schedule import Appetite
 
 # The cotangent of pair (i, j) is left[i, j] if there are no `vectors`, and else left[i] · right[j].
 _HEAD = {

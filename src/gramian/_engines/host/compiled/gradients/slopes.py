@@ -49,7 +49,7 @@ class Slopes:
         self.rates = [rates_of(self._kernel, place) for place in wanted.leaves]
         self.channels: list[Channel] = []
         self.totals: list[Total] = []
-        distances = recipe.profile.distances
+        distances = recipe.structure.profile.distances
         try:
             with np.errstate(all="ignore"):
                 recording = record(self.at, len(distances), self._dtype)

@@ -9,8 +9,8 @@ from gramian._engines.host.compiled.frames import Frame, Matrix
 from gramian._engines.host.compiled.ir import Pointer, Value, Variable
 from gramian._engines.host.compiled.nest import Emitter, Nest
 from gramian._engines.host.compiled.registers import Registers
-from gramian._engines.host.compiled.schedule import Appetite
 from gramian._engines.host.compiled.transposing import each_column
+from gramian._engines.host.schedule import Appetite
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from gramian._engines.host.compiled.ir import Pointer, Value
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.registers import Registers
-from gramian._engines.host.compiled.schedule import Appetite
 from gramian._engines.host.compiled.transposing import each_column
+from gramian._engines.host.schedule import Appetite
 
 _MIRRORED_AT_ONCE = 16  # columns, each of which is a row being written
 
@@ -30,7 +30,6 @@ class Store(Reducer):
     def store(
         cls, call: Call, out: np.ndarray, mirror: np.ndarray | None = None, masked: float = 0.0
     ) -> None:
-        """With a `mirror`, only the right of the diagonal is computed, and is transposed there."""
         image = ABSENT if mirror is None else located(mirror, call.dtype, call.shape[::-1])
         frame = cls.frame.pack(*located(out, call.dtype, call.shape), masked, *image)
         call(frame, upper=mirror is not None)

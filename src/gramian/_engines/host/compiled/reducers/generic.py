@@ -13,7 +13,7 @@ from gramian._engines.host.compiled.call import Call
 from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.reducers.dense import Store
 from gramian._engines.host.compiled.registers import Registers
-from gramian._engines.host.compiled.schedule import Appetite
+from gramian._engines.host.schedule import Appetite
 
 
 @dataclass(frozen=True)

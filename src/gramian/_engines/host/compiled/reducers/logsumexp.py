@@ -22,7 +22,7 @@ from gramian._engines.host.compiled.maths.exponential import exp_of_minus
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer, add_products, pack_operand
 from gramian._engines.host.compiled.registers import Registers
-from gramian._engines.host.compiled.schedule import Appetite
+from gramian._engines.host.schedule import Appetite
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from gramian._engines.host.compiled.frames import (
 from gramian._engines.host.compiled.ir import Pointer, Value
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer, add_products, pack_operand
-from gramian._engines.host.compiled.registers import Registers, rounded_up
-from gramian._engines.host.compiled.schedule import Appetite
+from gramian._engines.host.compiled.registers import Registers
+from gramian._engines.host.schedule import Appetite, rounded_up
 
 MOST_COLUMNS = 16  # beyond this a matrix product with the stored tile is faster
 

@@ -14,7 +14,7 @@ from gramian._engines.host.compiled.ir import INDEX, Pointer, Type, Value
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.registers import Registers
-from gramian._engines.host.compiled.schedule import Appetite
+from gramian._engines.host.schedule import Appetite
 
 _INT64 = np.dtype(np.int64)
 _GATHERED = 3

@@ -29,7 +29,7 @@ def require_distinct_scores(job: Job, recipe: Recipe) -> None:
             raise Obstacle(f"the points are too small, in lengthscales, to rank in {job.dtype}")
 
 
-def special_source(job: Job, recipe: Recipe, index: int, budget: int) -> Source | None:
+def special_source(job: Job, recipe: Recipe, index: int) -> Source | None:
     """For sparse or very long points. None if they are best summed in registers after all."""
     ingredient = recipe.ingredients[index]
     ranks = job.reduction.ranks and recipe.formula.ranks_by_distance
@@ -44,8 +44,8 @@ def special_source(job: Job, recipe: Recipe, index: int, budget: int) -> Source 
 
         source = Sparse.if_faster(job, recipe, index)
     if source is None and ingredient.features > ingredient.registers.most_features:
-        tiler = choose_tiler(job, recipe.formula, index, 1 / ingredient.gain, budget)
-        source = Stored(ingredient, job, tiler)
+        tiler = choose_tiler(job, recipe.formula, index, 1 / ingredient.gain, job.options.budget())
+        source = Stored(job, tiler)
     if ranks and (source or is_sparse(job.x)) and given.options.backend is None:
         raise Obstacle("for such points it is faster to rank by products, and then again exactly")
     return source

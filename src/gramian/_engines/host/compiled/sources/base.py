@@ -4,7 +4,8 @@ from typing import Any, Protocol
 
 from gramian._core.job import Job
 from gramian._engines.host.compiled.frames import Scratch
-from gramian._engines.host.compiled.schedule import Appetite, Schedule
+from gramian._engines.host.compiled.recipe import Ingredient
+from gramian._engines.host.schedule import Appetite, Schedule
 
 
 class Feed(Protocol):
@@ -17,15 +18,17 @@ class Feed(Protocol):
 
 
 class Source:
+    """It belongs to one layout."""
+
     appetite: Appetite
     formulation: str
-    shared_bytes: int  # what it takes to prepare all of Y once, rather than for every strip
     note = ""
     uses_blas = False
     is_symmetric = False  # whether a pair gives the same bits either way round
 
-    def scratch_size(self, rows: int, schedule: Schedule) -> int:
+    def reserve(self, schedule: Schedule) -> int:
+        """How many numbers of scratch memory its frames will take."""
         return 0
 
-    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
+    def feed(self, job: Job, ingredient: Ingredient, schedule: Schedule) -> Feed:
         raise NotImplementedError

@@ -5,20 +5,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, spans
+from gramian._arrays.libraries import FLOAT64, Array
 from gramian._core.accuracy import allowance
 from gramian._core.job import Job
 from gramian._core.statistics import Dot, SquaredDistance
 from gramian._engines.host.compiled import jit, sparse, statistics
 from gramian._engines.host.compiled.frames import ABSENT, Scratch, located
 from gramian._engines.host.compiled.recipe import Ingredient, Recipe, summand_of
-from gramian._engines.host.compiled.schedule import Appetite, Schedule
 from gramian._engines.host.compiled.sources.base import Feed, Source
-from gramian._engines.host.numpy import sides
+from gramian._engines.host.numpy import points, sides
 from gramian._engines.host.numpy.choice import sparse_tiler
-from gramian._engines.host.numpy.layout import point_bytes
 from gramian._engines.host.numpy.sparse import SparseExpansion, on_features_of
 from gramian._engines.host.numpy.tiler import Block, Target, Tiler, is_moderate
+from gramian._engines.host.schedule import Schedule
+from gramian._engines.host.tiles import shared
 
 _INT64 = np.dtype(np.int64)
 
@@ -39,7 +39,7 @@ class Sparse(Source):
         nanoseconds = 5 + 4 * sum(stored)
         if expands or type(statistic) is Dot:
             nanoseconds = 0.5 + stored[0] * (0.8 * stored[1] / features + 8 / min(m, 4096))
-        dense = ingredient.registers.nanoseconds((1 + ingredient.instructions) * features)
+        dense = ingredient.registers.nanoseconds((1 + ingredient.form.instructions) * features)
         if nanoseconds > dense + features * (1 / n + 1 / m):
             return None
         target = Target(statistic, 1 / ingredient.gain, job.dtype, math.inf, features)
@@ -51,24 +51,20 @@ class Sparse(Source):
         self.ingredient, self.tiler = ingredient, tiler
         self.contribution = summand_of(ingredient.statistic, FLOAT64, False).weighted
         self.formulation, self.note = tiler.formulation, tiler.note or "sparse products"
-        per_point = point_bytes(job, tiler)
-        self.shared_bytes = per_point * job.shape[1]
-        self.appetite = Appetite(
+        self.appetite = points.appetite_of(job, tiler)._replace(
             call_nanoseconds=300_000,
             pair_nanoseconds=nanoseconds,
-            row_nanoseconds=per_point / 16,
+            column_nanoseconds=0,
             block_numbers=FLOAT64.itemsize // job.dtype.itemsize,
-            row_bytes=per_point,
-            column_bytes=per_point,
             whole_pieces=1,
         )
 
-    def scratch_size(self, rows: int, schedule: Schedule) -> int:
+    def reserve(self, schedule: Schedule) -> int:
         registers = self.ingredient.registers
         return (registers.rows + self.appetite.block_numbers) * (schedule.block + registers.step)
 
-    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
-        return _Entries(self, job, schedule, shares)
+    def feed(self, job: Job, ingredient: Ingredient, schedule: Schedule) -> Feed:
+        return _Entries(self, job, schedule)
 
 
 class _Fields(NamedTuple):
@@ -112,7 +108,7 @@ class _Side(NamedTuple):
 
 
 class _Entries:
-    def __init__(self, source: Sparse, job: Job, schedule: Schedule, shares: bool) -> None:
+    def __init__(self, source: Sparse, job: Job, schedule: Schedule) -> None:
         self._source, self._job, self._schedule = source, job, schedule
         self._ingredient, self._tiler = ingredient, tiler = source.ingredient, source.tiler
         self._multiplies = tiler.formulation == "expansion"
@@ -135,32 +131,26 @@ class _Entries:
                 guard.close_ratio,
                 guard.underflow / gain,
             )
-        self._shared: dict[tuple[int, int], _Side] = {}
-        if shares:
-            for span in spans(job.shape[1], schedule.piece):
-                self._shared[span.start, span.stop] = self._columns(span)
-
-    def _read(self, side: Array, span: slice) -> Array:
-        return sides.read(side, span, self._ingredient.statistic, self._job.dtype, sparse=True)
+        self._shared = shared(self._columns, job, schedule)
 
     def _side(self, block: Block, factor: Array | None) -> _Side:
         step, is_distance = self._ingredient.registers.step, self._ingredient.statistic.is_distance
         norms = None if block.norms is None else np.concatenate([block.norms, np.zeros(2 * step)])
-        points = _Fields.of_rows(block.points if is_distance else None)
-        return _Side(block, points, _Fields.of_rows(factor), _Fields.of(norms))
+        entries = _Fields.of_rows(block.points if is_distance else None)
+        return _Side(block, entries, _Fields.of_rows(factor), _Fields.of(norms))
 
     def _columns(self, span: slice) -> _Side:
-        block = self._tiler.columns(self._read(self._job.y, span))
+        block = self._tiler.columns(points.read(self._job.y, span, self._job, self._tiler))
         return self._side(block, block.operand[1] if self._multiplies else None)
 
     def rows(self, span: slice) -> _Side:
-        block = self._tiler.rows(self._read(self._job.x, span))
+        block = self._tiler.rows(points.read(self._job.x, span, self._job, self._tiler))
         block.operand = block.points if block.operand is None else block.operand
         return self._side(block, None)
 
     def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
         ingredient, registers = self._ingredient, self._ingredient.registers
-        columns = self._shared.get((span.start, span.stop)) or self._columns(span)
+        columns = self._shared(span)
         left = (
             on_features_of(rows.block.operand, columns.block.operand) if self._multiplies else None
         )
@@ -171,7 +161,7 @@ class _Entries:
         assert left is None or left.shape[1] == columns.block.operand[1].shape[0]
         assert shape[1] <= self._schedule.chunk
         pitch = self._schedule.block + registers.step
-        start = scratch.take(self._source.scratch_size(shape[0], self._schedule))
+        start = scratch.take(self._source.reserve(self._schedule))
         return sparse.FRAME.pack(
             *(start, pitch, sparse.FRAME.slots, ingredient.cap),
             *map(self._routine.addresses.get, statistics.FUNCTIONS),

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from gramian._arrays.libraries import Array
 from gramian._core.job import Job
 from gramian._engines.host.compiled import statistics
 from gramian._engines.host.compiled.frames import Frame, Scratch, located
 from gramian._engines.host.compiled.recipe import Ingredient
-from gramian._engines.host.compiled.schedule import Appetite, Schedule
 from gramian._engines.host.compiled.sources.base import Feed, Source
-from gramian._engines.host.numpy import sides
-from gramian._engines.host.numpy.layout import point_bytes
+from gramian._engines.host.numpy import points
 from gramian._engines.host.numpy.tiler import Block, Tiler
 from gramian._engines.host.numpy.workspace import Workspace
+from gramian._engines.host.schedule import Appetite, Schedule
 
 _FRAME = Frame(**statistics.HEAD)
 
@@ -22,49 +20,30 @@ class Stored(Source):
 
     uses_blas = True
 
-    def __init__(self, ingredient: Ingredient, job: Job, tiler: Tiler) -> None:
-        self.ingredient, self.tiler, self.formulation = ingredient, tiler, tiler.formulation
+    def __init__(self, job: Job, tiler: Tiler) -> None:
+        self._tiler, self.formulation = tiler, tiler.formulation
         self.note = tiler.note or "BLAS makes the tiles" * (tiler.formulation == "expansion")
-        per_point = point_bytes(job, tiler)
-        self.shared_bytes = per_point * job.shape[1]
-        self.appetite = Appetite(
-            pair_nanoseconds=tiler.nanoseconds,
-            row_nanoseconds=per_point / 16,
-            column_nanoseconds=per_point / 16,
-            row_bytes=per_point,
-            column_bytes=per_point,
-            tile_entries=1 << 21,
-            entry_bytes=job.dtype.itemsize + 40,  # float64 sums, masks and repairs
-        )
+        # An entry has float64 sums, masks and repairs too.
+        tile = Appetite(tile_entries=1 << 21, entry_bytes=job.dtype.itemsize + 40)
+        self.appetite = points.appetite_of(job, tiler) + tile
 
-    def feed(self, job: Job, schedule: Schedule, shares: bool, budget: int) -> Feed:
-        return _Tiles(self, job, shares)
+    def feed(self, job: Job, ingredient: Ingredient, schedule: Schedule) -> Feed:
+        return _Tiles(self._tiler, job, ingredient, schedule)
 
 
 class _Tiles:
-    def __init__(self, source: Stored, job: Job, shares: bool) -> None:
-        self._ingredient, self._tiler, self._job = source.ingredient, source.tiler, job
-        self._workspace = Workspace()
-        self._shared: dict[tuple[int, int], Block] | None = {} if shares else None
-
-    def _read(self, side: Array, span: slice) -> Array:
-        statistic, sparse = self._ingredient.statistic, self._tiler.takes_sparse
-        return sides.read(side, span, statistic, self._job.dtype, sparse)
+    def __init__(self, tiler: Tiler, job: Job, ingredient: Ingredient, schedule: Schedule) -> None:
+        self._tiler, self._job, self._ingredient = tiler, job, ingredient
+        self._columns, self._workspace = points.columns_of(job, tiler, schedule), Workspace()
 
     def rows(self, span: slice) -> Block:
-        return self._tiler.rows(self._read(self._job.x, span))
+        return self._tiler.rows(points.read(self._job.x, span, self._job, self._tiler))
 
     def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
-        ingredient, size, key = self._ingredient, shape[0] * shape[1], (span.start, span.stop)
-        known = {} if self._shared is None else self._shared
-        if key not in known:
-            known[key] = self._tiler.columns(self._read(self._job.y, span))
+        ingredient, size, dtype = self._ingredient, shape[0] * shape[1], self._job.dtype
         # The code reads whole steps, so up to one of them past the last row.
-        padded = self._workspace.tile(
-            "tile", (1, size + ingredient.registers.step), ingredient.dtype
-        )
+        padded = self._workspace.tile("tile", (1, size + ingredient.registers.step), dtype)
         padded[0, size:] = 0
         tile = padded[0, :size].reshape(shape)
-        self._tiler.fill(rows, known[key], tile, self._workspace)
-        place = located(tile, ingredient.dtype, shape)
-        return _FRAME.pack(*place, _FRAME.slots, ingredient.cap, 0, 0, 0)
+        self._tiler.fill(rows, self._columns(span), tile, self._workspace)
+        return _FRAME.pack(*located(tile, dtype, shape), _FRAME.slots, ingredient.cap, 0, 0, 0)

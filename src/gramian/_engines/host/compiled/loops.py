@@ -1,0 +1,62 @@
+"""A kernel's recipe with a job's layout: all that is decided before the points are read."""
+
+import functools
+
+import numpy as np
+
+from gramian._core.job import Job
+from gramian._core.plan import Plan
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.call import Setting
+from gramian._engines.host.compiled.layout import Layout, Request
+from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.host.compiled.recipe import recipe_for
+from gramian._engines.host.compiled.reducers import Reducer
+from gramian._engines.host.compiled.sources import special_source
+from gramian._engines.host.schedule import Traits
+from gramian._engines.host.tiles import is_passable
+from gramian._engines.threads import available_threads
+
+_remembered = functools.lru_cache(maxsize=64)(Layout)
+
+
+class Loops:
+    """Making them raises `Obstacle` if the job cannot be compiled. They keep none of its arrays."""
+
+    def __init__(self, job: Job, both_ways: bool = False, reducer: Reducer | None = None) -> None:
+        target, options, x, y = jit.host(), job.options, job.x, job.y
+        if isinstance(target, str):
+            raise Obstacle(target)
+        self.recipe = recipe = recipe_for(job, target)
+        dense = type(x) is np.ndarray, type(y) is np.ndarray
+        as_given = dense[0] and is_passable(x, job.dtype), dense[1] and is_passable(y, job.dtype)
+        request = Request(recipe.structure, Traits.of(job), as_given, both_ways, reducer)
+        self._lay_out = functools.partial(_remembered, request)
+        # Sparse and very long points get their sources from a look at the data.
+        self.read_values = not all(dense) or recipe.widest > recipe.registers.most_features
+        if self.read_values:
+            if job.members > 1:
+                raise Obstacle("the members of a batch have too many features")
+            special = [special_source(job, recipe, i) for i in range(len(recipe.ingredients))]
+            self._lay_out = functools.partial(Layout, request, special=special)
+            self._layout = self._lay_out(options.threads or available_threads())
+        else:
+            self._layout = self._lay_out(options.threads or 1)
+        self._is_fixed = options.threads or self.read_values or self._is_small
+        if self._layout.is_cramped and options.max_memory and options.backend is None:
+            raise Obstacle("max_memory leaves tiles too small to repay setting them up")
+
+    @property
+    def _is_small(self) -> bool:
+        return self._layout.schedule.useful_threads == 1
+
+    @property
+    def layout(self) -> Layout:
+        """For the threads that the caller allows now. A small job is spared counting them."""
+        return self._layout if self._is_fixed else self._lay_out(available_threads())
+
+    def tiles(self, job: Job) -> Setting:
+        return Setting(job, self.recipe, self.layout)
+
+    def plan(self) -> Plan:
+        return self.layout.plan(self.recipe.target.instruction_set)
