@@ -50,6 +50,9 @@ def _machine(on_gpu):
 
 
 def run(options):
+    if options.page:
+        page.publish()
+        return 0
     names = catalogue.chosen(options.names)
     if options.list:
         print(*names, sep="\n")
@@ -61,6 +64,7 @@ def run(options):
         os.environ[points.DATA] = str(options.data.resolve())
     on_gpu = any(name.startswith(f"{catalogue.GPU}.") for name in names)
     folder = page.RESULTS / ("gpu" if on_gpu else "cpu") if options.publish else options.out
+    os.environ[points.OUT] = str(folder.resolve()) if folder else ""
     record = Record(folder, _machine(on_gpu))
     measure([n for n in names if not (options.resume and record.is_done(n))], record, options)
     if options.publish:
@@ -80,6 +84,7 @@ def main(argv=None):
     flag("--data", type=Path, help=f"the folder of {', '.join(points.FILES.values())}")
     where("--out", type=Path, help="a folder for cases.json, which is saved after every case")
     where("--publish", action="store_true", help="save in benchmarks/results, and write the docs")
+    where("--page", action="store_true", help="write the docs from what is saved, and run nothing")
     flag("--resume", action="store_true", help="leave out the cases that are saved")
     flag("--timeout", type=float, default=180, help="seconds for a case (default 180)")
     flag("--shrink", type=int, default=1, help="divide sizes, for a trial run")

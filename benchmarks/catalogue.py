@@ -9,7 +9,7 @@ from benchmarks.rows import UNMEASURED, Row
 from gramian._bench.errors import BenchError, reason_for
 
 # The page starts with these. Other topics follow by name.
-FIRST = ("dense", "accuracy", "products", "neighbours", "gradients", "tensors")
+FIRST = ("formulations", "dense", "accuracy", "products", "neighbours", "gradients", "tensors")
 GPU = "gpu"
 
 

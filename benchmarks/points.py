@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 # The runner's settings go through the environment, so that every process it starts has them.
-DATA, SHRINK = "GRAMIAN_BENCHMARK_DATA", "GRAMIAN_BENCHMARK_SHRINK"
+DATA, OUT, SHRINK = (f"GRAMIAN_BENCHMARK_{name}" for name in ("DATA", "OUT", "SHRINK"))
 FILES = {"cities": "cities.npz", "diamonds": "diamonds.npz", "mnist": "mnist5k.npz"}
 
 

@@ -26,11 +26,11 @@ def own_path(monkeypatch):
 
 
 def kernel_status(name, method="auto", engine="numpy", **fields):
-    return measure(Case(problem(kernel=MINE + name, **fields), method, engine), None, 0).status
+    return measure(Case(problem(kernel=MINE + name, **fields), method, engine), None).status
 
 
 def function_status(name, **fields):
-    return measure(Case(problem(**fields), MINE + name), None, 0).status
+    return measure(Case(problem(**fields), MINE + name), None).status
 
 
 def test_the_command_finds_a_module_in_the_current_folder(tmp_path, monkeypatch, capsys):

@@ -4,6 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 FORMULATIONS = ("expansion", "cdist", "auto")
+# How much slower than the fastest right formulation "auto" aims to stay.
+AUTO_MARGIN = 1.1
 DTYPES = ("float32", "float64")
 DEVICES = ("cpu", "gpu")
 HOST_ENGINES = ("compiled", "numpy")

@@ -48,6 +48,8 @@ def _bench(arguments: argparse.Namespace, console: Console, log: Console) -> int
     print_run(run, console)
     if write_report:
         log.print(f"\nWrote {write_report([run], folder)}", soft_wrap=True)
+    else:
+        log.print("\nFor a report with charts, run this again with --out FOLDER.")
     if not finished:
         log.print(f"Interrupted.{' The same command resumes.' if folder else ''}")
         return INTERRUPTED

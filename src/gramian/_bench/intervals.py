@@ -14,6 +14,8 @@ CONFIDENCE = 0.99
 TRIMMED_SHARE = 0.2
 # Where a process's code and arrays happen to lie moves a time by this share, in every round alike.
 LUCK = 0.05
+# To stop at the first round that decides would favour flukes, so stopping takes this many widths.
+CAUTION = 1.5
 
 
 class Ratio(NamedTuple):
@@ -53,8 +55,13 @@ class Ratio(NamedTuple):
         return (self.low > line) - (self.high < line)
 
     def is_open(self, line: float = 1.0) -> bool:
-        """Whether it is level with the line, and more rounds could still narrow it much."""
-        return not self.side(line) and self.width > math.sqrt(2) * LUCK
+        """Whether it is near the line, and more rounds could still narrow it much."""
+        near = not Ratio(self.value, CAUTION * self.width).side(line)
+        return near and self.width > math.sqrt(2) * LUCK
+
+    @property
+    def brief(self) -> str:
+        return f"{format_ratio(self.value)} ±{math.expm1(self.width):.0%}"
 
     def __str__(self) -> str:
         if math.isinf(self.width):

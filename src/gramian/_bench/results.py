@@ -1,14 +1,18 @@
 """What a run found."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 from gramian._bench.cases import KERNELS, Case
+from gramian._bench.intervals import Ratio
 from gramian._bench.machine import Machine
 
 MEASURED = ("ok", "wrong")
 STATUSES = (*MEASURED, "skipped", "failed", "crashed", "timeout")
 # Up to this many bytes, a result can reuse the last one's memory, which a cache may still hold.
 LARGEST_CACHED_RESULT = 32 << 20
+# Times that were not taken in turns differ by this share, even where their own repeats agree.
+LEAST_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Outcome:
     """Times are in seconds and memory in bytes. Unless `measured`, `reason` says why not.
 
     `load` is the share of the machine's cores that other processes took during the timing.
+    `turns` has the time in each of the rounds that the methods of a problem played together.
     """
 
     status: str
@@ -32,6 +37,7 @@ class Outcome:
     limit: float = 0.0
     plan: str | None = None
     reason: str | None = None
+    turns: tuple[float, ...] = ()
 
     @property
     def measured(self) -> bool:
@@ -41,9 +47,16 @@ class Outcome:
     def right(self) -> bool:
         return self.status == "ok"
 
-    @property
-    def transfer_time(self) -> float:
-        return (self.upload_time or 0.0) + (self.download_time or 0.0)
+    def with_transfers(self) -> "Outcome":
+        added = (self.upload_time or 0.0) + (self.download_time or 0.0)
+        return replace(self, time=self.time + added, turns=tuple(t + added for t in self.turns))
+
+    def over(self, other: "Outcome") -> Ratio:
+        """This time over the other's. Without turns, the spreads stand in for their scatter."""
+        if min(len(self.turns), len(other.turns)) > 1:
+            return Ratio.paired(self.turns, other.turns)
+        spreads = sum(o.spread if o.repeats > 1 else LEAST_NOISE for o in (self, other))
+        return Ratio(self.time / other.time, math.log1p(max(spreads, LEAST_NOISE)))
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class StoredRow(msgspec.Struct):
     plan: str | None
     reason: str | None
     tolerance: Amount = 0.0
+    turns: tuple[Positive, ...] = ()
 
     def __post_init__(self) -> None:
         if not (self.kernel in cases.KERNEL_TITLES or is_users(self.kernel)):

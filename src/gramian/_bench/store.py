@@ -49,12 +49,12 @@ def _dump(run: Run) -> str:
     }
     compact = functools.partial(json.dumps, separators=(",", ":"), allow_nan=False)
     lines = "".join(f'"{key}":{compact(value)},\n' for key, value in head.items())
-    rows = ",\n".join(compact(_row(*item)) for item in run.outcomes.items())
+    rows = ",\n".join(compact(_row(case, vars(o))) for case, o in run.outcomes.items())
     return f'{{{lines}"rows":[\n{rows}\n]}}'
 
 
-def _row(case: Case, outcome: Outcome) -> list[Any]:
-    return [*vars(case.problem).values(), case.method, case.engine, *vars(outcome).values()]
+def _row(case: Case, outcome: dict[str, Any]) -> list[Any]:
+    return [*vars(case.problem).values(), case.method, case.engine, *outcome.values()]
 
 
 def save_csv(runs: Sequence[Run], folder: Path) -> None:
@@ -63,14 +63,15 @@ def save_csv(runs: Sequence[Run], folder: Path) -> None:
     writer.writerow(["run", "machine", *COLUMNS, "pairs_per_second", "share_of_limit", "digest"])
     for number, run in enumerate(runs, 1):
         for case, outcome in run.outcomes.items():
-            row = [number, run.machine.name(case.problem.device), *_row(case, outcome)]
+            cells = vars(outcome) | {"turns": " ".join(map(str, outcome.turns))}
             if outcome.measured:
                 share = run.share_of_limit(case)
-                row += [round(case.problem.pairs / outcome.time), share and round(share, 4)]
+                rates = [round(case.problem.pairs / outcome.time), share and round(share, 4)]
             else:
                 # Empty cells, since a zero would pass for a measurement.
-                row[-len(OUTCOME_COLUMNS) + 1 : -1] = [None] * (len(OUTCOME_COLUMNS) - 2)
-                row += [None, None]
+                cells = dict.fromkeys(cells) | {"status": outcome.status, "reason": outcome.reason}
+                rates = [None, None]
+            row = [number, run.machine.name(case.problem.device), *_row(case, cells), *rates]
             writer.writerow(map(_inert, [*row, run.datasets.get(case.problem.data)]))
     write_text(folder / "results.csv", text.getvalue())
 

@@ -8,13 +8,13 @@ import pytest
 from gramian._bench.baselines import APPROXIMATIONS, BASELINES, strips
 from gramian._bench.cases import EUCLIDEAN, KERNELS, OPERATIONS, Case
 from gramian._bench.errors import reason_for
-from gramian._bench.measure import calls, memory, timing
-from gramian._bench.measure.one_case import measure
+from gramian._bench.measure import calls, memory
+from gramian._bench.measure.one_case import measure, questions, time_in_turns
 from gramian._bench.runtimes import Runtime
 from gramian._core.options import overridden
 from gramian._engines.host import compiled
 from gramian._engines.host import numpy as numpy_engine
-from tests.bench.samples import needs_compiler, problem
+from tests.bench.samples import add, needs_compiler, problem
 from tests.engine_fixtures import require_torch
 
 on_host_engines = pytest.mark.parametrize(
@@ -23,7 +23,7 @@ on_host_engines = pytest.mark.parametrize(
 
 
 def measured(method, engine="", **fields):
-    return measure(Case(problem(**fields), method, engine), None, budget=0)
+    return measure(Case(problem(**fields), method, engine), None)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,6 @@ def test_knn_of_fewer_rows_than_neighbours(method, engine):
 def test_gramian_is_given_the_oracles_kernel(kernel, name):
     outcome = measured("cdist", name, kernel=kernel, operation="product")
     assert (outcome.status, outcome.plan) == ("ok", f"{name} cdist")
-    assert outcome.repeats >= 3
     assert outcome.upload_time is None
 
 
@@ -150,14 +149,19 @@ def test_an_older_peak_of_the_device_is_not_this_calls(peak_before, expected):
     assert memory.peak_bytes(run, Device())[1] == expected
 
 
-def test_timing_is_the_median_and_the_interquartile_range():
-    assert timing.Timing.of([[1, 3, 4, 5, 100]], load=0) == timing.Timing(4, 0.5, 5, 0, (4,))
+def test_rounds_go_to_what_a_report_says_of_right_results(run):
+    add(run, problem(), ["numpy"], expansion=1, cdist=1, auto=1, numpy=1, scipy=1)
+    add(run, problem(), engines=["compiled"], auto=1)
+    expected = {(1, 0, 1), (2, 0, 1.1), (2, 1, 1.1), (2, 4, 1), (5, 4, 1)}
+    assert set(questions(run.outcomes)) == expected
 
 
-def test_interleaved_calls_take_turns():
-    order = []
-    timing.interleave([lambda: order.append("a"), lambda: order.append("b")], rounds=3, turn=0)
-    assert "".join(order) == "ababab"
+def test_turns_change_only_the_times():
+    cases = [Case(problem(), "auto", "numpy"), Case(problem(), "scipy")]
+    before = {case: measure(case, None) for case in cases}
+    for case, outcome in time_in_turns(before, None, budget=0).items():
+        assert outcome.time == sorted(outcome.turns)[1]
+        assert (outcome.error, outcome.first_time) == (before[case].error, before[case].first_time)
 
 
 def test_reasons_hold_no_path():

@@ -7,7 +7,6 @@ import pytest
 from rich.console import Console
 
 from gramian._bench import store
-from gramian._bench.cases import Case
 from gramian._bench.errors import BenchError, JobError
 from gramian._bench.measure import runner
 from gramian._bench.measure.sweep import Sweep
@@ -39,14 +38,18 @@ class ScriptedWorker(contextlib.nullcontext):
     def measure_ceiling(self, device, dtype):
         return Ceiling(device, dtype, 1.0, 1.0, 1.0)
 
-    def measure(self, case, file, budget):
+    def measure(self, case, file):
         self.asked.append(case.method)
         if case.method in self.troubles:
             raise self.troubles[case.method]
         return Outcome("ok", time=0.5, error=0.0, limit=1e-5)
 
-    def time_in_turns(self, cases, file, budget):
-        return [{"time": 0.25}] * len(cases)
+    def time_in_turns(self, outcomes, file, budget):
+        if "turns" in self.troubles:
+            raise self.troubles["turns"]
+        return {
+            c: dataclasses.replace(o, time=0.25, turns=(0.25,) * 3) for c, o in outcomes.items()
+        }
 
 
 @pytest.fixture
@@ -77,17 +80,18 @@ def test_ctrl_c_keeps_what_was_measured_and_a_rerun_does_the_rest(sweep):
     assert sweep()[0] == []
 
 
-def test_times_taken_in_turns_replace_the_first_ones(sweep):
-    assert [outcome.time for outcome in sweep()[2].values()] == [0.25, 0.25, 0.25, 0.5]
+@pytest.mark.parametrize("trouble", [KeyboardInterrupt(), JobError("crashed", "signal 11")])
+def test_turns_that_did_not_end_lose_nothing_and_are_taken_on_resuming(sweep, trouble):
+    assert [(o.status, o.time) for o in sweep(turns=trouble)[2].values()] == [("ok", 0.5)] * 4
+    asked, _, saved = sweep()
+    assert (asked, [outcome.turns for outcome in saved.values()]) == ([], [(0.25,) * 3] * 4)
 
 
-@pytest.mark.parametrize(
-    ("wrong", "expected"), [((), ["auto", "expansion"]), (["expansion"], ["auto", "cdist"])]
-)
-def test_auto_is_timed_against_what_may_be_fastest(run, wrong, expected):
-    add(run, problem(), wrong, expansion=0.1, cdist=0.3, auto=0.2)
-    close = runner.close_contenders(run, Case(problem(), "auto", "numpy"))
-    assert [case.method for case in close] == expected
+def test_only_what_is_slow_and_far_behind_takes_no_turns(run):
+    add(run, problem(), ["numpy"], expansion=1, cdist=3, auto=9, numpy=0.01, scipy=5)
+    for budget, left_out in ((1, {"scipy"}), (200, set())):
+        players = runner.contenders(run, problem(), budget)
+        assert {case.method for case in run.outcomes if case not in players} == left_out
 
 
 def test_what_the_machine_lacks_is_refused_before_measuring(sweep, tmp_path, no_compiler):

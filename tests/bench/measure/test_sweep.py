@@ -62,7 +62,7 @@ def test_the_full_preset_leaves_out_what_is_absent(no_compiler):
 
 
 def test_a_preset_grows_on_a_gpu_but_given_sizes_do_not():
-    assert {c.problem.n for c in Sweep(quick=True).cases(["gpu"], True)} == {500, 1500, 12000}
+    assert {c.problem.n for c in Sweep(quick=True).cases(["gpu"], True)} == {500, 1500, 4000, 12000}
     assert {c.problem.n for c in Sweep(axes=ONE).cases(["gpu"], True)} == {10}
 
 
@@ -108,3 +108,12 @@ def test_studies_join_the_preset_or_run_alone():
 
     assert studies() == {"sweep", "points"}
     assert studies(only_studies=True) == {"points"}
+
+
+def test_the_quick_preset_gives_lazy_problems_their_share_and_keops_one_formula(monkeypatch):
+    monkeypatch.setattr(Baseline, "installed", True)
+    cases = Sweep(quick=True).cases(["cpu"], has_jax=True)
+    dense = [problem.operation == "dense" for problem in {case.problem for case in cases}]
+    assert 0.4 < np.mean(dense) < 0.6
+    formulas = {(c.problem.operation, c.problem.d) for c in cases if c.method == "keops"}
+    assert formulas == {("product", 3)}

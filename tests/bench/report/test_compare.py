@@ -59,6 +59,15 @@ def test_a_difference_within_the_noise_is_no_regression(run, new, compare, field
     assert f"±{noise}% 1 s 1.19 s within noise" in text
 
 
+@pytest.mark.parametrize(("turns", "status"), [((1.2,) * 5, 1), ((0.7, 1, 1.2, 1.6, 2), 0)])
+def test_a_slowdown_counts_only_where_its_interval_says_so(run, new, compare, turns, status):
+    add(run, problem(), auto=1)
+    add(new, problem(), auto=1.2)
+    change(run, turns=(1, 1.01, 0.99, 1, 3))
+    change(new, turns=turns)
+    assert compare("--fail-slower", "15%")[0] == status
+
+
 @pytest.mark.parametrize(("scatter", "status"), [(1.01, 1), (1.2, 0)])
 def test_baselines_that_scatter_show_how_noisy_the_machine_is(run, new, compare, scatter, status):
     for d in range(1, 9):

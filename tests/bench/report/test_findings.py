@@ -1,7 +1,9 @@
 import dataclasses
 
+import pytest
+
 from gramian._bench.report.analysis import platforms
-from gramian._bench.report.findings import comparisons, findings
+from gramian._bench.report.findings import comparisons, crossovers, findings
 from tests.bench.samples import add, problem
 
 
@@ -13,11 +15,47 @@ def shaped(d, **fields):
     return problem(d=d, lengthscale=(d / 2) ** 0.5, **fields)
 
 
-def test_the_crossover_is_read_at_the_largest_size(run):
-    for d, cdist in ((2, 1), (4, 1.5), (8, 3)):
+@pytest.mark.parametrize(
+    ("times", "stretches", "crossover"),
+    [
+        (
+            (1, 1.5, 2.1, 3),
+            "cdist is faster from d = 2 to 4, and the two are level at d = 8, and expansion is "
+            "faster at d = 16",
+            "between d = 4 and 16",
+        ),
+        ((3, 1, 3, 3), "and cdist is faster at d = 4, and", "between d = 4 and 8"),
+        ((1, 1, 1, 2), "the two are level at d = 16", "above d = 8"),
+        ((2, 3, 3, 3), "expansion is faster from d = 4 to 16", "below d = 4"),
+        ((1.9, 2.1, 1.9, 2.1), "the two are level from d = 2 to 16", None),
+    ],
+)
+def test_the_crossover_is_a_range_for_each_size(run, times, stretches, crossover):
+    for d, cdist in zip((2, 4, 8, 16), times, strict=True):
         add(run, shaped(d), expansion=2, cdist=9)
         add(run, shaped(d, n=99), expansion=2, cdist=cdist)
-    assert "99×30, cdist is faster from d = 2 to 4, and expansion is faster at d = 8." in said(run)
+    large, small = crossovers(platforms([run])[0])
+    assert "99×30" in large
+    assert stretches in large
+    assert large.partition("The crossover is ")[2] == (f"{crossover}." if crossover else "")
+    assert small.endswith(
+        "40×30, expansion is faster from d = 2 to 16. The crossover is below d = 2."
+    )
+
+
+@pytest.mark.parametrize(
+    ("turns", "verdicts"),
+    [
+        ((1.3, 2.6, 1.3, 3.9, 1.3), ["cdist is faster", "won 0, was level in 0 and lost 1"]),
+        ((1.3, 1.7, 0.8, 6.0, 1.9), ["the two are level", "won 0, was level in 1 and lost 0"]),
+    ],
+)
+def test_the_turns_decide_and_not_the_medians(run, turns, verdicts):
+    add(run, problem(), expansion=1.3, cdist=1, auto=1.3, numpy=1)
+    for case, outcome in run.outcomes.items():
+        own = turns if outcome.time > 1 else (1, 2, 1, 3, 1)
+        run.outcomes[case] = dataclasses.replace(outcome, turns=own)
+    assert all(verdict in said(run) for verdict in verdicts)
 
 
 def test_a_wrong_result_wins_nothing(run):
@@ -25,8 +63,8 @@ def test_a_wrong_result_wins_nothing(run):
     text = said(run)
     assert "only cdist is right" in text
     assert "expansion was wrong in 1 of 1 case, at worst by 2e-3 where 1e-5 is allowed" in text
-    assert "At worst it took 1.00× the time of cdist" in text
-    assert "auto was 3.00× as fast" in text
+    assert "At worst it took 1.00× (0.91–1.10) the time of cdist" in text
+    assert "auto was 3.00× (2.73–3.30) as fast" in text
     assert "numpy in 1 of 1" in text
 
 
@@ -34,9 +72,12 @@ def test_the_worst_gap_and_the_losses_of_auto_are_stated(run):
     add(run, shaped(2), expansion=1, cdist=2, auto=1.05, sklearn=2.1)
     add(run, shaped(4), ["auto"], expansion=3, cdist=2, auto=3, sklearn=1.5)
     text = said(run)
-    assert "kept the promise in 1 of 2 cases. At worst it took 1.50× the time of cdist" in text
+    assert (
+        "kept the promise in 1 of 2 cases. At worst it took 1.50× (1.36–1.65) the time of cdist"
+        in text
+    )
     assert "0.50× to 2.00× as fast" in text
-    assert "It lost 1 of 2 cases, by most to scikit-learn" in text
+    assert "It won 1, was level in 0 and lost 1 of 2 cases, by most to scikit-learn" in text
     assert "auto was wrong in 1 of 2 cases" in text
 
 
@@ -47,9 +88,9 @@ def test_the_two_cpu_engines_are_kept_apart(run):
     main, _, other = said(run).partition("The numpy engine: ")
     assert "40×30, cdist is faster" in main
     assert "40×30 on the numpy engine, expansion is faster" in main
-    assert "auto was 2.00× as fast" in main
+    assert "auto was 2.00× (1.82–2.20) as fast" in main
     assert "numpy in 1 of 1" in main
-    assert "auto was 0.50× as fast" in other
+    assert "auto was 0.50× (0.45–0.55) as fast" in other
     assert "of 2 cases" not in main + other
     assert "numpy in 1 of 1" not in other
 
@@ -59,7 +100,7 @@ def test_studies(run):
     add(run, shaped(2, study="features", kernel="poly2"), auto=2, features=1)
     add(run, shaped(16, study="features", kernel="poly2"), auto=2, features=8)
     text = said(run)
-    assert "Points made calls 3.00× as fast" in text
+    assert "Points made calls 3.00× (2.73–3.30) as fast" in text
     assert "in 1 of 2 cases, the widest of them with 6 features; at worst it took 4.00×" in text
 
 
@@ -70,7 +111,7 @@ def test_the_tolerance_study_counts_only_right_results(run):
     add(run, problem(n=60, **study), ["tolerance"], auto=99, tolerance=1)
     text = said(run)
     assert "4.00× to 10× as fast as the exact product in 2 cases" in text
-    assert "0.50× as fast as FINUFFT in 1 case" in text
+    assert "0.50× (0.45–0.55) as fast as FINUFFT in 1 case" in text
     assert "tolerance study, finufft was wrong in 1 of 2 cases" in text
     assert "tolerance study, tolerance was wrong in 1 of 3 cases" in text
 

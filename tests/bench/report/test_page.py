@@ -27,6 +27,11 @@ class Page(HTMLParser):
     def handle_data(self, data):
         self.text += data
 
+    @property
+    def charts(self):
+        encoded = (src.removeprefix("data:image/svg+xml;base64,") for src in self.values("src"))
+        return [base64.b64decode(text, validate=True).decode() for text in encoded]
+
     def values(self, *names):
         return [value for name, value in self.attributes if name in names]
 
@@ -46,7 +51,7 @@ def test_the_report_opens_with_findings_and_shows_both_machines(page):
     sections = ["findings", "n", "d", "map", "error", "memory", "auto"]
     assert page.values("id") == [*sections, "points", "sparse", "features", "cases", "machines"]
     assert "Example GPU was" in page.text
-    assert "expansion wrong" in page.text
+    assert any("alone right" in svg for svg in page.charts)
     assert "PyKeOps: absent" in page.text
     assert "the process ended with signal 11" in page.text
 
@@ -54,8 +59,7 @@ def test_the_report_opens_with_findings_and_shows_both_machines(page):
 def test_the_report_needs_nothing_but_itself(page):
     assert {link[1:] for link in page.values("href")} <= set(page.values("id"))
     assert len(page.values("src")) >= 8
-    for source in page.values("src"):
-        svg = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"), validate=True)
+    for svg in page.charts:
         assert ElementTree.fromstring(svg).tag.endswith("svg")
 
 
@@ -89,7 +93,10 @@ def test_the_widest_row_fits_80_columns(run):
     widest = problem(n=262144, m=262144, d=8192)
     add(run, widest, ["expansion"], expansion=0.0123, cdist=0.0456, auto=0.0789, sklearn=0.1)
     (row,) = (line for line in printed(run).splitlines() if line.startswith("262144 "))
-    assert " ".join(row.split()[1:]) == "8192 12.3 ms !2e-3 45.6 ms 1e-7 78.9 ms 1e-7 1.27× sklearn"
+    assert (
+        " ".join(row.split()[1:])
+        == "8192 12.3 ms !2e-3 45.6 ms 1e-7 78.9 ms 1e-7 1.27× ±10% sklearn"
+    )
 
 
 def test_the_terminal_gives_the_reason_for_each_missing_case():
@@ -102,8 +109,7 @@ def test_the_report_opens_with_one_chart_and_three_findings(run):
     add(run, problem(), ["numpy"], expansion=2, cdist=1, auto=1, numpy=3, **{"my:f": 5})
     opening = render([run]).partition("<nav>")[0]
     assert (opening.count("<img"), opening.count("<li>")) == (1, 3)
-    (source,) = Page(opening).values("src")
-    svg = base64.b64decode(source.partition(",")[2]).decode()
+    (svg,) = Page(opening).charts
     assert all(text in svg for text in ("expansion", "2.00×", "my:f", "5.00×"))
 
 

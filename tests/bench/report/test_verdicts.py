@@ -16,14 +16,16 @@ def test_the_three_answers(run):
     add(run, problem(data="sparse"), expansion=2, cdist=1, auto=2, sklearn=6)
     run.outcomes[Case(problem(), "faiss")] = Outcome("skipped", reason="absent")
     formulation, accuracy, standing = answers(run)
-    assert formulation.startswith("Keep auto: it was right and within 10% of the fastest in 2 of 3")
+    assert formulation.startswith(
+        "Keep auto: it was right, and not over 10% behind the fastest, in 2"
+    )
     assert "cdist is faster at d = 3" in formulation
     assert accuracy == (
         "auto was always right; others were not. Wrong on offset data: expansion, numpy. "
         "No measurement in 1 case: faiss."
     )
     assert standing.startswith("auto was 3.00× as fast, at the median.")
-    assert "most often scikit-learn. It lost 1 of 3 cases, by most to scikit-learn" in standing
+    assert "often scikit-learn. It won 2, was level in 0 and lost 1 of 3 cases, by most" in standing
 
 
 def test_a_wrong_auto_is_not_recommended_and_wins_nothing(run):

@@ -54,8 +54,10 @@ def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[
     else:
         runtime = Runtime() if on_host else RUNTIMES[case.engine](problem.device)
         solver = _solver(case, runtime, options)
-    forced = overridden(fusion="never") if case.engine == "xla" else contextlib.nullcontext()
-    with runtime.scope(problem.dtype), forced:
+    # Only round each call, since other engines take their turns in between.
+    unfused = functools.partial(overridden, fusion="never")
+    forced: Callable[[], Any] = unfused if case.engine == "xla" else contextlib.nullcontext
+    with runtime.scope(problem.dtype):
         runtime.put(inputs.v)  # The first transfer also starts the device.
         start = time.perf_counter()
         x, y, u, v = map(runtime.put, inputs)
@@ -68,10 +70,15 @@ def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[
         def describe_plan() -> str | None:
             if case.is_baseline or case.method == "features" or problem.operation == "knn":
                 return None
-            plan = _kernel(problem)[0].lazy(x, y, **options).plan
+            with forced():
+                plan = _kernel(problem)[0].lazy(x, y, **options).plan
             return f"{plan.engine} {plan.formulation}"
 
-        yield Call(lambda: runtime.wait(solver(x, y, u, v)), runtime, upload_time, describe_plan)
+        def run() -> Any:
+            with forced():
+                return runtime.wait(solver(x, y, u, v))
+
+        yield Call(run, runtime, upload_time, describe_plan)
 
 
 def _kernel(problem: Problem) -> tuple[Any, Callable[..., Any], dict[str, Any]]:

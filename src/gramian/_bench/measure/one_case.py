@@ -1,24 +1,26 @@
-"""Measures one case in this process."""
+"""Measures cases in this process: each by itself, then those of a problem in turns."""
 
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gramian._bench.baselines import baseline
-from gramian._bench.cases import HOST_ENGINES, Case, Problem, is_users
+from gramian._bench.cases import AUTO_MARGIN, FORMULATIONS, Case, Problem
 from gramian._bench.data import DataFile, inputs_for
 from gramian._bench.measure import memory, oracle, timing
 from gramian._bench.measure.calls import prepared
 from gramian._bench.results import Outcome
 from gramian._bench.runtimes import parts_of
 
-TURNS = 4
+# Seconds for which a turn repeats its call.
+TURN = 0.01
 
 
-def measure(case: Case, file: DataFile | None, budget: float) -> Outcome:
-    """The first call is checked, the second has its memory watched, and later ones are timed."""
+def measure(case: Case, file: DataFile | None) -> Outcome:
+    """The first call is checked, the second has its memory watched, and the third is timed."""
     if reason := memory.obstacle(case):
         return Outcome("skipped", reason=reason)
     problem = case.problem
@@ -35,15 +37,14 @@ def measure(case: Case, file: DataFile | None, budget: float) -> Outcome:
             del download
         del result
         host_bytes, device_bytes = memory.peak_bytes(call.run, call.runtime)
-        warm = timing.repeat(call.run, budget)
-        may_remember = case.engine in (*HOST_ENGINES, "torch") or is_users(case.method)
-        if may_remember and warm.median < timing.SLOW_CALL:
-            # A repeated call may take a shorter way than the first, and that is the one timed.
-            error = max(error, sample.check(call.run(), call.runtime))
+        warm_time, result = timing.timed(call.run)
+        # A repeated call may take a shorter way than the first, and that is the one timed.
+        error = max(error, sample.check(result, call.runtime))
         plan = call.describe_plan()
     return Outcome(
         "ok" if error <= sample.limit else "wrong",
-        **_timing_fields(warm),
+        time=rounded(warm_time),
+        repeats=1,
         first_time=rounded(first_time),
         upload_time=upload_time,
         download_time=download_time,
@@ -62,24 +63,38 @@ def load_baselines(cases: Sequence[Case]) -> None:
 
 
 def time_in_turns(
-    cases: Sequence[Case], file: DataFile | None, budget: float
-) -> list[dict[str, Any]]:
-    """New timing fields for cases of one problem that are too close to compare across time."""
+    outcomes: dict[Case, Outcome], file: DataFile | None, budget: float
+) -> dict[Case, Outcome]:
+    """The outcomes of one problem, with times that can be set against each other."""
     with contextlib.ExitStack() as stack:
-        inputs = inputs_for(cases[0].problem, file)
-        runs = [stack.enter_context(prepared(case, inputs)).run for case in cases]
+        inputs = inputs_for(next(iter(outcomes)).problem, file)
+        runs = [stack.enter_context(prepared(case, inputs)).run for case in outcomes]
         for run in runs:
             run()
-        return [_timing_fields(t) for t in timing.interleave(runs, TURNS, budget / TURNS)]
-
-
-def _timing_fields(warm: timing.Timing) -> dict[str, Any]:
+        timings = timing.in_turns(runs, list(questions(outcomes)), TURN, budget)
     return {
-        "time": rounded(warm.median),
-        "spread": round(warm.spread, 3),
-        "repeats": warm.repeats,
-        "load": round(warm.load, 2),
+        case: replace(
+            outcomes[case],
+            time=rounded(own.median),
+            spread=round(own.spread, 3),
+            repeats=own.repeats,
+            load=round(own.load, 2),
+            turns=tuple(map(rounded, own.turns)),
+        )
+        for case, own in zip(outcomes, timings, strict=True)
     }
+
+
+def questions(outcomes: dict[Case, Outcome]) -> Iterator[timing.Question]:
+    """What a report says of right results: which formulation wins, and how "auto" stands."""
+    right = [(index, case) for index, case in enumerate(outcomes) if outcomes[case].right]
+    for (over, own), (under, other) in itertools.permutations(right, 2):
+        if other.engine in (own.engine, ""):
+            if own.method == "auto":
+                margin = AUTO_MARGIN if other.method in FORMULATIONS else 1
+                yield timing.Question(over, under, margin)
+            elif (own.method, other.method) == ("cdist", "expansion"):
+                yield timing.Question(over, under)
 
 
 @functools.lru_cache(maxsize=1)

@@ -2,8 +2,8 @@
 
 import contextlib
 import datetime
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -18,18 +18,19 @@ from rich.table import Column
 
 from gramian._bench import data, store, user_code
 from gramian._bench.baselines import BASELINES, baseline
-from gramian._bench.cases import FORMULATIONS, Case, is_users
+from gramian._bench.cases import Case, Problem, is_users
 from gramian._bench.errors import BenchError, JobError
 from gramian._bench.machine import Machine, describe, require_compiler, require_gpu
 from gramian._bench.measure.ceilings import measure_ceiling
 from gramian._bench.measure.one_case import load_baselines, measure, time_in_turns
 from gramian._bench.measure.sweep import Sweep
-from gramian._bench.measure.timing import SLOW_CALL
 from gramian._bench.measure.worker import STARTUP_LIMIT, Worker
 from gramian._bench.results import Outcome, Run
 
-# Seconds of timed repeats for each case.
-QUICK_BUDGET, FULL_BUDGET = 0.05, 0.25
+# Seconds after which a problem gets no further round.
+QUICK_BUDGET, FULL_BUDGET = 1.5, 6.0
+# A method this many times behind the fastest needs no rounds to show it.
+FAR_BEHIND = 4
 
 
 def run_sweep(
@@ -49,7 +50,7 @@ def run_sweep(
         runnable = [case for case in on_cpu if not _obstacle(case)]
         compiled = next((case for case in runnable if case.method == "keops"), None)
         if compiled:
-            compiler.submit(measure, compiled, sweep.files.get(compiled.problem.data), 0)
+            compiler.submit(measure, compiled, sweep.files.get(compiled.problem.data))
         try:
             machine = worker.run(STARTUP_LIMIT, describe)
         except JobError as error:
@@ -57,10 +58,9 @@ def run_sweep(
         cases = _cases(sweep, devices, machine)
         _report_lost_studies(sweep, cases, log)
         run = open_run(folder, machine, datasets)
-        cases = pending(run, cases)
-        log.print(f"Measuring {len(cases)} cases.")
+        log.print(f"Measuring {len(pending(run, cases))} cases.")
         try:
-            if compiled and cases:
+            if compiled and pending(run, cases):
                 # Whatever fails here fails again in its own case, and is recorded there.
                 with contextlib.suppress(JobError):
                     others = [c for c in runnable if c.method != "keops" and not c.users_code]
@@ -167,38 +167,42 @@ def measure_cases(
     timeout: float,
     log: Console,
 ) -> None:
-    budget = QUICK_BUDGET if sweep.quick else FULL_BUDGET
-    for device, dtype in dict.fromkeys((c.problem.device, c.problem.dtype) for c in cases):
+    budget, waiting = QUICK_BUDGET if sweep.quick else FULL_BUDGET, pending(run, cases)
+    for device, dtype in dict.fromkeys((c.problem.device, c.problem.dtype) for c in waiting):
         if run.ceiling(device, dtype) is None:
             try:
                 run.ceilings.append(worker.run(STARTUP_LIMIT, measure_ceiling, device, dtype))
             except JobError as error:
                 log.print(f"No ceilings for {dtype} on the {device}: {error.reason}")
     hung: list[Case] = []
-    with _progress(log) as progress:
-        task = progress.add_task("", total=len(cases))
-        for done, case in enumerate(cases, 1):
-            progress.update(task, description=f"{case.label}: {case.problem}", refresh=True)
-            file = sweep.files.get(case.problem.data)
+
+    def record(outcomes: dict[Case, Outcome]) -> None:
+        run.outcomes |= outcomes
+        if folder:
+            store.save([run], folder)
+
+    def outcome_of(case: Case, file: data.DataFile | None) -> Outcome:
+        try:
+            if reason := _obstacle(case) or _hopeless(case, hung):
+                raise JobError("skipped", reason)
+            return worker.run(timeout, measure, case, file)
+        except JobError as error:
+            if error.status == "timeout" and case.users_code:
+                hung.append(case)
+            return Outcome(error.status, reason=error.reason)
+
+    for problem in _with_progress([*dict.fromkeys(c.problem for c in [*waiting, *cases])], log):
+        file = sweep.files.get(problem.data)
+        for case in (case for case in waiting if case.problem == problem):
+            record({case: outcome_of(case, file)})
+        players = contenders(run, problem, budget)
+        if not all(outcome.turns for outcome in players.values()):
             try:
-                if reason := _obstacle(case) or _hopeless(case, hung):
-                    raise JobError("skipped", reason)
-                run.outcomes[case] = worker.run(timeout, measure, case, file, budget)
-                if close := close_contenders(run, case):
-                    timings = worker.run(timeout, time_in_turns, close, file, budget)
-                    for contender, fields in zip(close, timings, strict=True):
-                        run.outcomes[contender] = replace(run.outcomes[contender], **fields)
+                record(worker.run(timeout * len(players), time_in_turns, players, file, budget))
             except JobError as error:
-                run.outcomes[case] = Outcome(error.status, reason=error.reason)
-                if error.status == "timeout" and case.users_code:
-                    hung.append(case)
-            if folder:
-                store.save([run], folder)
-            progress.advance(task)
-            # A log file gets no bar, so it gets a line at every tenth of the way.
-            if not log.is_terminal and 10 * done // len(cases) > 10 * (done - 1) // len(cases):
-                left = progress.tasks[0].time_remaining or 0
-                log.print(f"{done} of {len(cases)} cases, about {left:.0f} s left")
+                log.print(
+                    f"{problem} keeps its first times, since its turns failed: {error.reason}"
+                )
 
 
 def _obstacle(case: Case) -> str | None:
@@ -219,17 +223,25 @@ def _hopeless(case: Case, hung: Sequence[Case]) -> str | None:
     return None
 
 
-def close_contenders(run: Run, case: Case) -> list[Case]:
-    """Once "auto" is measured: it, and the right formulations that may be the fastest.
+def contenders(run: Run, problem: Problem, budget: float) -> dict[Case, Outcome]:
+    """The cases that take turns: all that were measured, but for those both slow and far behind."""
+    measured = {c: o for c, o in run.outcomes.items() if c.problem == problem and o.measured}
+    fastest = min((o.time for o in measured.values() if o.right), default=math.inf)
+    limit = max(FAR_BEHIND * fastest, budget / 20)
+    return {c: o for c, o in measured.items() if o.time <= limit or c.method == "auto"}
 
-    A machine's speed drifts by more than these differ, so they are timed again, in turns.
-    """
-    if case.method != "auto" or not 0 < run.outcomes[case].time < SLOW_CALL:
-        return []
-    others = (replace(case, method=name) for name in FORMULATIONS if name != "auto")
-    times = {c: o.time for c in others if (o := run.outcomes.get(c)) and o.right}
-    close = [c for c, time in times.items() if time < min(2 * min(times.values()), SLOW_CALL)]
-    return [case, *close] if close else []
+
+def _with_progress(problems: Sequence[Problem], log: Console) -> Iterator[Problem]:
+    with _progress(log) as progress:
+        task = progress.add_task("", total=(total := len(problems)))
+        for done, problem in enumerate(problems, 1):
+            progress.update(task, description=str(problem), refresh=True)
+            yield problem
+            progress.advance(task)
+            # A log file gets no bar, so it gets a line at every tenth of the way.
+            if not log.is_terminal and 10 * done // total > 10 * (done - 1) // total:
+                left = progress.tasks[0].time_remaining or 0
+                log.print(f"{done} of {total} problems, about {left:.0f} s left")
 
 
 def _progress(log: Console) -> Progress:

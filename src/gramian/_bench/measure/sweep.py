@@ -47,14 +47,20 @@ class Grid:
     engines: Sequence[str] = ()
     study: str = "sweep"
     tolerances: Sequence[float] = (0.0,)
+    # Baselines that run only if they are named.
+    without: Sequence[str] = ()
 
 
 SINGLE = ("float32",)
 QUICK = (
-    Grid(square(500, 1500), (3, 64)),
-    Grid(square(1500), (3,), SINGLE, data=("offset", "clustered")),
-    # One formula only, since PyKeOps compiles each for several seconds.
-    Grid(square(1500), (3,), SINGLE, operations=("product",)),
+    Grid(square(1500), (3, 64)),
+    Grid(square(500), (3, 64), SINGLE),
+    Grid(square(1500), (3,), SINGLE, data=("offset",)),
+    # One formula only for PyKeOps, since it compiles each for several seconds.
+    Grid(square(500, 1500), (3,), SINGLE, operations=("product",)),
+    Grid(square(1500), (3,), SINGLE, data=("clustered",), operations=("product",)),
+    Grid(square(1500), (64,), SINGLE, operations=("product", "knn"), without=("keops",)),
+    Grid(square(1500), (3,), SINGLE, operations=("logsumexp",), without=("keops",)),
 )
 FULL = (
     Grid(square(256, 1024, 4096), (2, 4, 8, 32, 128)),
@@ -114,7 +120,7 @@ class Sweep:
             for grid in self._grids(device):
                 for problem in self._problems(grid, device):
                     if autodiff or problem.operation != "gradient":
-                        cases = dict.fromkeys(self._methods(problem, grid.engines, autodiff or ""))
+                        cases = dict.fromkeys(self._methods(problem, grid, autodiff or ""))
                         methods.setdefault(problem, {}).update(cases)
         return list(itertools.chain.from_iterable(methods.values()))
 
@@ -163,7 +169,7 @@ class Sweep:
                     tolerance=tolerance,
                 )
 
-    def _methods(self, problem: Problem, engines: Sequence[str], autodiff: str) -> Iterator[Case]:
+    def _methods(self, problem: Problem, grid: Grid, autodiff: str) -> Iterator[Case]:
         if problem.study != "sweep":
             if problem.pairs <= MOST_EXACT_PAIRS:
                 yield Case(problem, "auto", default_engine(problem.device))
@@ -173,12 +179,12 @@ class Sweep:
                 yield from (Case(problem, name) for name in peers)
             return
         leaves_host = problem.device == "gpu" or problem.operation == "gradient"
-        for asked in engines or [default_engine(problem.device)]:
+        for asked in grid.engines or [default_engine(problem.device)]:
             engine = autodiff if leaves_host and asked in HOST_ENGINES else asked
             for formulation in FORMULATIONS:
                 # An L1 distance has no expansion.
                 if (problem.kernel, formulation) != ("laplacian", "expansion"):
                     yield Case(problem, formulation, engine)
         for name in BASELINES if self.baselines is None else self.baselines:
-            if self.baselines or not baseline(name).obstacle(problem):
+            if self.baselines or not (name in grid.without or baseline(name).obstacle(problem)):
                 yield Case(problem, name)

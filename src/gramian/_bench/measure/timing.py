@@ -12,8 +12,6 @@ import psutil
 from gramian._bench.intervals import Ratio
 
 MOST_REPEATS = 1000
-# A call this slow is its own average.
-SLOW_CALL = 1.0
 SETTLE_STEP, LONGEST_SETTLE = 0.01, 0.5
 # Rounds that an interval needs, that every call gets if there is time, and that none exceeds.
 FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 3, 5, 40
@@ -88,29 +86,12 @@ def _load_meter() -> Callable[[], float]:
     return load
 
 
-def _times(run: Callable[[], Any], budget: float, at_least: int) -> list[float]:
+def _turn(run: Callable[[], Any], seconds: float) -> list[float]:
+    settle()
     times = [timed(run)[0]]
-    if times[0] < SLOW_CALL:
-        while len(times) < at_least or (sum(times) < budget and len(times) < MOST_REPEATS):
-            times.append(timed(run)[0])
+    while sum(times) < seconds and len(times) < MOST_REPEATS:
+        times.append(timed(run)[0])
     return times
-
-
-def repeat(run: Callable[[], Any], budget: float) -> Timing:
-    """Repeats a call for `budget` seconds, and at least three times unless it is slow."""
-    load = _load_meter()
-    return Timing.of([_times(run, budget, at_least=3)], load())
-
-
-def interleave(runs: Sequence[Callable[[], Any]], rounds: int, turn: float = 0.1) -> list[Timing]:
-    """Times calls in turns of `turn` seconds, so a change in the machine's load hits them alike."""
-    times: list[list[list[float]]] = [[] for _ in runs]
-    load = _load_meter()
-    for _ in range(rounds):
-        for run, own in zip(runs, times, strict=True):
-            settle()
-            own.append(_times(run, turn, at_least=1))
-    return [Timing.of(own, load()) for own in times]
 
 
 def in_turns(
@@ -130,8 +111,7 @@ def in_turns(
 
     for done in range(1, MOST_ROUNDS + 1):
         for index in playing:
-            settle()
-            rounds[index].append(_times(runs[index], turn, at_least=1))
+            rounds[index].append(_turn(runs[index], turn))
         playing.reverse()  # so that a steady drift favours no place in the order
         if done >= USUAL_ROUNDS:
             questions = list(filter(is_open, questions))

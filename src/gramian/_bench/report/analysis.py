@@ -5,14 +5,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from gramian._bench.cases import FORMULATIONS, Case, Problem, is_users, usual_engine
+from gramian._bench.cases import AUTO_MARGIN, FORMULATIONS, Case, Problem, is_users, usual_engine
 from gramian._bench.data import SYNTHETIC
+from gramian._bench.intervals import Ratio
 from gramian._bench.results import Outcome, Run
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
-# How much slower than the fastest right formulation "auto" aims to stay.
-AUTO_MARGIN = 1.1
+LEVEL = "level"
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -45,7 +45,7 @@ class Contest:
 
     @property
     def winner(self) -> tuple[str, Outcome] | None:
-        """The faster of expansion and cdist, among those that kept the promise."""
+        """Of expansion and cdist, the right one with the shorter time. They may be level."""
         return self._fastest_right(FORMULATIONS[:2])
 
     @property
@@ -53,14 +53,61 @@ class Contest:
         return self._fastest_right(self.baselines)
 
     @property
-    def auto_gap(self) -> float | None:
-        """The time of "auto" over the winner's."""
-        return self.auto.time / self.winner[1].time if self.auto and self.winner else None
+    def lead(self) -> Ratio | None:
+        """The time of cdist over that of the expansion, if both were right."""
+        cdist, expansion = self.measured("cdist"), self.measured("expansion")
+        return (
+            cdist.over(expansion)
+            if cdist and expansion and cdist.right and expansion.right
+            else None
+        )
 
-    def speedup(self, method: str) -> float | None:
+    @property
+    def choice(self) -> str | None:
+        """The formulation that is faster by its interval or alone is right, or else `LEVEL`."""
+        if lead := self.lead:
+            return {1: "expansion", 0: LEVEL, -1: "cdist"}[lead.side()]
+        return self.winner[0] if self.winner else None
+
+    @property
+    def auto_gap(self) -> Ratio | None:
+        """The time of "auto" over the winner's."""
+        return self.auto.over(self.winner[1]) if self.auto and self.winner else None
+
+    @property
+    def auto_trails(self) -> bool:
+        return self.auto_gap is not None and self.auto_gap.side(AUTO_MARGIN) > 0
+
+    def speedup(self, method: str) -> Ratio | None:
         """How many times as fast as the method "auto" is."""
         other = self.measured(method)
-        return other.time / self.auto.time if self.auto and other else None
+        return other.over(self.auto) if self.auto and other else None
+
+
+def lines_of(contests: Iterable[Contest]) -> dict[tuple[str, str], list[list[Contest]]]:
+    """For each task and engine, lines along d: one for each dtype and size, the largest first."""
+    both = [c for c in contests if c.measured("expansion") and c.measured("cdist")]
+    found = {}
+    for key, same in grouped(both, lambda c: (setting(c.problem), c.engine)).items():
+        same.sort(key=lambda c: (c.problem.dtype, -c.problem.pairs, c.problem.d))
+        found[key] = list(grouped(same, lambda c: (c.problem.dtype, c.problem.size)).values())
+    return found
+
+
+def crossover(line: Sequence[Contest]) -> str | None:
+    """The range of d in which the expansion overtakes cdist for good, if the line shows one."""
+    raced = [(contest.problem.d, contest.choice) for contest in line if contest.lead]
+    low = max((d for d, choice in raced if choice == "cdist"), default=0)
+    high = min((d for d, choice in raced if choice == "expansion" and d > low), default=0)
+    if len(raced) < 2 or not (low or high):
+        return None
+    return (
+        f"between d = {low} and {high}"
+        if low and high
+        else f"above d = {low}"
+        if low
+        else f"below d = {high}"
+    )
 
 
 @dataclass(frozen=True)

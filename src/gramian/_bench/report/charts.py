@@ -13,7 +13,15 @@ from matplotlib.figure import Figure
 
 from gramian._arrays.memory import format_bytes
 from gramian._bench.cases import FORMULATIONS, POLYNOMIAL_DEGREE, Case, Problem
-from gramian._bench.report.analysis import Platform, grouped, setting
+from gramian._bench.report.analysis import (
+    LEVEL,
+    Contest,
+    Platform,
+    crossover,
+    grouped,
+    lines_of,
+    setting,
+)
 from gramian._bench.results import Outcome
 from gramian._bench.units import format_count, format_error, format_ratio, format_time
 
@@ -35,6 +43,7 @@ COLOURS = {
 }
 USERS_COLOURS = ("#5b2a86", "#00a3b4", "#7a3b10", "#4d7000")
 WRONG = "#d00000"
+FILLS = {"cdist": "#bfe6da", LEVEL: "#ececec", "expansion": "#fddcb0", None: "#f6c9c9"}
 STYLE = {
     "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
@@ -89,9 +98,9 @@ def _axes(x_label: str, y_label: str) -> Axes:
     return axes
 
 
-def _rows(x_label: str, names: Sequence[str], height: float = 3.1) -> Axes:
+def _rows(x_label: str, names: Sequence[str], height: float = 3.1, width: float = 4.4) -> Axes:
     """Axes with a row for each name, from the top down."""
-    axes = Figure(figsize=(4.4, height), layout="constrained").add_subplot()
+    axes = Figure(figsize=(width, height), layout="constrained").add_subplot()
     labels = [name if len(name) <= LONGEST_LABEL else f"…{name[-LONGEST_LABEL:]}" for name in names]
     axes.set_yticks(range(len(names)), labels)
     axes.set(xlabel=x_label, ylim=(len(names) - 0.5, -0.5))
@@ -162,7 +171,7 @@ def _slices(items: Measured, key: Callable[[Problem], tuple[int, ...]]) -> list[
 def overview(platform: Platform) -> Iterator[Chart]:
     """Every method's time as a multiple of auto's, with one mark for each problem."""
     marks = [
-        (method, ratio, outcome.right)
+        (method, ratio.value, outcome.right)
         for contest in platform.main.contests()
         for method, outcome in (contest.outcomes | contest.baselines).items()
         if method != "auto" and (ratio := contest.speedup(method))
@@ -180,11 +189,7 @@ def overview(platform: Platform) -> Iterator[Chart]:
             heights = [row if right else row + 0.2] * len(ratios)
             shade, alpha = (colour(name, platform), 0.55) if right else (WRONG, 0.8)
             axes.plot(ratios, heights, style, color=shade, alpha=alpha, markersize=4.5)
-    side = axes.secondary_yaxis("right")
-    side.set_yticks(range(len(names)), [format_ratio(medians[name]) for name in names])
-    side.spines["right"].set_visible(False)
-    for either in (axes, side):
-        either.tick_params(axis="y", length=0)
+    _labels_on_the_right(axes, "median", [format_ratio(medians[name]) for name in names])
     axes.axvline(1, color=COLOURS["auto"], linewidth=1.5)
     axes.update_datalim([(0.5, 0), (2, 0)])
     axes.text(
@@ -196,9 +201,46 @@ def overview(platform: Platform) -> Iterator[Chart]:
         va="bottom",
         transform=axes.get_xaxis_transform(),
     )
-    axes.text(1.02, 1.01, "median", va="bottom", transform=axes.transAxes)
     _logarithmic(axes, "x", lambda value: f"{value:g}×")
     yield _chart("Every method against gramian's default", platform, axes)
+
+
+def crossovers(platform: Platform) -> Iterator[Chart]:
+    for (task, engine), lines in lines_of(platform.contests()).items():
+        yield _chart(f"{task}, {engine} engine", platform, crossover_axes(lines))
+
+
+def crossover_axes(lines: Sequence[Sequence[Contest]]) -> Axes:
+    """A cell for each d, size and dtype, which says what wins there and by how much."""
+    dims = sorted({contest.problem.d for line in lines for contest in line})
+    names = [f"{p.n}×{p.m}, {p.dtype}" for p in (line[0].problem for line in lines)]
+    axes = _rows("features, d", names, 0.8 + 0.45 * len(lines), 3.8 + 0.85 * len(dims))
+    for row, line in enumerate(lines):
+        for contest in line:
+            column = dims.index(contest.problem.d)
+            axes.barh(row, 0.96, 0.92, column - 0.48, color=FILLS[contest.choice])
+            axes.text(column, row, _cell(contest), ha="center", va="center", fontsize=8.5)
+    axes.set_xticks(range(len(dims)), map(str, dims))
+    axes.set(xlim=(-0.5, len(dims) - 0.5), frame_on=False)
+    axes.grid(False)
+    _labels_on_the_right(axes, "crossover", [crossover(line) or "" for line in lines])
+    return axes
+
+
+def _cell(contest: Contest) -> str:
+    if (lead := contest.lead) is None:
+        return f"{contest.choice}\nalone right" if contest.choice else "both wrong"
+    return f"{contest.choice}\n{max(lead, lead.inverse).brief}"
+
+
+def _labels_on_the_right(axes: Axes, heading: str, labels: Sequence[str]) -> None:
+    side = axes.secondary_yaxis("right")
+    side.set_yticks(range(len(labels)), labels)
+    side.spines["right"].set_visible(False)
+    for either in (axes, side):
+        either.tick_params(axis="y", length=0)
+    if any(labels):
+        axes.text(1.01, 1.01, heading, va="bottom", transform=axes.transAxes)
 
 
 def time_against_n(platform: Platform) -> Iterator[Chart]:
@@ -271,7 +313,7 @@ def trick_against_map(platform: Platform) -> Iterator[Chart]:
     for dtype, items in grouped(ratios, lambda item: item[0].dtype).items():
         axes = _axes("d", "explicit map ÷ kernel trick")
         for kernel, line in grouped(items, lambda item: item[0].kernel).items():
-            points = sorted((problem.d, ratio) for problem, ratio in line)
+            points = sorted((problem.d, ratio.value) for problem, ratio in line)
             label = f"degree {POLYNOMIAL_DEGREE.get(kernel)}"
             axes.plot(*zip(*points, strict=True), marker="o", label=label)
         axes.axhline(1, color="#555555", linewidth=1)

@@ -17,13 +17,9 @@ from gramian._bench.errors import BenchError
 from gramian._bench.report.analysis import Platform, platforms, setting
 from gramian._bench.report.findings import disturbance
 from gramian._bench.report.table import print_item
-from gramian._bench.results import Outcome, Run
+from gramian._bench.results import LEAST_NOISE, Outcome, Run
 from gramian._bench.units import format_number, format_ratio, format_time
 
-# Runs differ by this much even where each one's own repeats agree.
-LEAST_NOISE = 0.1
-# Stands for the spread of a call too slow to be repeated.
-UNKNOWN_SPREAD = 0.1
 FEWEST_CONTROLS = 8
 HARDWARE = ("cpu", "cores", "memory_gb", "gpu", "system", "threads")
 # Worst first.
@@ -50,12 +46,11 @@ class Change:
 
     @property
     def ratio(self) -> float | None:
-        return self.new.time / self.old.time if self.old.measured and self.new.measured else None
+        return self.new.over(self.old).value if self.old.measured and self.new.measured else None
 
     @property
     def noise(self) -> float:
-        spreads = [o.spread if o.repeats > 1 else UNKNOWN_SPREAD for o in (self.old, self.new)]
-        scatter = max(sum(spreads), self.drift, LEAST_NOISE)
+        scatter = max(math.expm1(self.new.over(self.old).width), self.drift, LEAST_NOISE)
         # A machine that slowed down explains a slower case, but not a faster one.
         explained = self.shift if (self.ratio or 1) > 1 else 1 / self.shift
         return scatter if explained <= 1 else (1 + scatter) * explained - 1

@@ -8,16 +8,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gramian._bench.baselines import baseline
-from gramian._bench.cases import STUDIES, Problem, is_users
+from gramian._bench.cases import AUTO_MARGIN, STUDIES, Problem, is_users
+from gramian._bench.intervals import Ratio
 from gramian._bench.measure.memory import feature_count
-from gramian._bench.report.analysis import AUTO_MARGIN, Contest, Platform, grouped, setting
+from gramian._bench.report.analysis import LEVEL, Contest, Platform, crossover, grouped, lines_of
+from gramian._bench.results import Outcome
 from gramian._bench.units import format_error, format_number, format_ratio
 
 BUSY_LOAD = 0.15
 
 
 class Race(NamedTuple):
-    speedup: float
+    speedup: Ratio
     peer: str
     problem: Problem
 
@@ -53,44 +55,35 @@ def disturbance(platform: Platform) -> Iterator[str]:
         )
 
 
-def _range(ratios: Sequence[float]) -> str:
-    low, high = format_ratio(min(ratios)), format_ratio(max(ratios))
-    return low if low == high else f"{low} to {high}"
+def _range(ratios: Sequence[Ratio]) -> str:
+    if len(ratios) == 1:
+        return str(ratios[0])
+    return f"{format_ratio(min(ratios).value)} to {format_ratio(max(ratios).value)}"
 
 
 def crossovers(platform: Platform) -> Iterator[str]:
-    """Which formulation wins as d grows, at the largest size.
-
-    Tasks after the first get a sentence only if the expansion does not win throughout.
-    """
-    both = [c for c in platform.contests() if c.measured("expansion") and c.measured("cdist")]
-    groups = grouped(both, lambda c: (setting(c.problem), c.engine, c.problem.dtype))
-    for (task, engine, dtype), group in groups.items():
-        largest = max(group, key=lambda c: c.problem.pairs).problem
-        line = sorted((c for c in group if c.problem.size == largest.size), key=_dimension)
-        if task != setting(both[0].problem) and all(
-            contest.winner and contest.winner[0] == "expansion" for contest in line
-        ):
-            continue
-        parts = []
-        for name, stretch in itertools.groupby(line, _verdict):
-            dims = [contest.problem.d for contest in stretch]
-            where = f"at d = {dims[0]}" if len(dims) == 1 else f"from d = {dims[0]} to {dims[-1]}"
-            parts.append(f"{name} {where}")
+    """Which formulation wins as d grows, for each size and dtype."""
+    for (task, engine), lines in lines_of(platform.contests()).items():
         on = "" if engine == platform.usual_engine else f" on the {engine} engine"
-        yield (f"For the {task} in {dtype} at {largest.n}×{largest.m}{on}, {', and '.join(parts)}.")
-
-
-def _dimension(contest: Contest) -> int:
-    return contest.problem.d
+        for line in lines:
+            parts, first = [], line[0].problem
+            for name, stretch in itertools.groupby(line, _verdict):
+                dims = [contest.problem.d for contest in stretch]
+                where = (
+                    f"at d = {dims[0]}" if len(dims) == 1 else f"from d = {dims[0]} to {dims[-1]}"
+                )
+                parts.append(f"{name} {where}")
+            crossing = f" The crossover is {where}." if (where := crossover(line) or "") else ""
+            shape = f"in {first.dtype} at {first.n}×{first.m}"
+            yield f"For the {task} {shape}{on}, {', and '.join(parts)}.{crossing}"
 
 
 def _verdict(contest: Contest) -> str:
-    if contest.winner is None:
+    if contest.choice is None:
         return "neither formulation is right"
-    if not all(contest.outcomes[name].right for name in ("expansion", "cdist")):
-        return f"only {contest.winner[0]} is right"
-    return f"{contest.winner[0]} is faster"
+    if contest.lead is None:
+        return f"only {contest.choice} is right"
+    return "the two are level" if contest.choice == LEVEL else f"{contest.choice} is faster"
 
 
 def _accuracy(platform: Platform) -> Iterator[str]:
@@ -121,44 +114,48 @@ def _auto_gap(contests: list[Contest]) -> Iterator[str]:
     gaps = [(gap, contest) for contest in contests if (gap := contest.auto_gap)]
     if gaps:
         gap, worst = max(gaps, key=lambda item: item[0])
-        close = sum(gap <= AUTO_MARGIN for gap, _ in gaps)
+        behind = sum(contest.auto_trails for _, contest in gaps)
         assert worst.winner
         yield (
-            f"auto was within {AUTO_MARGIN - 1:.0%} of the fastest formulation that kept the "
-            f"promise in {close} of {format_number(len(gaps), 'case')}. At worst it took "
-            f"{format_ratio(gap)} the time of {worst.winner[0]} ({worst.problem})."
+            f"auto was over {AUTO_MARGIN - 1:.0%} behind the fastest formulation that kept the "
+            f"promise in {behind} of {format_number(len(gaps), 'case')}. At worst it took "
+            f"{gap} the time of {worst.winner[0]}, on the {worst.problem}."
         )
 
 
 def races(contests: list[Contest]) -> list[Race]:
     """auto against the fastest right baseline. Where it is wrong, it can lose but not win."""
     return [
-        Race(best[1].time / contest.auto.time, best[0], contest.problem)
+        Race(best[1].over(contest.auto), best[0], contest.problem)
         for contest in contests
         if contest.auto and (best := contest.best_baseline)
         if contest.auto.right or best[1].time < contest.auto.time
     ]
 
 
-def losses(run: list[Race]) -> str:
-    lost = [race for race in run if race.speedup < 1]
-    if not lost:
-        return ""
-    worst = min(lost, key=lambda race: race.speedup)
-    return (
-        f"It lost {len(lost)} of {format_number(len(run), 'case')}, by most to "
-        f"{baseline(worst.peer).title}, at {format_ratio(worst.speedup)} ({worst.problem})."
-    )
+def median_of(ratios: Sequence[Ratio]) -> str:
+    return format_ratio(statistics.median(ratio.value for ratio in ratios))
+
+
+def standing(run: list[Race]) -> str:
+    sides = Counter(race.speedup.side() for race in run)
+    counts = f"It won {sides[1]}, was level in {sides[0]} and lost {sides[-1]} of "
+    counts += format_number(len(run), "case")
+    if not sides[-1]:
+        return f"{counts}."
+    worst = min((race for race in run if race.speedup.side() < 0), key=lambda race: race.speedup)
+    peer = baseline(worst.peer).title
+    return f"{counts}, by most to {peer}, at {worst.speedup} on the {worst.problem}."
 
 
 def _against_baselines(contests: list[Contest]) -> Iterator[str]:
     if run := races(contests):
         ratios = [race.speedup for race in run]
-        median = f", {format_ratio(statistics.median(ratios))} at the median" * (len(run) > 1)
+        median = f", {median_of(ratios)} at the median" * (len(run) > 1)
         yield (
             f"Against the fastest baseline that was right in each case, auto was {_range(ratios)} "
-            f"as fast{median}. {losses(run)}"
-        ).rstrip()
+            f"as fast{median}. {standing(run)}"
+        )
     yield from against_users(contests)
 
 
@@ -197,7 +194,7 @@ def studies(platform: Platform) -> Iterator[str]:
 def _tolerance(contests: list[Contest]) -> Iterator[str]:
     """The approximation against each other method, where both were right."""
     gains = [
-        (name, other.time / own.time)
+        (name, other.over(own))
         for contest in contests
         if (own := contest.measured("tolerance")) and own.right
         for name, other in (contest.outcomes | contest.baselines).items()
@@ -213,7 +210,7 @@ def _tolerance(contests: list[Contest]) -> Iterator[str]:
 
 def _gains(platform: Platform) -> Iterator[str]:
     gains = {
-        study: [(1 / s, c.problem) for c in platform.contests(study) if (s := c.speedup(study))]
+        study: [(s.inverse, c.problem) for c in platform.contests(study) if (s := c.speedup(study))]
         for study in ("points", "sparse", "features")
     }
     for study, subject in (("points", "Keeping Y as Points"), ("sparse", "Sparse input")):
@@ -224,12 +221,12 @@ def _gains(platform: Platform) -> Iterator[str]:
                 f"plain arrays, with the most at {best.n}×{best.m}, d = {best.d}."
             )
     if gains["features"]:
-        wins = [feature_count(p.kernel, p.d) for gain, p in gains["features"] if gain > 1]
+        wins = [feature_count(p.kernel, p.d) for gain, p in gains["features"] if gain.side() > 0]
         widest = f", the widest of them with {max(wins)} features" if wins else ""
         yield (
             f"The explicit polynomial map beat the kernel trick in {len(wins)} of "
             f"{format_number(len(gains['features']), 'case')}{widest}; at worst it took "
-            f"{format_ratio(1 / min(gain for gain, _ in gains['features']))} the time."
+            f"{min(gain for gain, _ in gains['features']).inverse} the time."
         )
 
 
@@ -246,10 +243,10 @@ def comparisons(platforms: Sequence[Platform]) -> Iterator[str]:
     """Each platform against the first, on the problems both solved, transfers included."""
     times = [_auto_times(platform) for platform in platforms]
     for other, own in zip(platforms[1:], times[1:], strict=True):
-        ratios = {p: times[0][p] / time for p, time in own.items() if p in times[0]}
+        ratios = {p: times[0][p].over(outcome) for p, outcome in own.items() if p in times[0]}
         if not ratios:
             continue
-        most_lost = max((p.pairs for p, ratio in ratios.items() if ratio <= 1), default=0)
+        most_lost = max((p.pairs for p, ratio in ratios.items() if ratio.side() <= 0), default=0)
         won = min((p for p in ratios if p.pairs > most_lost), key=lambda p: p.pairs, default=None)
         crossover = f" It was the faster in every one from {won.n}×{won.m} up." if won else ""
         yield (
@@ -259,8 +256,9 @@ def comparisons(platforms: Sequence[Platform]) -> Iterator[str]:
         )
 
 
-def _auto_times(platform: Platform) -> dict[Problem, float]:
-    """The time of the best engine, for each problem with its device left out."""
+def _auto_times(platform: Platform) -> dict[Problem, Outcome]:
+    """The best engine, transfers included, for each problem with its device left out."""
     right = [(c, o) for c, o in platform.measured() if c.method == "auto" and o.right]
     by_problem = grouped(right, lambda item: dataclasses.replace(item[0].problem, device=""))
-    return {p: min(o.time + o.transfer_time for _, o in items) for p, items in by_problem.items()}
+    totals = {p: [o.with_transfers() for _, o in items] for p, items in by_problem.items()}
+    return {p: min(outcomes, key=lambda o: o.time) for p, outcomes in totals.items()}

@@ -2,8 +2,7 @@
 
 import base64
 import importlib.resources
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -14,19 +13,7 @@ from gramian._bench.baselines import BUILT_IN
 from gramian._bench.cases import is_users
 from gramian._bench.measure.memory import feature_count
 from gramian._bench.report import analysis, charts, findings, verdicts
-from gramian._bench.report.analysis import Contest, Platform, grouped, setting
 from gramian._bench.results import Run
-
-
-@dataclass(frozen=True)
-class WinnerMap:
-    """Contests that differ only in shape, by size and d."""
-
-    title: str
-    platform: str
-    sizes: list[str]
-    dims: list[int]
-    cells: dict[tuple[str, int], Contest]
 
 
 def write_report(runs: Sequence[Run], folder: Path) -> Path:
@@ -47,13 +34,11 @@ def render(runs: Sequence[Run]) -> str:
         time=units.format_time,
         bytes=format_bytes,
         si=units.format_count,
-        ratio=units.format_ratio,
         error=units.format_error,
         base64=lambda text: base64.b64encode(text.encode()).decode(),
     )
     environment.tests.update(users=is_users)
     template = importlib.resources.files(__package__) / "report.html.jinja"
-    maps = grouped((m for p in platforms for m in _winner_maps(p)), lambda m: m.title)
     return environment.from_string(template.read_text(encoding="utf-8")).render(
         runs=runs,
         platforms=platforms,
@@ -67,25 +52,7 @@ def render(runs: Sequence[Run]) -> str:
             c.method: charts.colour(c.method, p) for p in platforms for c, _ in p.measured(study)
         },
         baselines=BUILT_IN,
-        margin=analysis.AUTO_MARGIN,
-        winner_maps=[winner_map for same in maps.values() for winner_map in same],
         feature_count=feature_count,
-        setting=setting,
         charts=charts,
         drawn=lambda draw, chosen=platforms: charts.side_by_side(draw, chosen),
     )
-
-
-def _winner_maps(platform: Platform) -> Iterator[WinnerMap]:
-    def title(contest: Contest) -> tuple[str, str]:
-        return f"{setting(contest.problem)}, {contest.problem.dtype}", contest.engine
-
-    for (name, engine), contests in grouped(platform.contests(), title).items():
-        by_size = sorted(contests, key=lambda contest: contest.problem.pairs)
-        yield WinnerMap(
-            name,
-            f"{platform.name}, {engine} engine",
-            list(dict.fromkeys(contest.problem.size for contest in by_size)),
-            sorted({contest.problem.d for contest in contests}),
-            {(contest.problem.size, contest.problem.d): contest for contest in contests},
-        )

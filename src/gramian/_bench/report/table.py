@@ -9,15 +9,17 @@ from rich.table import Table
 from rich.text import Text
 
 from gramian._bench.cases import FORMULATIONS, STUDIES, is_users
+from gramian._bench.intervals import Ratio
 from gramian._bench.report.analysis import Contest, Platform, grouped, platforms, setting
 from gramian._bench.report.findings import comparisons, findings
 from gramian._bench.results import Outcome, Run
-from gramian._bench.units import format_error, format_number, format_ratio, format_time
+from gramian._bench.units import format_error, format_number, format_time
 
 LEGEND = (
     "Each cell is the median time and the error against an exact oracle; ! marks an error past "
     "the accuracy promise. vs baseline is how many times as fast auto was as the fastest baseline "
-    "that was right. A gain is the first method's time over the second's."
+    "that was right. A gain is the first method's time over the second's. ± is a ratio's interval: "
+    "if that holds 1, the two are level."
 )
 MOST_REASONS = 20
 
@@ -56,7 +58,10 @@ def _table(contests: list[Contest], study: str) -> Table:
         return _columns(contests, FORMULATIONS, "vs baseline", _against_best)
     peers = {name: None for contest in contests for name in contest.baselines}
     return _columns(
-        contests, ("auto", study, *peers), "gain", lambda c: _ratio(c.speedup(study), -1)
+        contests,
+        ("auto", study, *peers),
+        "gain",
+        lambda c: _ratio((s := c.speedup(study)) and s.inverse),
     )
 
 
@@ -84,8 +89,8 @@ def _cell(outcome: Outcome | None) -> Text:
     return Text.assemble(format_time(outcome.time), (f"{error:>7}", style or "dim"), style=style)
 
 
-def _ratio(speedup: float | None, power: int = 1) -> str:
-    return format_ratio(speedup**power) if speedup else "-"
+def _ratio(ratio: Ratio | None) -> str:
+    return ratio.brief if ratio else "-"
 
 
 def _against_best(contest: Contest) -> str:

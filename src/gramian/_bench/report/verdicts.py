@@ -1,15 +1,14 @@
 """The three answers that open the report, each a headline and the figures behind it."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gramian._bench.baselines import baseline
-from gramian._bench.cases import FORMULATIONS
+from gramian._bench.cases import AUTO_MARGIN, FORMULATIONS
 from gramian._bench.report import findings
-from gramian._bench.report.analysis import AUTO_MARGIN, Platform, grouped
-from gramian._bench.units import format_number, format_ratio
+from gramian._bench.report.analysis import Platform, grouped
+from gramian._bench.units import format_number
 
 MOST_DATASETS = 3
 
@@ -35,11 +34,10 @@ def _formulation(platform: Platform) -> tuple[str, list[str]]:
     others = Counter(
         contest.winner[0]
         for contest in contests
-        if contest.auto and contest.winner and contest.auto_gap
-        if contest.auto_gap > AUTO_MARGIN or not contest.auto.right
+        if contest.auto and contest.winner and (contest.auto_trails or not contest.auto.right)
     )
     close = len(contests) - others.total()
-    share = f"right and within {AUTO_MARGIN - 1:.0%} of the fastest in {close} of "
+    share = f"right, and not over {AUTO_MARGIN - 1:.0%} behind the fastest, in {close} of "
     share += format_number(len(contests), "case")
     if 2 * close >= len(contests):
         answer = f"Keep auto: it was {share}."
@@ -83,10 +81,10 @@ def _standing(platform: Platform) -> tuple[str, list[str]]:
         return f"No baseline {reason}.", users
     ratios = [race.speedup for race in races]
     rival = baseline(Counter(race.peer for race in races).most_common(1)[0][0]).title
-    answer = f"auto was {format_ratio(statistics.median(ratios))} as fast, at the median."
+    answer = f"auto was {findings.median_of(ratios)} as fast, at the median."
     details = [
         f"That is against the fastest right baseline of each case, most often {rival}.",
-        findings.losses(races) or f"It lost none of {format_number(len(races), 'case')}.",
+        findings.standing(races),
     ]
     return answer, details + users
 
