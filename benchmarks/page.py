@@ -120,8 +120,8 @@ def _crossover(folder):
     from gramian._bench.report import analysis, charts
 
     (platform,) = analysis.platforms(store.load(folder))
-    (lines,) = analysis.lines_of(platform.contests()).values()
+    lines = next(iter(analysis.lines_of(platform.contests()).values()))
     with charts.styled():
         axes = charts.crossover_axes(lines)
-        axes.set_title(f"The faster way to an RBF matrix on {platform.name}", loc="left", size=10)
+        axes.figure.suptitle(f"The faster way to an RBF matrix on {platform.name}", size=10)
         return charts.to_svg(axes.figure)

@@ -26,7 +26,7 @@ def _keep_features(points: Array, features: np.ndarray) -> tuple[Array, np.ndarr
         place = table[points.indices]
     else:
         place = np.searchsorted(features, points.indices)
-    kept = np.append(features, -1)[place] == points.indices
+    kept = np.concatenate([features, [-1]])[place] == points.indices
     starts = np.concatenate([[0], np.cumsum(kept)])[points.indptr]
     shape = points.shape[0], len(features)
     return csr_array((points.data[kept], place[kept], starts), shape), kept
