@@ -27,6 +27,20 @@ def posterior(x, y, new, noise, mean=0.0, kernel=dense):
     return likelihood, mean + solved.T @ (y - mean), kernel(new, new) - cross.T @ solved
 
 
+def kriging(xp, kernel, x, y, new, noise, trend):
+    """The same for columns y and a trend, from the bordered system [[A, F], [Fᵀ, 0]]."""
+    width = {None: 0, "constant": 1, "linear": 1 + x.shape[1]}[trend]
+    old, fresh = (xp.hstack([xp.ones_like(z[:, :1]), z])[:, :width] for z in (x, new))
+    shifted = kernel(x, x) + noise * xp.eye(len(x), dtype=x.dtype)
+    corner = xp.zeros((width, width), dtype=x.dtype)
+    bordered = xp.vstack([xp.hstack([shifted, old]), xp.hstack([old.T, corner])])
+    cross, inverse = xp.hstack([kernel(new, x), fresh]), xp.linalg.inv(bordered)
+    weights = inverse[:, : len(x)] @ y
+    volume = xp.linalg.slogdet(bordered)[1] + (len(x) - width) * np.log(2 * np.pi)
+    likelihood = -((y * weights[: len(x)]).sum() + y.shape[1] * volume) / 2
+    return likelihood, cross @ weights, kernel(new, new) - cross @ inverse @ cross.T
+
+
 def assert_variances(found, exact):
     """At most 1% too large, and never too small."""
     assert np.all(found >= exact * (1 - 1e-7))

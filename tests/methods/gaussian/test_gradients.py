@@ -1,6 +1,7 @@
-"""Derivatives of the likelihood, against each library's own through dense linear algebra."""
+"""Derivatives of a process, against each library's own through dense linear algebra."""
 
 import math
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import gramian as gm
 from tests.engine_fixtures import require_torch
-from tests.methods.gaussian.cases import NOISE, X, Y
+from tests.methods.gaussian.cases import NEW, NOISE, X, Y, kriging
 
 # A factor, lengthscales, the noise, X, y and the mean, where no slope is near 0.
 POINT = tuple(map(np.asarray, (0.3, [0.8, 1.3], NOISE, X[:120], Y[:120], 0.3)))
@@ -34,6 +35,34 @@ def by_hand(xp):
         return -0.5 * (misfit + xp.linalg.slogdet(shifted)[1] + len(x) * math.log(2 * math.pi))
 
     return likelihood
+
+
+SMALL = np.array(0.8), X[:12], np.c_[Y[:12], Y[12:24]], NEW[:3]
+
+
+def mixture(likelihood, means, spread):
+    return likelihood + (means**2).sum() + (spread**2).sum()
+
+
+def kriged(lengthscale, x, y, new, **options):
+    gp = gm.GaussianProcess(gm.RBF(lengthscale=lengthscale), x, y, NOISE, trend="linear", **options)
+    return mixture(gp.log_likelihood(), *gp.predict(new, covariance=True))
+
+
+def kriged_by_hand(lengthscale, x, y, new, xp=np):
+    def kernel(a, b):
+        return xp.exp(-(((a[:, None] - b[None]) / lengthscale) ** 2).sum(-1) / 2)
+
+    return mixture(*kriging(xp, kernel, x, y, new, NOISE, "linear"))
+
+
+def one_point(x, rank):
+    """Half of exp(−x²/2), and 1 − exp(−x²)/2."""
+    gp = gm.GaussianProcess(gm.RBF(lengthscale=1), [[0.0]], [1.0], noise=1, rank=rank)
+    return gp.predict(x[None, None])
+
+
+ONE_POINT_SLOPES = [[-math.exp(-0.5) / 2], [math.exp(-1)]]
 
 
 def assert_near(found, wanted, share):
@@ -71,6 +100,31 @@ class TestJax:
 
         with jax.enable_x64(True):
             assert_allclose(curvature(ours()), curvature(by_hand(jnp)), rtol=1e-7)
+
+    def test_second_derivatives_with_x64_off(self):
+        x = np.linspace(0, 3, 8)[:, None]
+
+        def likelihood(lengthscale):
+            kernel = gm.RBF(lengthscale=lengthscale)
+            return gm.GaussianProcess(kernel, x, np.sin(x[:, 0]), 0.1).log_likelihood()
+
+        assert jax.jit(jax.hessian(likelihood))(1.0) == pytest.approx(-5.93967, abs=1e-5)
+
+    def test_a_trend_several_targets_and_a_prediction_with_x64_off(self):
+        found = jax.jit(jax.grad(kriged, range(4)))(*SMALL)
+        with jax.enable_x64(True):
+            wanted = jax.jit(jax.grad(lambda *a: kriged_by_hand(*a, jnp), range(4)))(*SMALL)
+        assert_near(found, wanted, 1e-5)
+
+    @pytest.mark.parametrize("rank", [None, 0])
+    def test_slopes_of_a_prediction(self, rank):
+        slopes = jax.jit(jax.vmap(jax.jacrev(lambda x: one_point(x, rank))))(jnp.ones(1))
+        assert_allclose(np.array(slopes)[:, 0], ONE_POINT_SLOPES, rtol=1e-6)
+
+    def test_a_process_outlives_the_trace_that_first_uses_it(self):
+        x, y, new = (jnp.asarray(array, jnp.float32) for array in (X[:12], Y[:12], NEW[:3]))
+        gp = pickle.loads(pickle.dumps(gm.GaussianProcess(gm.RBF(lengthscale=1), x, y)))
+        assert_allclose(jax.jit(lambda: gp.predict(new))(), gp.predict(new), rtol=1e-6)
 
     def test_a_failure_is_nan_where_it_cannot_be_raised(self):
         def logdet(kernel):
@@ -132,10 +186,28 @@ class TestTorch:
 
         assert_near(derivatives(ours()), derivatives(by_hand(torch)), 1e-7)
 
+    def test_a_trend_several_targets_and_a_prediction(self, torch):
+        point = [torch.tensor(array, requires_grad=True) for array in SMALL]
+
+        def both_orders(value):
+            first = torch.autograd.grad(value, point, create_graph=True)
+            return [part.detach() for part in (*first, *torch.autograd.grad(first[0], point))]
+
+        wanted = both_orders(kriged_by_hand(*point, torch))
+        assert_near(both_orders(kriged(*point)), wanted, 1e-8)
+        assert_near(torch.autograd.grad(kriged(*point, rank=12), point), wanted[:4], 1e-3)
+
+    @pytest.mark.parametrize("rank", [None, 0])
+    def test_slopes_of_a_prediction(self, torch, rank):
+        at = torch.tensor(1.0, dtype=torch.float64)
+        assert_allclose(torch.func.jacrev(one_point)(at, rank), ONE_POINT_SLOPES, rtol=1e-12)
+        curvature = torch.autograd.functional.hessian(lambda x: one_point(x, rank)[1].sum(), at)
+        assert curvature.item() == pytest.approx(-math.exp(-1))
+
     def test_a_step_of_an_optimiser_leaves_the_process_as_it_was(self, torch, point):
         gp = gm.GaussianProcess(gm.RBF(lengthscale=point[1]), *point[3:5], noise=point[2])
         with pytest.raises(TypeError, match="no_grad"):
-            gp.predict(X[:3])
+            gp.sample(X[:3])
         with torch.no_grad():
             before = gp.predict(X[:3])
             for tensor in point:

@@ -25,6 +25,7 @@ from tests.methods.gaussian.cases import (
     Y,
     assert_variances,
     dense,
+    kriging,
     posterior,
 )
 from tests.pickles.test_pickles import private_names
@@ -63,6 +64,33 @@ def test_the_iterative_range(noise, options):
     assert 1e-6 < abs(gp.log_likelihood() - likelihood) < 2e-3 * len(X)
     assert_allclose(means, wanted, atol=1e-4)
     assert_variances(variances, covariance.diagonal())
+
+
+@pytest.mark.parametrize("rank", [None, 60])
+@pytest.mark.parametrize("trend", [None, "constant", "linear"])
+def test_a_trend_and_several_targets(trend, rank):
+    x, new, y = X[:100], 2 * NEW[:6], np.c_[Y[:100] + X[:100, 0], Y[100:200], Y[200:300] + 1]
+    likelihood, means, covariance = kriging(np, dense, x, y - [1, 2, 3], new, NOISE, trend)
+    gp = gm.GaussianProcess(KERNEL, x, y, NOISE, [1, 2, 3], trend=trend, rank=rank)
+    value, error = gp.log_likelihood(return_error=True)
+    assert abs(value - likelihood) <= 4 * error + 1e-9
+    assert 0 <= error <= 5e-4 * y.size * bool(rank)
+    found, whole = pickle.loads(pickle.dumps(gp)).predict(new, covariance=True)
+    assert_allclose(found - [1, 2, 3], means, atol=1e-4 if rank else 1e-11)
+    assert_allclose(whole, covariance, atol=1e-5 if rank else 1e-11)
+    assert_array_equal(whole, whole.T)
+    assert_variances(gp.predict(new)[1] * (1 + 1e-5 * bool(rank)), covariance.diagonal())
+    draws = gp.sample(new, 2000).swapaxes(1, 2).reshape(2000, -1)
+    assert_drawn_from(draws, found.T.ravel(), np.kron(np.eye(3), covariance))
+
+
+def test_a_trend_takes_up_any_offset_without_losing_digits():
+    x, y, new = np.round(X[:80] * 64) / 64, np.round(Y[:80] * 64) / 64, np.round(NEW[:5] * 64) / 64
+    near = gm.GaussianProcess(KERNEL, x, y, NOISE, trend="linear")
+    far = gm.GaussianProcess(KERNEL, x + 1e9, y + 1e7 * (1 + x[:, 0]), NOISE, trend="linear")
+    assert far.log_likelihood() == pytest.approx(near.log_likelihood(), abs=1e-5)
+    means, variances = far.predict(new + 1e9)
+    assert_allclose([means - 1e7 * (1 + new[:, 0]), variances], near.predict(new), atol=1e-6)
 
 
 def test_many_variances_cost_far_fewer_solves():
@@ -242,7 +270,10 @@ def test_progress_goes_to_standard_error(capsys):
         ({"X": X[:0], "y": Y[:0]}, "at least one row"),
         ({"X": np.stack([X, X])}, "takes no batch axes"),
         ({"X": da.from_array(X)}, "dense arrays on one device"),
-        ({"y": Y[:, None]}, r"shape \(600,\)"),
+        ({"y": Y[None]}, r"shape \(600,\)"),
+        ({"trend": "quadratic"}, "'constant' or 'linear'"),
+        ({"X": X[:, [0, 0]] + [0, 1], "trend": "linear"}, "mixture of the others"),
+        ({"X": X[:2], "y": Y[:2], "trend": "linear"}, "more rows than features"),
         ({"y": Y * np.nan}, "y must be finite"),
         ({"y": jnp.full(600, jnp.nan)}, "must be finite"),
         ({"noise": -1}, "noise must be finite and not negative"),
@@ -257,10 +288,16 @@ def test_bad_arguments(changes, message):
         gm.GaussianProcess(**{"kernel": KERNEL, "X": X, "y": Y, **changes})
 
 
-def test_predictions_cannot_be_traced():
+def test_samples_cannot_be_traced():
     gp = gm.GaussianProcess(KERNEL, X[:9], Y[:9])
-    with pytest.raises(TypeError, match="only log_likelihood"):
-        jax.jit(gp.predict)(NEW)
+    with pytest.raises(TypeError, match="no derivatives"):
+        jax.jit(gp.sample)(NEW)
+
+
+def test_a_covariance_that_exceeds_max_memory_is_refused():
+    gp = gm.GaussianProcess(KERNEL, X[:9], Y[:9], max_memory="2MB")
+    with pytest.raises(MemoryError, match="fewer points"):
+        gp.predict(X, covariance=True)
 
 
 def test_new_points_have_no_batch_axes():

@@ -1,7 +1,7 @@
-"""Float64 work with no derivative, which stays float64 in a caller's program with x64 off.
+"""Float64 work that stays float64 in a caller's program with x64 off.
 
-JAX batches and lowers a program after the scope that traced it has closed, and many of its rules
-then narrow their types. So the work is one primitive, whose own rules open the scope again.
+JAX batches, transposes and lowers a program after the scope that traced it has closed, and many of
+its rules then narrow their types. So the work is one primitive, whose own rules open the scope.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,16 +9,31 @@ from typing import Any
 
 import jax
 from jax.extend.core import Primitive, jaxpr_as_fun
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
 from gramian._arrays.libraries import Array
+from gramian._engines.jax.calculus import tangent_at, with_leaves
 
 _sealed = Primitive("gramian_sealed")
 _sealed.multiple_results = True
 
 
 def sealed(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)`, for trees of arrays. A `range` in its result passes as it is."""
+    """`function(*arguments)`, for trees of arrays, with no derivative.
+
+    A `range` in its result passes as it is. Under `vmap` the members run one after another, which
+    keeps the batch to one memory budget.
+    """
+    with jax.enable_x64(True):
+        return _bound(function, jax.lax.stop_gradient(arguments), in_turn=True)
+
+
+def in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, for trees of arrays, with derivatives of every order."""
+    return function(*arguments) if jax.config.jax_enable_x64 else _bound(function, arguments)  # type: ignore[attr-defined]
+
+
+def _bound(function: Callable[..., Any], arguments: Any, in_turn: bool = False) -> Any:
     template: list[Any] = []
 
     def flat(*arrays: Array) -> list[Array]:
@@ -27,41 +42,69 @@ def sealed(function: Callable[..., Any], *arguments: Any) -> Any:
         return [leaf for leaf in leaves if type(leaf) is not range]
 
     with jax.enable_x64(True):
-        given, layout = jax.tree.flatten(jax.lax.stop_gradient(arguments))
+        given, layout = jax.tree.flatten(jax.tree.map(jax.numpy.asarray, arguments))
         # In a tuple: for a bare program with custom derivatives, newer JAX wants a private rule.
-        results = iter(_sealed.bind(*given, program=(jax.make_jaxpr(flat)(*given),)))
+        program = (jax.make_jaxpr(flat)(*given),)
+        results = iter(_sealed.bind(*given, program=program, in_turn=in_turn))
     structure, ranges = template
     return jax.tree.unflatten(structure, [next(results) if r is None else r for r in ranges])
 
 
-def _run(*arrays: Array, program: Any) -> Sequence[Array]:
+def _run(*arrays: Array, program: Any, in_turn: bool = False) -> Sequence[Array]:
     with jax.enable_x64(True):
         return jaxpr_as_fun(program[0])(*arrays)
 
 
-def _lower(context: Any, *arrays: Any, program: Any) -> Any:
+def _lower(context: Any, *arrays: Any, program: Any, in_turn: bool) -> Any:
     with jax.enable_x64(True):
         return mlir.lower_fun(_run)(context, *arrays, program=program)
 
 
-def _batched(arrays: Any, axes: Any, *, program: Any) -> tuple[Any, Any]:
-    """One member after another, which also keeps the batch to one memory budget."""
-
+def _batched(arrays: Any, axes: Any, *, program: Any, in_turn: bool) -> tuple[Any, Any]:
     def members(*arrays: Array) -> Sequence[Array]:
-        pairs = zip(arrays, axes, strict=True)
-        stacks = [None if axis is None else jax.numpy.moveaxis(a, axis, 0) for a, axis in pairs]
+        places = [place for place, axis in enumerate(axes) if axis is not None]
+        stacks = [jax.numpy.moveaxis(arrays[place], axes[place], 0) for place in places]
 
-        def member(own: list[Array | None]) -> Sequence[Array]:
-            parts = (a if part is None else part for a, part in zip(arrays, own, strict=True))
-            return _run(*parts, program=program)
+        def member(own: list[Array]) -> Sequence[Array]:
+            return _run(*with_leaves(arrays, places, own), program=program)
 
-        return jax.lax.map(member, stacks)
+        return jax.lax.map(member, stacks) if in_turn else jax.vmap(member)(stacks)
 
-    results = sealed(members, *arrays)
+    results = _bound(members, arrays, in_turn)
     return results, [0] * len(results)
 
 
+def _pushed(arrays: Any, tangents: Any, *, program: Any, in_turn: bool) -> tuple[Any, Any]:
+    places = [place for place, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+
+    def pushed(arrays: Any, moving: Any) -> Sequence[Array]:
+        return tangent_at(lambda given: _run(*given, program=program), arrays, places, moving)
+
+    with jax.enable_x64(True):
+        results = _sealed.bind(*arrays, program=program, in_turn=in_turn)
+    return results, _bound(pushed, (arrays, [tangents[place] for place in places]))
+
+
+def _pulled(cotangents: Any, *arrays: Any, program: Any, in_turn: bool) -> list[Array | None]:
+    linear = {place: a.aval for place, a in enumerate(arrays) if ad.is_undefined_primal(a)}
+    live = [place for place, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero]
+
+    def pulled(known: list[Array | None], given: list[Array]) -> Sequence[Array]:
+        def mapped(*moving: Array) -> list[Array]:
+            rest = iter(moving)
+            results = _run(*(next(rest) if a is None else a for a in known), program=program)
+            return [results[place] for place in live]
+
+        return jax.linear_transpose(mapped, *linear.values())(given)
+
+    known = [None if place in linear else array for place, array in enumerate(arrays)]
+    found = iter(_bound(pulled, (known, [cotangents[place] for place in live])))
+    return [next(found) if array is None else None for array in known]
+
+
 _sealed.def_impl(_run)
-_sealed.def_abstract_eval(lambda *types, program: program[0].out_avals)
+_sealed.def_abstract_eval(lambda *types, program, in_turn: program[0].out_avals)
 mlir.register_lowering(_sealed, _lower)
 batching.primitive_batchers[_sealed] = _batched
+ad.primitive_jvps[_sealed] = _pushed
+ad.primitive_transposes[_sealed] = _pulled

@@ -18,7 +18,7 @@ class Fit(Protocol):
         """With its derivatives, where the library has them; and its standard error."""
 
     def on_host(self) -> tuple[System, np.ndarray]:
-        """The system, and A⁻¹y as a column."""
+        """The system, and A⁻¹ times the model's columns."""
 
 
 def fit_of(model: Model, settings: Settings) -> Fit:

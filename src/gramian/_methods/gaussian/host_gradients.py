@@ -22,7 +22,7 @@ def log_gradients(fit: HostFit) -> tuple[list[np.ndarray], float]:
     system, probes = fit.system, fit.probes()
     entries = entries_within(fit.settings.workspace, _MOST_ENTRIES)
     probed = None if probes is None else Probed.of(system, probes, entries, fit.settings.is_per_row)
-    slope = slope_of(fit.solved(), fit.evidence.weights, probed, entries)
+    slope = slope_of(fit.solved(), fit.regression, probed, entries)
     totals = [np.zeros(np.shape(leaf)) for leaf in system.matrix.kernel._leaves()]
     for block in slope.blocks if totals else ():
         for total, part in zip(totals, _of_block(block, system.matrix), strict=True):

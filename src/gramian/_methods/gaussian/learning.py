@@ -40,7 +40,7 @@ def learnt(start: Model, settings: Settings, progress: bool | None) -> Learnt:
     report = _reporter(progress, len(start.noise))
     with serial_blas() if len(start.noise) <= _MOST_SERIAL else contextlib.nullcontext():
         end, converged = descended(objective, objective.with_new_pivots(objective.origin), report)
-    matrix, noise, _ = objective.model(end.position)
+    matrix, noise, _, _ = objective.model(end.position)
     failure = objective.failure_near(end.position)
     if converged and (failure is None or end.is_level):  # else rounding made the gain look small
         return Learnt(matrix.kernel, noise, None)
@@ -77,7 +77,7 @@ class _Objective:
         return next(near, None)
 
     def model(self, position: np.ndarray) -> Model:
-        matrix, noise, targets = self._start
+        matrix, noise, targets, basis = self._start
         *factors, last = np.split(np.exp(position), self._ends)
         leaves = (
             continuous(leaf * factor.reshape(np.shape(leaf)), "a parameter")
@@ -86,7 +86,7 @@ class _Objective:
         kernel = with_leaves(matrix.kernel, dict(enumerate(leaves)))
         if self._fits_noise:
             noise = self._floor + (noise - self._floor) * last
-        return Model(matrix.with_kernel(kernel), noise, targets)
+        return Model(matrix.with_kernel(kernel), noise, targets, basis)
 
     def with_new_pivots(self, position: np.ndarray) -> Sounding:
         fit = HostFit(self.model(position), self._settings)

@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, is_sparse, library_of, namespace_of
+from gramian._arrays.libraries import (
+    FLOAT64,
+    Array,
+    along_last_axis,
+    is_sparse,
+    library_of,
+    namespace_of,
+)
 from gramian._arrays.placement import Workspace, is_sharded
 from gramian._arrays.points import Points
 from gramian._kernels.parameters import whole_number
@@ -24,7 +31,15 @@ class Model(NamedTuple):
 
     matrix: KernelMatrix
     noise: Array  # (n,)
-    targets: Array  # (n, 1), less the mean
+    targets: Array  # (n, t), less the mean
+    basis: Array  # (n, p), of the trend
+
+    @property
+    def columns(self) -> Array:
+        """What is solved for."""
+        if not self.basis.shape[1]:
+            return self.targets
+        return namespace_of(self.targets).concat([self.targets, self.basis], axis=1)
 
     @property
     def arrays(self) -> list[Any]:
@@ -59,15 +74,18 @@ def settings_for(
 
 
 def model_of(matrix: KernelMatrix, noise: Array, y: Array, mean: Array, lead: Array) -> Model:
-    """A snapshot, through which gradients still flow. `lead` gives the library."""
+    """A snapshot with no trend, through which gradients still flow. `lead` gives the library."""
     space, points = Workspace(lead, FLOAT64), matrix.rows
     with space.scope():
         kernel = matrix.kernel._map(lambda leaf: leaf if type(leaf) is float else widened(leaf))
         copy = Points._wrap(widened(points._array), points._columns)
+        targets = space.xp.reshape(space.array(y), (len(points), -1))
+        targets = targets - along_last_axis(space.array(mean), 2)
         return Model(
             KernelMatrix.between(kernel, copy, None, matrix.options),
             space.xp.broadcast_to(widened(space.array(noise)), (len(points),)),
-            (space.array(y) - space.array(mean))[:, None],
+            targets,
+            targets[:, :0],
         )
 
 

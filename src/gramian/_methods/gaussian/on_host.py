@@ -10,6 +10,7 @@ from gramian._features.pivoting import for_reuse
 from gramian._methods.gaussian import failures
 from gramian._methods.gaussian.evidence import first_probes, gathered, log_determinant
 from gramian._methods.gaussian.model import Model, Settings
+from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solver.system import System
 
 
@@ -18,7 +19,7 @@ class HostFit:
 
     def __init__(self, model: Model, settings: Settings, pivots: np.ndarray | None = None) -> None:
         failures.require_usable(model, settings.knob)
-        self.model, self.settings, self.targets = model, settings, to_host(model.targets)
+        self.model, self.settings, columns = model, settings, to_host(model.columns)
         self._shown, strategy = model.matrix.options.progress, settings.strategy
         matrix = for_reuse(model.matrix, max_memory=strategy.engine_memory)
         self.system = system = System.beside(
@@ -28,13 +29,12 @@ class HostFit:
             if pivots is not None:
                 system.inverse = system.algebra.low_rank_at(matrix, system.ridge, pivots)  # type: ignore[attr-defined]
             with system.watched(self._shown, "solve"):
-                self.evidence = system.climbing(
-                    lambda: gathered(system, self.targets, settings.width)
-                )
+                self.evidence = system.climbing(lambda: gathered(system, columns, settings.width))
         except np.linalg.LinAlgError:
             raise failures.singular(model, settings.knob) from None
         if not self.evidence.holds(strategy.rtol):
             raise failures.failure(model, self.evidence, settings)
+        self.regression = Regression.of(to_host(model.basis), self.evidence.weights)
 
     def on_host(self) -> tuple[System, np.ndarray]:
         return self.system, self.evidence.weights
@@ -52,7 +52,7 @@ class HostFit:
 
     def estimate(self, refined: bool) -> tuple[Any, Any]:
         value, error = log_determinant(self.system, self.evidence, self.settings.width, refined)
-        return value + np.vdot(self.targets, self.evidence.weights), error
+        return value + self.regression.misfit(to_host(self.model.targets)), error
 
     def probes(self) -> np.ndarray | None:
         return None if self.system.is_direct else first_probes(self.system, self.settings.width)

@@ -1,5 +1,6 @@
 """A deviance as a JAX program, the same one with or without the caller's transformations."""
 
+import contextlib
 import functools
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, is_tracer
 from gramian._engines.jax.calculus import tangent_of
-from gramian._engines.jax.sealing import sealed
+from gramian._engines.jax.sealing import in_float64, sealed
 from gramian._methods.gaussian import failures
 from gramian._methods.gaussian.evidence import Evidence, first_probes, gathered, log_determinant
 from gramian._methods.gaussian.model import Model, Settings, with_memory
 from gramian._methods.gaussian.slopes import Probed, entries_within, slope_of
+from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solver import on_host, traced
 from gramian._methods.solver.strategy import Rung
 from gramian._methods.solver.system import System
@@ -33,7 +35,10 @@ class JaxFit:
         matrix = with_memory(model.matrix, settings.strategy.engine_memory)
         self._model, self._settings = model._replace(matrix=matrix), settings
         self._value: tuple[Array, Array] | None = None
-        with jax.enable_x64(True):
+        # A process that was unpickled may first be used under a trace, which it will outlive.
+        is_concrete = not any(map(is_tracer, model.arrays))
+        at_once = jax.ensure_compile_time_eval() if is_concrete else contextlib.nullcontext()
+        with jax.enable_x64(True), at_once:
             self._frozen = jax.lax.stop_gradient(self._model)
             self._kept = _fitted(self._frozen, settings)
             if not is_tracer(self._kept.evidence.weights):
@@ -51,16 +56,19 @@ class JaxFit:
             if not is_tracer(value):
                 self._require(~jnp.isnan(value))
                 self._value = value, error
-            return _with_slope(self._settings, value, self._model, self._kept), error
+        with_slope = functools.partial(_with_slope, self._settings)
+        if any(map(is_tracer, self._model.arrays)):
+            value = in_float64(with_slope, value, self._model, self._kept)
+        return value, error
 
     def on_host(self) -> tuple[System, np.ndarray]:
         return self._on_host
 
     @functools.cached_property
     def _on_host(self) -> tuple[System, np.ndarray]:
-        (matrix, noise, _), (inverse, evidence) = self._frozen, self._kept
+        (matrix, noise, _, _), (inverse, evidence) = self._frozen, self._kept
         if is_tracer(evidence.weights):
-            raise TypeError("of a GaussianProcess, only log_likelihood can be traced")
+            raise TypeError("a GaussianProcess that is made under a trace cannot be pickled")
         system = System.beside(matrix, np.asarray(noise), self._settings.strategy)
         if evidence.solved is None:
             lower = np.array(inverse.lower, order="F")
@@ -83,7 +91,7 @@ def _system(model: Model, settings: Settings, kept: _Kept | None = None) -> Syst
 def _fitted(model: Model, settings: Settings) -> _Kept:
     def fit(model: Model) -> _Kept:
         system = _system(model, settings)
-        return _Kept(system.inverse, gathered(system, model.targets, settings.width))
+        return _Kept(system.inverse, gathered(system, model.columns, settings.width))
 
     return sealed(fit, model)
 
@@ -93,7 +101,7 @@ def _deviance(model: Model, kept: _Kept, settings: Settings) -> tuple[Array, Arr
     def estimate(model: Model, kept: _Kept) -> tuple[Array, Array]:
         evidence = kept.evidence
         value, error = log_determinant(_system(model, settings, kept), evidence, settings.width)
-        value += jnp.sum(model.targets * evidence.weights)
+        value += Regression.of(model.basis, evidence.weights).misfit(model.targets)
         return jnp.where(evidence.holds(settings.strategy.rtol), value, jnp.nan), error
 
     return sealed(estimate, model, kept)
@@ -119,11 +127,12 @@ def _slope(settings: Settings, primals: Any, tangents: Any) -> tuple[Array, Arra
     with jax.enable_x64(True):  # JAX may come here after the caller's scope has closed
         known, probes, probed = sealed(ingredients, model, kept)
         solved = _solution(settings, known, model, probes)
-        weights = _solution(settings, kept.evidence.weights, model, model.targets)
+        weights = _solution(settings, kept.evidence.weights, model, model.columns)
+        regression = Regression.of(model.basis, weights)
 
         def weighted(moved: Model) -> Array:
-            blocks, by_noise, by_targets = slope_of(solved, weights, probed, entries)
-            total = jnp.sum(by_noise * moved.noise) + jnp.sum(by_targets * moved.targets)
+            blocks, by_noise, by_columns = slope_of(solved, regression, probed, entries)
+            total = jnp.sum(by_noise * moved.noise) + jnp.sum(by_columns * moved.columns)
             total += sum(jnp.sum(block.weights * block.values(moved.matrix)) for block in blocks)
             return total * (0 * value + 1)  # NaN with the value
 
@@ -138,7 +147,7 @@ def _solution(settings: Settings, known: Array, model: Model, rhs: Array | None)
 
 def _solved_again(settings: Settings, primals: Any, tangents: Any) -> tuple[Array, Array]:
     def solved(given: tuple[Model, Array | None]) -> Array:
-        (matrix, noise, _), rhs = given
+        (matrix, noise, _, _), rhs = given
         rhs = jnp.eye(len(noise), dtype=noise.dtype) if rhs is None else rhs
         return traced.solve(matrix, rhs, noise, None, settings.strategy)[0]
 

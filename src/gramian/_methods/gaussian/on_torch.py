@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gramian._arrays.moving import to_host
 from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_transformed
 from gramian._core.reductions import Product
@@ -15,9 +16,11 @@ from gramian._engines.bridges.torch.operations import Composite, Places, Shortcu
 from gramian._engines.bridges.torch.template import Template, tensors_of
 from gramian._engines.bridges.torch.trial import hides_tensors
 from gramian._matrix.matrix import KernelMatrix
+from gramian._methods.gaussian import posterior
 from gramian._methods.gaussian.model import Model, Settings, with_memory
 from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.gaussian.slopes import Block, Probed, entries_within, slope_of
+from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solve import solve
 from gramian._methods.solver.system import System
 
@@ -26,13 +29,13 @@ _MOST_ENTRIES = 1 << 22
 
 class TorchFit:
     def __init__(self, model: Model, settings: Settings) -> None:
-        with model.matrix.job(Product(), operand=model.targets) as job:
+        with model.matrix.job(Product(), operand=model.columns) as job:
             if hides_tensors(job, model.targets.device):
                 raise TypeError(
                     f"a tensor that {job.kernel!r} reads from elsewhere cannot be differentiated "
                     "here; make it one of the kernel's parameters, or detach it"
                 )
-            self._deviance = _Deviance(Template(job, model.noise), settings)
+            self._deviance = _Deviance(Template(job, model.noise), settings, model.targets.shape[1])
             self._inputs = model.noise, *tensors_of(job).values()
         if not any(map(is_transformed, self._inputs)):  # so that a failure is raised now
             apply(Composite(self._fit_now), *(tensor.detach() for tensor in self._inputs))
@@ -51,10 +54,10 @@ class TorchFit:
 
 
 class _Deviance:
-    """Its inputs are the noise, and the tensors of the product K @ targets."""
+    """Its inputs are the noise, and the tensors of the product K @ columns."""
 
-    def __init__(self, template: Template, settings: Settings) -> None:
-        self._template, self._settings = template, settings
+    def __init__(self, template: Template, settings: Settings, targets: int) -> None:
+        self._template, self._settings, self._targets = template, settings, targets
         self._last: tuple[Sequence[Tensor], HostFit] | None = None
 
     def fitted(self, inputs: Sequence[Tensor]) -> HostFit:
@@ -82,9 +85,9 @@ class _Deviance:
         probed = None
         if probes is not None:
             probed = Probed.of(fit.system, probes, entries, self._settings.is_per_row).mapped(lift)
-        slope = slope_of(solved, weights, probed, entries)
-        at_targets = 1 + self._template.slots.index("operand")
-        totals: dict[int, Any] = {0: slope.by_noise, at_targets: slope.by_targets}
+        slope = slope_of(solved, Regression.of(self._model(inputs).basis, weights), probed, entries)
+        at_columns = 1 + self._template.slots.index("operand")
+        totals: dict[int, Any] = {0: slope.by_noise, at_columns: slope.by_columns}
         in_matrix = tuple(place for place in places if place not in totals)
         for block in slope.blocks if in_matrix else ():
             given = [*inputs] if block.operand is None else [*inputs, block.operand]
@@ -102,21 +105,37 @@ class _Deviance:
 
     def _solved_again(self, fit: HostFit, probes: np.ndarray | None, *inputs: Tensor) -> Tensors:
         """Only for second derivatives."""
-        matrix, noise, targets = self._model(inputs)
+        model = self._model(inputs)
+        matrix, noise = model.matrix, model.noise
         rhs = _lifted(np.eye(len(noise)) if probes is None else probes, noise)
         both = solve(
             with_memory(matrix, None),
-            torch.cat([rhs, targets], dim=1),
+            torch.cat([rhs, model.columns], dim=1),
             noise,
             rtol=self._settings.strategy.rtol,
             rank=fit.system.rungs[0].rank,
         )[0]
-        return both[:, :-1], both[:, -1:]
+        return both[:, : rhs.shape[1]], both[:, rhs.shape[1] :]
 
     def _model(self, inputs: Sequence[Tensor]) -> Model:
         job = self._template.job(inputs[1:])
         matrix = KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options)
-        return Model(matrix, inputs[0], job.operand)
+        return Model(matrix, inputs[0], *job.operand.tensor_split([self._targets], dim=1))
+
+
+def solved_on_host(system: System, rhs: Tensor) -> Tensor:
+    """A⁻¹ rhs for a constant A, with derivatives."""
+    return apply(_Solved(system), rhs)[0]
+
+
+class _Solved(NamedTuple):
+    system: System
+
+    def __call__(self, *tensors: Tensor) -> Tensors:
+        return (_lifted(posterior.solved(self.system, to_host(tensors[0])), tensors[0]),)
+
+    def pulled(self, count: int, places: Places) -> Composite:
+        return Composite(lambda _, cotangent: apply(self, cotangent))
 
 
 def _lifted(array: np.ndarray, like: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """Regression with a Gaussian process whose kernel, noise and mean are given."""
 
+import functools
 import math
-from typing import Any, Unpack
+import sys
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite, result_dtype
-from gramian._arrays.libraries import FLOAT64, Array, library_of
+from gramian._arrays.libraries import FLOAT64, Array, is_tracer, library_of, must_stay, namespace_of
 from gramian._arrays.memory import require_memory
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
@@ -20,6 +22,7 @@ from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.checks import check_parameters
 from gramian._matrix.matrix import KernelMatrix
+from gramian._methods.gaussian.differentiable import Predictor
 from gramian._methods.gaussian.fits import Fit, fit_of
 from gramian._methods.gaussian.model import (
     Model,
@@ -29,19 +32,25 @@ from gramian._methods.gaussian.model import (
     widened,
     with_memory,
 )
+from gramian._methods.gaussian.posterior import Posterior, Spread, covariance, symmetrised
 from gramian._methods.gaussian.samples import deviations
+from gramian._methods.gaussian.trend import Regression, Trend, detrended
 from gramian._methods.gaussian.variances import variances
 from gramian._methods.solver.arguments import checked_diagonal
 from gramian._methods.solver.tolerance import predictions, with_tolerance
 from gramian._methods.values import frozen
+
+_COPIES = 4  # of a block of the kernel, or of a covariance, that are alive at once
 
 
 @with_uncompiled_methods
 class GaussianProcess:
     """y = f(X) + ε, for f with this kernel and constant `mean`, and ε of variance `noise`.
 
-    `noise` is one number or one per row. It factorises or preconditions once, as `solve` would with
-    this `rtol` and `rank`, and keeps that for all later calls. `seed` draws the pivots and probes.
+    y has shape (n,), or (n, t) for targets that share the kernel and the noise. `noise` is one
+    number or one per row. A `trend`, "constant" or "linear", adds to f a polynomial with a flat
+    prior on its coefficients. It factorises or preconditions once, as `solve` would with this
+    `rtol` and `rank`, and keeps that for all later calls. `seed` draws the pivots and probes.
     """
 
     def __init__(
@@ -52,6 +61,7 @@ class GaussianProcess:
         noise: Any = 0.1,
         mean: Any = 0.0,
         *,
+        trend: Literal["constant", "linear"] | None = None,
         seed: int = 0,
         rtol: float | None = None,
         rank: int | None = None,
@@ -60,96 +70,165 @@ class GaussianProcess:
         require_kernel(kernel)
         matrix = kernel.lazy(X, **options)
         matrix.require_unbatched("GaussianProcess")
-        points, y, mean = matrix.x, _checked_targets(matrix, y), _checked_mean(mean)
-        given = {"X": points, "y": y, "noise": checked_diagonal(noise, "noise", y.shape[0])}
-        require_in_one_piece(given, "GaussianProcess")
-        lead = leader(matrix.kernel, [*given.values(), mean])
-        self._model = model_of(matrix, given["noise"], y, mean, lead)
-        self._asked = given["noise"].ndim > 0, seed, rtol, rank
-        self._dtype = result_dtype([points, y], library_of(lead))
+        y = _checked_targets(matrix, y)
+        noise, mean = checked_diagonal(noise, "noise", y.shape[0]), _checked_mean(mean, y)
+        require_in_one_piece({"X": matrix.x, "y": y, "noise": noise}, "GaussianProcess")
+        lead = matrix.lead(y, noise, mean)
         with Workspace(lead, FLOAT64).scope():
-            self._mean = widened(mean)
-        self._settings = settings_for(self._model.matrix, "noise", *self._asked)
-        self._fitted: Fit | None = fit_of(self._model, self._settings)
-        self._weights: np.ndarray | None = None
+            given, mean = model_of(matrix, noise, y, mean, lead), widened(mean)
+        self._hold(given, mean, trend, (noise.ndim > 0, seed, rtol, rank))
+        self._dtype, self._is_vector = result_dtype([matrix.x, y], library_of(lead)), y.ndim == 1
+        self._fit  # noqa: B018  (so that a failure is raised now)
 
-    def log_likelihood(self) -> Array:
+    def _hold(self, given: Model, mean: Array, trend: str | None, asked: tuple[Any, ...]) -> None:
+        self._given, self._trend_name, self._asked = given, trend, asked
+        self._settings = settings_for(given.matrix, "noise", *asked)
+        with Workspace(given.targets, FLOAT64).scope():
+            self._model, self._trend = detrended(given, trend, mean)
+
+    def log_likelihood(self, return_error: bool = False) -> Any:
         """log p(y), the log marginal likelihood, with derivatives under JAX and PyTorch.
 
-        It is exact where the matrix is factorised. Elsewhere its standard error is at most 5e-4 a
-        row, and its gradient is an estimate of the exact one.
+        With a trend it is the restricted one, and of several targets it is the sum. It is exact
+        where the matrix is factorised. Elsewhere its gradient is an estimate of the exact one, and
+        its standard error, which `return_error` adds, is at most 5e-4 for each value in y.
         """
-        deviance, lead = self._fit().deviance()[0], self._model.targets
-        with Workspace(lead, FLOAT64).scope():
-            value = -0.5 * (deviance + lead.shape[0] * math.log(2 * math.pi))
-            return Workspace(lead, self._dtype).array(value)[()]
+        (deviance, error), (_, _, targets, basis) = self._fit.deviance(), self._model
+        (rows, count), home = targets.shape, self._home(targets, is_tracer(deviance))
+        with Workspace(targets, FLOAT64).scope():
+            constant = (rows - basis.shape[1]) * math.log(2 * math.pi) + self._trend.log_volume()
+            value = home.array(-count / 2 * (deviance + constant))[()]
+            return (value, home.array(count / 2 * error)[()]) if return_error else value
 
-    def predict(self, X: Any, variance: bool = True) -> Any:
+    def predict(self, X: Any, variance: bool = True, *, covariance: bool = False) -> Any:
         """The posterior mean of f at the rows of X, and its variance, which leaves out the noise.
 
-        A variance is never negative. Past the direct range it may be up to 1% too large.
+        `covariance` gives the whole matrix in place of the variance. Neither has an axis for the
+        targets. A variance is never negative, and past the direct range may be up to 1% too large.
+        Under JAX and PyTorch the results have derivatives.
         """
-        cross, home = self._towards(X, "predict")
-        results = [self._means(cross)]
-        if variance:
-            among = cross.on_points(cross.rows)
-            system, prior = self._fit().on_host()[0], to_host(among.diagonal())
-            with progress_bar(self._shown, len(prior), "variances") as advance:
-                results.append(variances(system, cross, prior, self._settings.workspace, advance))
-        with home.scope():
-            return tuple(map(home.array, results)) if variance else home.array(results[0])
+        spread: Spread = "covariance" if covariance else "variance" if variance else None
+        new, lead = self._checked(X)
+        is_followed = self._is_followed(new._array, lead)
+        if covariance:
+            self._require_room(len(new), len(new), "A covariance")
+        finish = functools.partial(self._shaped, home=self._home(lead, is_followed, new._array))
+        if is_followed:
+            predictor = self._predictor(spread, len(new))
+            results = predictor.predict(self._model, self._trend, new._array, lead, finish)
+        else:
+            results = finish(self._moments(self._towards(new, lead), spread))
+        return results if spread else results[0]
 
     def sample(self, X: Any, samples: int = 10, *, seed: int = 0) -> Array:
-        """Draws of f at the rows of X from the posterior, with shape (samples, len(X))."""
-        count = whole_number(samples, "samples", least=0)
+        """Draws of f at the rows of X from the posterior, with shape (samples, len(X)), and a last
+        axis for the targets if y has one."""
+        samples = whole_number(samples, "samples", least=0)
         random = np.random.default_rng(whole_number(seed, "seed", least=0))
-        cross, home = self._towards(X, "sample")
-        shape, workspace = (count, cross.shape[0]), self._settings.workspace
+        new, lead = self._checked(X)
+        home = self._home(lead, False, new._array)
+        remedy = "draws have no derivatives, so detach it, or use torch.no_grad()"
+        require_untracked([new._array, *self._model.arrays], "sample", remedy)
+        shape = samples, self._model.targets.shape[1], len(new)
         require_memory(shape, FLOAT64, "Ask for fewer samples at a time.")
         draws = np.empty(shape)
         if draws.size:
-            system = self._fit().on_host()[0]
+            system, cross = self._fit.on_host()[0], self._towards(new, lead)
             # A covariance is a small difference, as a residual is.
             closest = system.tolerances.close.options.tolerance if system.tolerances else None
-            close = with_tolerance(cross, closest)
+            workspace = self._settings.workspace
+            close, count = with_tolerance(cross, closest), shape[0] * shape[1]
             with progress_bar(self._shown, 1.0, "samples") as advance:
-                draws = deviations(system, close, count, random, workspace, advance)
-            draws += self._means(cross)
+                draws = deviations(system, close, count, random, workspace, advance).reshape(shape)
+            means, doubts = self._means(cross)
+            draws += means.T
+            if doubts.size:
+                draws += random.standard_normal((*shape[:2], doubts.shape[1])) @ doubts.T
         with home.scope():
-            return home.array(draws)
+            return home.array(draws[:, 0] if self._is_vector else draws.swapaxes(1, 2))
 
     @property
     def _shown(self) -> bool:
         return self._model.matrix.options.progress
 
+    @functools.cached_property
     def _fit(self) -> Fit:
-        if self._fitted is None:
-            self._fitted = fit_of(self._model, self._settings)
-        return self._fitted
+        return fit_of(self._model, self._settings)
 
+    @functools.cached_property
     def _solution(self) -> np.ndarray:
-        return self._fit().on_host()[1] if self._weights is None else self._weights
+        return self._fit.on_host()[1]
 
-    def _means(self, cross: KernelMatrix) -> np.ndarray:
-        return predictions(cross, self._solution())[:, 0] + to_host(self._mean)
+    @functools.cached_property
+    def _posterior(self) -> Posterior:
+        regression = Regression.of(to_host(self._model.basis), self._solution)
+        return Posterior(Trend(*map(to_host, self._trend)), regression)
 
-    def _towards(self, X: Any, caller: str) -> tuple[KernelMatrix, Workspace]:
-        """k(X, the old points) in float64, and where results go."""
+    def _means(self, cross: KernelMatrix) -> tuple[np.ndarray, np.ndarray]:
+        products = predictions(cross, self._posterior.regression.weights)
+        return self._posterior.at(to_host(cross.x), products)
+
+    def _moments(self, cross: KernelMatrix, spread: Spread) -> tuple[np.ndarray, ...]:
+        means, doubts = self._means(cross)
+        if spread is None:
+            return (means,)
+        system, workspace = self._fit.on_host()[0], self._settings.workspace
+        if spread == "covariance":
+            with progress_bar(self._shown, 1.0, "covariance") as advance:
+                own = covariance(system, with_tolerance(cross, None), workspace, advance)
+            return means, symmetrised(own + doubts @ doubts.T)
+        prior = to_host(cross.on_points(cross.rows).diagonal())
+        with progress_bar(self._shown, len(prior), "variances") as advance:
+            own = variances(system, cross, prior, workspace, advance)
+        return means, own + np.einsum("ij,ij->i", doubts, doubts)
+
+    def _is_followed(self, new: Array, lead: Array) -> bool:
+        if library_of(lead) == "host":
+            return False
+        # Inside `jit`, work on concrete arrays is traced as well.
+        return any(map(must_stay, [new, *self._model.arrays, namespace_of(lead).zeros(()) + 0]))
+
+    def _predictor(self, spread: Spread, points: int) -> Predictor:
+        if spread:
+            self._require_room(points, self._model.noise.shape[0], "A differentiable variance")
+        solving = dict(zip(("rtol", "rank"), self._asked[2:], strict=True))
+        if any(map(must_stay, self._model.arrays)):
+            return Predictor(spread, solving)
+        return Predictor(spread, solving, self._solution, spread and self._fit.on_host()[0])
+
+    def _require_room(self, rows: int, columns: int, what: str) -> None:
+        limit = self._model.matrix.options.max_memory and self._settings.workspace
+        remedy = f"{what} takes that much: ask for fewer points at a time."
+        require_memory((_COPIES, rows, columns), FLOAT64, remedy, limit)
+
+    def _shaped(self, moments: tuple[Array, ...], home: Workspace) -> tuple[Array, ...]:
+        means, *spread = moments
+        with home.scope():
+            return tuple(map(home.array, [means[:, 0] if self._is_vector else means, *spread]))
+
+    def _checked(self, X: Any) -> tuple[Points, Array]:
+        """New points, and an array in the library of the results."""
         matrix, new = self._model.matrix, as_points(X, "X", vector_is_point=False)[0]
-        require_in_one_piece({"X": new._array}, caller)
-        require_untracked(
-            [new._array, *self._model.arrays],
-            caller,
-            "only log_likelihood has derivatives, so detach it, or use torch.no_grad()",
-        )
+        require_in_one_piece({"X": new._array}, "GaussianProcess")
         require_same_features(new, matrix.rows)
-        check_parameters(matrix.kernel, {"X": new._array}, FLOAT64)
         lead = leader(matrix.kernel, [self._model.targets, new._array])
-        home = Workspace.of(lead, [np.empty(0, self._dtype), new._array])
         with Workspace(lead, FLOAT64).scope():
-            new = Points._wrap(Workspace(lead, FLOAT64).cast(new._array))
-        cross = matrix.on_points(new, matrix.rows)
-        return with_memory(cross, self._settings.strategy.engine_memory), home
+            check_parameters(matrix.kernel, {"X": new._array}, FLOAT64)
+        return new, lead
+
+    def _home(self, lead: Array, is_followed: bool, *arrays: Array) -> Workspace:
+        """Where results go. With x64 off, JAX can make no cotangent for a float64 one."""
+        home = Workspace.of(lead, [np.empty(0, self._dtype), *arrays])
+        if is_followed and home.library == "jax":
+            return Workspace(lead, sys.modules["jax"].dtypes.canonicalize_dtype(home.dtype))
+        return home
+
+    def _towards(self, new: Points, lead: Array) -> KernelMatrix:
+        """k(new, the old points) in float64."""
+        matrix, space = self._model.matrix, Workspace(lead, FLOAT64)
+        with space.scope():
+            cross = matrix.on_points(Points._wrap(space.cast(new._array)), matrix.rows)
+        return with_memory(cross, self._settings.strategy.engine_memory)
 
     def __repr__(self) -> str:
         matrix = self._model.matrix
@@ -157,42 +236,46 @@ class GaussianProcess:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the factor, which is made again when more than a mean is asked for."""
-        matrix, noise, targets = self._model
+        matrix, noise, targets, _ = self._given
         points = Points._wrap(frozen(matrix.x), matrix.rows._columns)
         return {
-            "matrix": KernelMatrix.between(
-                matrix.kernel._map(frozen), points, None, matrix.options
-            ),
-            "arrays": tuple(map(frozen, (noise, targets, self._mean))),
-            "weights": self._solution(),
+            "matrix": matrix.with_kernel(matrix.kernel._map(frozen)).on_points(points),
+            "arrays": tuple(map(frozen, (noise, targets, self._trend.mean))),
+            "weights": self._solution,
             "dtype": self._dtype.name,
             "asked": self._asked,
+            "trend": self._trend_name,
+            "vector": self._is_vector,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        noise, targets, self._mean = state["arrays"]
-        self._model, self._asked = Model(state["matrix"], noise, targets), state["asked"]
-        self._settings = settings_for(state["matrix"], "noise", *self._asked)
-        self._dtype, self._weights, self._fitted = np.dtype(state["dtype"]), state["weights"], None
+        state = {"trend": None, "vector": True} | state  # older pickles have neither
+        noise, targets, mean = state["arrays"]
+        given = Model(state["matrix"], noise, targets, targets[:, :0])
+        self._hold(given, mean, state["trend"], state["asked"])
+        self._dtype, self._is_vector = np.dtype(state["dtype"]), state["vector"]
+        self._solution = state["weights"]
 
 
 def _checked_targets(matrix: KernelMatrix, y: Any) -> Array:
     y, size = as_array(y, "y"), matrix.shape[0]
     if not size:
         raise ValueError(f"X must have at least one row, got shape {matrix.rows.shape}")
-    if tuple(y.shape) != (size,):
+    if y.ndim not in (1, 2) or y.shape[0] != size or 0 in y.shape:
         raise ValueError(
-            f"y must have one value for each row of X, shape ({size},), got {tuple(y.shape)}; "
-            "make one process for each target"
+            f"y must have one value for each row of X, shape ({size},), or a row of targets, "
+            f"shape ({size}, t), got {tuple(y.shape)}"
         )
     require_finite(y, "y")
     return y
 
 
-def _checked_mean(mean: Any) -> Array:
+def _checked_mean(mean: Any, y: Array) -> Array:
     array = as_array(mean, "mean")
-    if array.ndim or (library_of(array) == "host" and not np.isfinite(array)):
+    is_finite = library_of(array) != "host" or np.isfinite(array).all()
+    if tuple(array.shape) not in ((), tuple(y.shape[1:])) or not is_finite:
         raise ValueError(
-            f"mean must be one finite number, got {mean!r:.60}; take a trend off y beforehand"
+            f"mean must be one finite number, or one for each target, got {mean!r:.60}; "
+            "use trend=, or take a mean function off y beforehand"
         )
     return array

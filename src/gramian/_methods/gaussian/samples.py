@@ -1,4 +1,4 @@
-"""Draws from the posterior, less its mean.
+"""Draws from the posterior, less its mean and what a trend adds.
 
 For few points they come from their covariance. For many, a draw from the prior at old and new
 points together is corrected by a solve (Matheron's rule), and nothing of the size of K is stored.
@@ -19,15 +19,12 @@ from gramian._features.factors import StoredFactor
 from gramian._features.pivoting import for_reuse, pivoted_cholesky
 from gramian._matrix.indexing import select_rows
 from gramian._matrix.matrix import KernelMatrix
+from gramian._methods.gaussian.posterior import covariance, solved, solved_at_once, symmetrised
 from gramian._methods.gaussian.variances import variances
-from gramian._methods.solve import ConvergenceError, SolveInfo
-from gramian._methods.solver.conjugate_gradients import conjugate_gradients
-from gramian._methods.solver.strategy import VECTORS_ALIVE
 from gramian._methods.solver.system import System
 
 _MOST_DENSE = 2048
 _SOLVES_PER_DRAW = 8  # about what Matheron's rule costs
-_RTOL = 1e-9  # of the solves, whose error reaches a covariance to first order
 _COVARIANCE_RTOL = 0.01  # beside a typical posterior variance
 _GAUGED = 16  # points whose variances say what is typical
 _RANK_PER_ROOT = 16
@@ -47,12 +44,8 @@ def deviations(
     is_few = size <= _MOST_DENSE and (system.is_direct or size <= _SOLVES_PER_DRAW * count)
     if not (is_few and 64 * size * size <= workspace):
         return _corrected(system, cross, count, random, workspace, advance)
-    covariance = np.array(to_host(_among(cross, cross.rows).to_dense()))
-    for part in spans(size, _width(len(system.ridge), workspace // 2)):
-        covariance[:, part] -= to_host(cross @ _solved(system, to_host(cross[part, :]).T))
-        advance((part.stop - part.start) / size)
-    values, vectors = np.linalg.eigh(covariance + covariance.T)
-    vectors *= np.sqrt(np.maximum(values, 0) / 2)
+    values, vectors = np.linalg.eigh(symmetrised(covariance(system, cross, workspace, advance)))
+    vectors *= np.sqrt(np.maximum(values, 0))
     draws = random.standard_normal((count, size))
     for part in spans(count, size):
         draws[part] = draws[part] @ vectors.T
@@ -69,15 +62,15 @@ def _corrected(
 ) -> np.ndarray:
     size, known = cross.shape
     gauged = select_rows(cross.rows, range(0, size, math.ceil(size / _GAUGED)))
-    heights = to_host(_among(cross, gauged).diagonal())
+    heights = to_host(cross.on_points(gauged).diagonal())
     towards = cross.on_points(gauged, cross.columns)
     typical = np.median(np.maximum(variances(system, towards, heights, workspace), 1e-9 * heights))
     prior = _Prior(_joint(cross), _COVARIANCE_RTOL * typical, workspace // 2, random)
     draws = np.empty((count, size))
-    for part in spans(count, _width(known + size, workspace // 2)):
+    for part in spans(count, solved_at_once(known + size, workspace // 2)):
         old, new = np.split(prior.draws(part.stop - part.start), [known])
         old += np.sqrt(system.ridge)[:, None] * random.standard_normal(old.shape)
-        draws[part] = (new - to_host(cross @ _solved(system, old))).T
+        draws[part] = (new - to_host(cross @ solved(system, old))).T
         advance((part.stop - part.start) / count)
     return draws
 
@@ -141,34 +134,9 @@ class _Prior:
         return 1.25 * eigsh(operator, 1, which="LA", v0=start, ncv=min(size, 12), tol=0.02)[0][0]
 
 
-def _solved(system: System, rhs: np.ndarray) -> np.ndarray:
-    if system.is_direct:
-        return system.precondition(rhs)
-    strategy = system.strategy
-    solution, steps, residual = conjugate_gradients(
-        system, rhs, None, rtol=_RTOL, aim=_RTOL, max_iterations=2 * strategy.max_iterations
-    )
-    if not residual <= strategy.rtol:
-        raise ConvergenceError(
-            f"a solve for the samples reached a relative residual of {residual:.2g}, not "
-            f"{strategy.rtol:g}; raise noise, or the preconditioner's rank (and max_memory)",
-            solution,
-            SolveInfo(int(steps), float(residual)),
-        )
-    return solution
-
-
-def _width(rows: int, memory: int) -> int:
-    return max(1, min(256, memory // (8 * VECTORS_ALIVE * rows)))
-
-
-def _among(cross: KernelMatrix, points: Points) -> KernelMatrix:
-    return cross.on_points(points)
-
-
 def _joint(cross: KernelMatrix) -> KernelMatrix:
     sides = [cross.y, cross.x]
     space = Workspace(leader(cross.kernel, sides), FLOAT64)
     with space.scope():
         points = space.xp.concat([space.array(side) for side in sides], axis=0)
-    return for_reuse(_among(cross, Points._wrap(points)))
+    return for_reuse(cross.on_points(Points._wrap(points)))

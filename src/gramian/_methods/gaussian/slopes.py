@@ -1,4 +1,5 @@
 """The deviance's derivative, as weights on parts of the model: ⟨A⁻¹ − ααᵀ, dA⟩ + 2αᵀdy.
+Several targets and a trend only give α more columns.
 
 Past the direct range the mean of A⁻¹z (P⁻¹z)ᵀ stands for A⁻¹. Most of its noise is also in the mean
 of P⁻¹z (P⁻¹z)ᵀ, whose expectation P⁻¹ is known, so that difference is taken off through dP.
@@ -13,6 +14,7 @@ import numpy as np
 from gramian._arrays.libraries import Array, matmul, namespace_of, spans
 from gramian._matrix.indexing import Key, select_rows
 from gramian._matrix.matrix import KernelMatrix
+from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solver.inverses import LowRank
 from gramian._methods.solver.system import System
 
@@ -43,7 +45,7 @@ class Block(NamedTuple):
 class Slope(NamedTuple):
     blocks: Iterator[Block]  # made one at a time
     by_noise: Array
-    by_targets: Array
+    by_columns: Array
 
 
 def entries_within(workspace: int, most: int) -> int:
@@ -71,25 +73,26 @@ class Probed(NamedTuple):
         return Probed(convert(self.searches), blocks, convert(self.by_noise))
 
 
-def slope_of(solved: Array, weights: Array, probed: Probed | None, entries: int) -> Slope:
-    """`solved` is A⁻¹z, or without probes A⁻¹, and `weights` is α. Both may have derivatives."""
-    xp, squares = namespace_of(weights), weights[:, 0] ** 2
+def slope_of(solved: Array, regression: Regression, probed: Probed | None, entries: int) -> Slope:
+    """`solved` is A⁻¹z, or without probes A⁻¹. It and the regression may have derivatives."""
+    xp, weights = namespace_of(solved), regression.balanced().weights
+    squares = xp.sum(weights * weights, axis=1)
     if probed is None:
         by_noise = xp.linalg.diagonal(solved) - squares
-        return Slope(_triangle(solved, weights, entries), by_noise, 2 * weights)
+        return Slope(_triangle(solved, weights, entries), by_noise, regression.by_columns())
     solved = solved / solved.shape[1]
     left = xp.concat([solved, -weights], axis=1)
     right = xp.concat([probed.searches, weights], axis=1)
     blocks = itertools.chain([Block(left, range(len(weights)), None, right)], probed.blocks)
     by_noise = xp.sum(solved * probed.searches, axis=1) - squares + probed.by_noise
-    return Slope(blocks, by_noise, 2 * weights)
+    return Slope(blocks, by_noise, regression.by_columns())
 
 
 def _triangle(inverse: Array, weights: Array, entries: int) -> Iterator[Block]:
     """In strips, where an entry above the diagonal stands for its mirror image too."""
     xp, size = namespace_of(weights), len(weights)
     for rows in spans(size, max(1, entries // size)):
-        strip = inverse[rows, rows.start :] - weights[rows] * weights[rows.start :].T
+        strip = inverse[rows, rows.start :] - matmul(weights[rows], weights[rows.start :].T, xp)
         square, beyond = strip[:, : len(strip)], 2 * strip[:, len(strip) :]
         strip = xp.concat([xp.triu(square) + xp.triu(square, k=1), beyond], axis=1)
         columns = None if rows.stop == size else range(rows.start, size)
