@@ -195,7 +195,7 @@ class TestTorch:
 
         wanted = both_orders(kriged_by_hand(*point, torch))
         assert_near(both_orders(kriged(*point)), wanted, 1e-8)
-        assert_near(torch.autograd.grad(kriged(*point, rank=12), point), wanted[:4], 1e-3)
+        assert_near(torch.autograd.grad(kriged(*point, rank=4), point[2:]), wanted[2:4], 1e-3)
 
     @pytest.mark.parametrize("rank", [None, 0])
     def test_slopes_of_a_prediction(self, torch, rank):

@@ -7,8 +7,8 @@ import numpy as np
 from gramian._arrays.moving import to_host
 from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.reductions import Dense, Product
-from gramian._engines import host
-from gramian._engines.drivers import approximating
+from gramian._engines import route
+from gramian._engines.interface import Refusal
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.gaussian.slopes import Block, Probed, entries_within, slope_of
@@ -35,9 +35,10 @@ def _of_block(block: Block, matrix: KernelMatrix) -> list[np.ndarray]:
     wanted = Wanted(leaves=tuple(range(len(leaves))))
     with block.within(matrix).job(reduction, operand=block.operand) as job:
         job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=None))
-        if host.gradient_obstacle(job, wanted) is not None:
+        backward = route.prepare_backward(job, wanted)
+        if isinstance(backward, Refusal):
             return [_by_differences(block, matrix, place) for place in wanted.leaves]
-        found = approximating.gradients(job, block.weights, wanted).leaves
+        found = backward.run(job, block.weights).leaves
     return [leaf * gradient for leaf, gradient in zip(leaves, found, strict=True)]
 
 
