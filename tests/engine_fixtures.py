@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,14 +59,26 @@ class Engine:
 
 
 def host(array):
-    return array if isinstance(array, np.ndarray | np.generic) else np.from_dlpack(array)
+    is_numpy = isinstance(array, np.ndarray | np.generic)
+    return array if is_numpy else np.from_dlpack(array, device="cpu")
+
+
+def optional(name):
+    """A library without which a test skips, unless `GRAMIAN_REQUIRE` lists it."""
+    is_required = name in os.environ.get("GRAMIAN_REQUIRE", "").split()
+    if importlib.util.find_spec(name) is None and not is_required:
+        pytest.skip(f"{name} is not installed", allow_module_level=True)
+    return importlib.import_module(name)
+
+
+def require_imports(code):
+    """Of an example."""
+    for name in re.findall(r"^(?:import|from) (torch|gpytorch|statsmodels)\b", code, re.MULTILINE):
+        optional(name)
 
 
 def require_torch():
-    """PyTorch is a large download, so it is required only where the environment says so."""
-    if importlib.util.find_spec("torch") is None and not os.environ.get("GRAMIAN_REQUIRE_TORCH"):
-        pytest.skip("PyTorch is not installed", allow_module_level=True)
-    return importlib.import_module("torch")
+    return optional("torch")
 
 
 def require_compiler():

@@ -12,7 +12,7 @@ import pytest
 
 import gramian as gm
 from gramian._bench import cli
-from tests.engine_fixtures import require_compiler, require_torch
+from tests.engine_fixtures import require_compiler, require_imports
 
 ROOT = Path(__file__).parents[1]
 DOCS, SOURCE = ROOT / "docs", ROOT / "src"
@@ -40,8 +40,7 @@ def public_names(path):
     "page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
-    if "import torch" in text_of(page):
-        require_torch()
+    require_imports(text_of(page))
     if page.stem == "linear-time":
         require_compiler()  # or it would run exactly, for minutes
     monkeypatch.chdir(tmp_path)

@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
-from tests.engine_fixtures import require_compiler, require_torch
+from tests.engine_fixtures import require_compiler, require_imports
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPECTED = {
@@ -29,8 +29,7 @@ SMALLER = {"large_process.py": ["4000"]}
 
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
 def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
-    if "import torch" in script.read_text(encoding="utf-8"):
-        require_torch()
+    require_imports(script.read_text(encoding="utf-8"))
     if "tolerance=" in script.read_text(encoding="utf-8"):
         require_compiler()  # or it would run exactly, for minutes
     monkeypatch.chdir(tmp_path)

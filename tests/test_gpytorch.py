@@ -8,10 +8,10 @@ import pickle
 import pytest
 
 from tests import oracle
-from tests.engine_fixtures import require_torch
+from tests.engine_fixtures import optional
 
-torch = require_torch()
-gpytorch, ours = map(importlib.import_module, ("gpytorch", "gramian.gpytorch"))
+torch, gpytorch = optional("torch"), optional("gpytorch")
+ours = importlib.import_module("gramian.gpytorch")
 
 KERNELS = {
     "rbf": ("RBFKernel", {}),

@@ -4,20 +4,17 @@ Each changed call is held to the oracle's answer for the plain one. Points lie o
 moving them is exact.
 """
 
-import functools
-
 import array_api_strict
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 
 import gramian as gm
 from gramian import pairwise
 from tests import oracle
-from tests.engine_fixtures import require_torch
+from tests.engine_fixtures import optional, require_torch
 
 WIDTHS, PERIODS = [30.0, 55.0], [73.25, 90.5]  # float32 holds them, so jit does not round them
 KERNELS = {
@@ -105,7 +102,7 @@ def exact_distance_answers(x, y):
 def assert_answers(answers, exact):
     assert answers.keys() == exact.keys()
     for name, answer in answers.items():
-        answer = np.from_dlpack(answer)
+        answer = np.from_dlpack(answer, device="cpu")
         bound = 10 * oracle.TOLERANCE.get(answer.dtype, 0)
         np.testing.assert_allclose(answer, exact[name].astype(float), bound, bound, err_msg=name)
 
@@ -114,7 +111,7 @@ HOLDERS = {
     "numpy": np.asarray,
     "points": gm.Points,
     "pandas": pd.DataFrame,
-    "polars": functools.partial(pl.DataFrame, orient="row"),
+    "polars": lambda points: optional("polars").DataFrame(points, orient="row"),
     "sparse": scipy.sparse.csr_array,
     "array_api_strict": array_api_strict.asarray,
     "torch": lambda points: require_torch().asarray(points),

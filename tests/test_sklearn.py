@@ -2,7 +2,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from sklearn import kernel_approximation, kernel_ridge
 from sklearn.datasets import load_breast_cancer
@@ -14,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gramian as gm
 from gramian.sklearn import GaussianProcessRegressor, KernelRidge, Nystroem
+from tests.engine_fixtures import optional
 
 # scikit-learn 1.6 cannot import its checks without this, once array-api-compat is installed.
 with pytest.MonkeyPatch.context() as patch:
@@ -182,19 +182,19 @@ def test_labelled_parameters_follow_the_columns():
 
 SECONDS = np.arange(1, 4).astype("timedelta64[s]")
 UNREADABLE = {
-    "numpy": (SECONDS[:, None], SECONDS),
-    "pandas": (pd.DataFrame({"t": SECONDS}), pd.Series(SECONDS)),
-    "polars": (
-        pl.DataFrame({"t": np.arange(3).astype("datetime64[us]"), "a": np.ones(3)}),
-        pl.Series(SECONDS.astype("timedelta64[us]")),
+    "numpy": lambda: (SECONDS[:, None], SECONDS),
+    "pandas": lambda: (pd.DataFrame({"t": SECONDS}), pd.Series(SECONDS)),
+    "polars": lambda: (
+        optional("polars").DataFrame({"t": np.arange(3).astype("datetime64[us]"), "a": np.ones(3)}),
+        optional("polars").Series(SECONDS.astype("timedelta64[us]")),
     ),
-    "masked": (np.ma.masked_less(X[:3], X[:3].max()), np.ma.masked_equal([1, 2, 3], 2)),
+    "masked": lambda: (np.ma.masked_less(X[:3], X[:3].max()), np.ma.masked_equal([1, 2, 3], 2)),
 }
 
 
 @pytest.mark.parametrize("holder", UNREADABLE)
 def test_times_and_masked_values_are_refused(holder):
-    table, vector = UNREADABLE[holder]
+    table, vector = UNREADABLE[holder]()
     x, y = X[:3, : table.shape[1]], Y[:3, 0]
     for name, call in [
         ("X", lambda: KernelRidge().fit(table, y)),

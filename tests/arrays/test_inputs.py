@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 
@@ -16,6 +15,7 @@ import gramian as gm
 from gramian._core.options import parse_memory
 from tests import oracle
 from tests.conftest import has_gpu
+from tests.engine_fixtures import optional
 
 K = gm.RBF(lengthscale=4)
 X = np.random.default_rng(0).integers(0, 9, (150, 3))
@@ -35,7 +35,7 @@ FRAME = pd.DataFrame(X, columns=list("abc"))
         np.ma.masked_array,
         pd.DataFrame,
         lambda x: pd.DataFrame(x).astype({0: "Int64", 1: "float32"}),
-        pl.DataFrame,
+        lambda x: optional("polars").DataFrame(x),
         scipy.sparse.lil_matrix,
         gm.Points,
     ],
@@ -78,8 +78,21 @@ def spoiled(value, row=77):
     return x
 
 
-def timed(dtype):
-    return pl.DataFrame({"size": [0.5, 1.5], "when": pl.Series([1, 2]).cast(dtype)})
+def test_times_and_queries_of_polars_are_refused():
+    pl = optional("polars")
+
+    def timed(dtype):
+        return pl.DataFrame({"size": [0.5, 1.5], "when": pl.Series([1, 2]).cast(dtype)})
+
+    for call, message in [
+        (lambda: K(timed(pl.Datetime("us"))), "Datetime.* column 'when'; convert the times"),
+        (lambda: gm.Points(timed(pl.Date)), "Date in column 'when'"),
+        (lambda: K.lazy(X[:2]) @ timed(pl.Duration("ms")), "V must.*column 'when'"),
+        (lambda: K(timed(pl.Time).select(pl.struct(pl.all()))), "convert the times"),
+        (lambda: K(pl.LazyFrame(X)), "collect"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
 
 
 def read_only(array):
@@ -98,11 +111,6 @@ def read_only(array):
         (lambda: K(X * 1j), "real and imaginary"),
         (lambda: K(jnp.ones((2, 2), jnp.complex64)), "real and imaginary"),
         (lambda: K(X.astype("datetime64[s]")), "convert the times"),
-        (lambda: K(timed(pl.Datetime("us"))), "Datetime.* column 'when'; convert the times"),
-        (lambda: gm.Points(timed(pl.Date)), "Date in column 'when'"),
-        (lambda: K.lazy(X[:2]) @ timed(pl.Duration("ms")), "V must.*column 'when'"),
-        (lambda: K(timed(pl.Time).select(pl.struct(pl.all()))), "convert the times"),
-        (lambda: K(pl.LazyFrame(X)), "collect"),
         (lambda: K([[np.timedelta64(1, "s"), 0.5]]), "timedelta64"),
         (lambda: K(list(np.ma.masked_invalid(spoiled(np.nan)))), "masked value in row 77"),
         (lambda: gm.RBF(lengthscale=np.ma.masked_equal([1, 2], 2)), "lengthscale has a masked"),

@@ -225,7 +225,7 @@ def test_nan_in_another_librarys_array_spoils_only_its_own_rows(formulation):
         matrix = gm.RBF(gamma=1).lazy(xp.asarray(x), y, formulation=formulation, **COMPILED)
     others = np.arange(40) != 3
     for result in (matrix.to_dense(), matrix.sum(axis=1), matrix.logsumexp(), matrix.topk(2)[0]):
-        result = np.from_dlpack(result)
+        result = np.from_dlpack(result, device="cpu")
         assert np.isnan(result[3]).all()
         assert np.isfinite(result[others]).all()
-    assert 3 not in np.from_dlpack(matrix.T.topk(39)[1])
+    assert 3 not in np.from_dlpack(matrix.T.topk(39)[1], device="cpu")

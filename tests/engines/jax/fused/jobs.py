@@ -1,7 +1,7 @@
 """Jobs for the fused engine, which run on the GPU if it can take them and interpreted if not.
 
 The interpreter raises on a race in shared memory. A slot is refilled only from a block's third
-stage, so each variant has a test with over 128 columns, or 512 where stages are long.
+stage, so each `fused_variant` has a case with over 128 columns, or 512 where stages are long.
 """
 
 import jax

@@ -31,6 +31,7 @@ def assert_sums(result, terms):
     oracle.assert_within(result, terms.sum(1), bound)
 
 
+@pytest.mark.fused_variant
 @pytest.mark.parametrize(
     ("m", "d", "r", "per_feature"),
     [

@@ -70,6 +70,7 @@ def product_in_feature_order(left, right, dtype):
     return sum(np.outer(column, row) for column, row in zip(columns, rows, strict=True))
 
 
+@pytest.mark.fused_variant
 @pytest.mark.parametrize("d", [3, 24])
 def test_the_symmetric_matrix_is_exactly_so(d, monkeypatch):
     if jobs.FUSION == "interpreted":
@@ -90,6 +91,7 @@ def test_a_block_of_the_symmetric_matrix_has_an_exact_diagonal():
     np.testing.assert_array_equal(block.diagonal(50), 1)
 
 
+@pytest.mark.fused_variant
 @pytest.mark.parametrize("d", [3, 19])
 def test_several_statistics_embeddings_and_scales_per_feature(d):
     x, y = (np.abs(side) for side in points("normal", 30, 130, d))
@@ -140,6 +142,7 @@ def test_rows_that_are_not_finite_spoil_only_their_own_results(d):
     assert np.isnan(matrix[:, 0]).all()
 
 
+@pytest.mark.fused_variant
 @jobs.needs_register_operands
 @pytest.mark.parametrize(("d", "r"), [(3, 5), (12, 90)])
 def test_wide_products_keep_tiny_entries_and_vectors_of_any_size(d, r):
@@ -162,6 +165,7 @@ def test_columns_split_over_the_grid_merge(monkeypatch, d, m):
     oracle.assert_logsumexp(jobs.logsumexp(RBF, x, y), -oracle.sqdist(x, y, 1.3) / 2)
 
 
+@pytest.mark.fused_variant
 def test_long_sums_do_not_stall(monkeypatch):
     monkeypatch.setattr(blocking, "_ENOUGH_BLOCKS", 1)
     zeros, v = np.zeros((2560, 1), np.float32), np.full((2560, 1), 2.0**-9, np.float32)
@@ -185,6 +189,7 @@ def test_an_outlier_costs_the_points_of_its_block_no_digits(formulation):
     oracle.assert_entries(jobs.result(RBF, x, y, formulation=formulation), oracle.rbf(x, y, 1.3))
 
 
+@pytest.mark.fused_variant
 @pytest.mark.parametrize(("d", "diagonal"), [(2, 200), (7, -3)])
 def test_the_skipped_diagonal_does_not_count(d, diagonal):
     x, y = points("normal", 110, 300, d)
@@ -194,6 +199,7 @@ def test_the_skipped_diagonal_does_not_count(d, diagonal):
     oracle.assert_product(jobs.result(kernel, x, y, ones, skipped=diagonal), np.exp(logs), ones)
 
 
+@pytest.mark.fused_variant
 @pytest.mark.parametrize("d", [3, 10])
 def test_logsumexp_stays_finite_where_the_kernel_underflows(d):
     run, (x, y) = jax.jit(jobs.traceable(LogSumExp(), skipped=0)), points("outliers", 40, 150, d)
@@ -206,6 +212,7 @@ def test_logsumexp_stays_finite_where_the_kernel_underflows(d):
     np.testing.assert_array_equal(run(kernel, x, y, 0 * weights), -np.inf)
 
 
+@pytest.mark.fused_variant
 def test_blocks_visit_only_the_listed_leaves():
     (x, y), v = points("normal", 600, 700, 2), jobs.normal(700, 1)
     visits = fused.Visits(np.int32([[2, 0, 1], [1, 1, 1], [1, 0, 2]]), np.int32([3, 0, 1]), 256)
