@@ -49,9 +49,14 @@ def _at_the_ends(x: Value, result: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    subnormal, shift = x < 2.0 ** (1 - bias(x)), mantissa_bits(x) + 1
-    n, m = _split(subnormal.select(x * 2.0**shift, x))
-    return _at_the_ends(x, _joined(subnormal.select(n - shift, n), m - 1))
+    code, (n, m) = x.code, _split(x)
+    result = code.variable(_joined(n, m - 1))
+    # Whatever is not a positive, normal number has an exponent at or beyond the ends.
+    with code.branch((abs(n) >= bias(x) - 1).any(), rarely=True):
+        subnormal, shift = x < 2.0 ** (1 - bias(x)), mantissa_bits(x) + 1
+        n, m = _split(subnormal.select(x * 2.0**shift, x))
+        result.value = _at_the_ends(x, _joined(subnormal.select(n - shift, n), m - 1))
+    return result.value
 
 
 def log1p(x: Value) -> Value:
