@@ -1,6 +1,9 @@
 """Kernel values in long double, from the textbook formulas and with no code from gramian."""
 
+import math
+
 import numpy as np
+import scipy.special
 
 LONG = np.longdouble
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-13}
@@ -29,7 +32,11 @@ def matern(x, y, nu, lengthscale=1):
     if nu == np.inf:
         return rbf(x, y, lengthscale)
     s = np.sqrt(2 * nu * sqdist(x, y, lengthscale))
-    return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[nu] * np.exp(-s)
+    if nu in (0.5, 1.5, 2.5):
+        return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[nu] * np.exp(-s)
+    inside = np.clip(s, 1e-300 ** (1 / max(nu, 1)), 1e5)  # where SciPy's function is finite
+    scaled = 2 * (inside / 2) ** nu * scipy.special.kve(nu, np.float64(inside)) / math.gamma(nu)
+    return np.where(s == 0, 1, scaled * np.exp(-s))
 
 
 def rational_quadratic(x, y, alpha, lengthscale=1):

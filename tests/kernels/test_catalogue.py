@@ -18,7 +18,7 @@ CATALOGUE = [
     (gm.RBF(gamma=[2, 0.5, 0.125]), oracle.rbf(X, Y, WIDTHS)),
     *[
         (gm.Matern(nu=nu, lengthscale=2), oracle.matern(X, Y, nu, 2))
-        for nu in (0.5, 1.5, 2.5, np.inf)
+        for nu in (0.5, 0.8, 1.5, 2.5, np.inf)
     ],
     (gm.RationalQuadratic(alpha=3, lengthscale=WIDTHS), oracle.rational_quadratic(X, Y, 3, WIDTHS)),
     (gm.Periodic(period=0.7, lengthscale=2), oracle.periodic(X, Y, 0.7, 2)),

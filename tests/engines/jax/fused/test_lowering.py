@@ -49,6 +49,7 @@ def obstacles_of_a_hopper(monkeypatch):
         (RBF + gm.Laplacian(gamma=1.0), LogSumExp(), 5000, 5000, 90, None),
         (RBF, Dense(), 46341, None, 64, None),
         (RBF, Dense(), 100, 64, 1, None),
+        (gm.Matern(nu=0.8) + gm.Matern(nu=1.1) + gm.Matern(nu=9), Product(), 5000, 5000, 3, 1),
         (EveryOperation(power=0.3) + gm.Chi2(), Dense(), 4096, 4096, 2, None),
     ],
 )

@@ -21,6 +21,7 @@ def test_the_plan_fuses_unasked_wherever_it_can():
     assert (plan.engine == "fused") == (jobs.FUSION == "always")
 
 
+@pytest.mark.xdist_group("gigabytes")
 @pytest.mark.parametrize(("n", "fusion"), [(46341, "auto"), (46341, "always"), (46344, "auto")])
 def test_a_result_past_two_to_the_31_entries(n, fusion):
     with overridden(fusion=fusion):
@@ -39,6 +40,7 @@ def test_long_sums_and_their_gradient(d):
     np.testing.assert_allclose(slope, 1.21306132 * half**2, rtol=1e-4)
 
 
+@pytest.mark.xdist_group("gigabytes")
 def test_one_row_against_very_many_columns():
     y = jnp.ones((100_000_001, 1))
     np.testing.assert_allclose(RBF.lazy(y[:1] - 1, y).sum(), 0.60653066 * len(y), rtol=1e-5)
@@ -49,7 +51,7 @@ def test_the_hardware_keeps_the_promise(d):
     v = jobs.normal(520, 24)
     for kind in datasets.KINDS:
         x, y = datasets.points(kind, 300, 520, d, np.float32)
-        for nu in (0.5, np.inf):
+        for nu in (0.5, 0.8, np.inf):
             kernel, exact = gm.Matern(nu=nu, lengthscale=0.9), oracle.matern(x, y, nu, 0.9)
             matrix = kernel.lazy(jnp.asarray(x), jnp.asarray(y))
             oracle.assert_entries(matrix.to_dense(), exact)
@@ -60,6 +62,7 @@ def test_the_hardware_keeps_the_promise(d):
             np.testing.assert_array_equal(square.diagonal(), 1)
 
 
+@pytest.mark.fused_variant
 def test_the_device_passes_its_self_checks():
     assert trial.halves_obstacle(jobs.DEVICE) is None or not tensor_cores.runs_for(jobs.DEVICE)
     assert trial.fused_obstacle(jobs.DEVICE) is None or jobs.FUSION != "always"
@@ -78,6 +81,7 @@ def test_nested_batches_of_more_members_than_a_grid_takes():
     np.testing.assert_allclose(sums, 2 + 2 * np.exp(-0.5 * np.float64(x[..., 1, 0]) ** 2), 1e-5)
 
 
+@pytest.mark.xdist_group("gigabytes")
 def test_a_large_batch_shares_its_tiles():
     batch = (jax.ShapeDtypeStruct((64, 32768, *rest), np.float32) for rest in ([200], []))
     compiled = jax.jit(jax.vmap(lambda x, v: RBF.lazy(x) @ v)).lower(*batch).compile()

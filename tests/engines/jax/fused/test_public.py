@@ -84,6 +84,18 @@ def test_the_gradient_in_everything_on_tensor_cores(launches):
     assert launches.count("gradient_pass") == 2
 
 
+def test_a_matern_kernel_of_any_order_fuses_with_its_gradient(launches):
+    x, y = datasets.points("duplicates", 20, 30, 2, np.float32)
+
+    def total(lengthscale):
+        return gm.Matern(nu=0.8, lengthscale=lengthscale).lazy(x, y).sum()
+
+    value, slope = jax.jit(jax.value_and_grad(total))(jnp.float32(2))
+    below, at, above = (oracle.matern(x, y, 0.8, 2 + step).sum() for step in (-1e-4, 0, 1e-4))
+    np.testing.assert_allclose([value, slope], np.float64([at, (above - below) / 2e-4]), 1e-5)
+    assert "gradient_pass" in launches
+
+
 def test_selections_constants_and_powers_fuse(launches):
     x, y = np.split(np.random.default_rng(0).random((80, 3), np.float32), [37])
     kernel = (gm.RBF(lengthscale=0.8).on([2, 0]) * gm.Periodic(period=0.7).on([1]) + 0.5) ** 2
