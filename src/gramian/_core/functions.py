@@ -28,10 +28,29 @@ class Function(NamedTuple):
     powers: tuple[float, ...] = ()  # its size is the product of its arguments' sizes to these
     log: Callable[..., Any] | None = None  # of a positive result, from the arguments
     starts_as_argument: bool = False  # f(x) / x tends to 1 at 0
+    jumps: bool = False  # so that the last digit of an argument may decide the result
 
 
 def _log_cosh(a: Any) -> Any:
     return np.logaddexp(a, -a) - math.log(2)
+
+
+def _like_identity(name: str, call: Any, slope: Callable[..., Any], rises: bool = True) -> Function:
+    """One that leaves 0 with a slope of 1. If it `rises` throughout, it keeps the sign."""
+    return Function(name, call, (slope,), None, "kept" if rises else None, starts_as_argument=True)
+
+
+def _asin_slope(r: Any, a: Any) -> Any:
+    return 1 / np.sqrt((1 - a) * (1 + a))
+
+
+def _over_squares(top: Any, a: Any, b: Any) -> Any:
+    return top / np.hypot(a, b) / np.hypot(a, b)
+
+
+def _share(part: Any, length: Any) -> Any:
+    """0 at the cusp."""
+    return part / np.where(length == 0, 1.0, length)
 
 
 _TABLE = (
@@ -67,25 +86,56 @@ _TABLE = (
     Function("reciprocal", np.reciprocal, (lambda r, a: -r * r,), nonnegative="kept", powers=(-1,)),
     Function("abs", np.absolute, (lambda r, a: np.sign(a),), nonnegative="always", powers=(1,)),
     Function("sqrt", np.sqrt, (lambda r, a: 0.5 / r,), nonnegative="always", powers=(0.5,)),
-    Function("sign", np.sign, nonnegative="kept"),
+    Function(
+        "hypot",
+        np.hypot,
+        (lambda r, a, b: _share(a, r), lambda r, a, b: _share(b, r)),
+        nonnegative="always",
+    ),
     Function("exp", np.exp, (lambda r, a: r,), nonnegative="always", log=lambda a: a),
-    Function(
-        "expm1", np.expm1, (lambda r, a: np.exp(a),), nonnegative="kept", starts_as_argument=True
-    ),
+    _like_identity("expm1", np.expm1, lambda r, a: np.exp(a)),
     Function("log", np.log, (lambda r, a: 1 / a,)),
-    Function(
-        "log1p", np.log1p, (lambda r, a: 1 / (1 + a),), nonnegative="kept", starts_as_argument=True
-    ),
-    Function("sin", np.sin, (lambda r, a: np.cos(a),), starts_as_argument=True),
+    Function("log2", np.log2, (lambda r, a: math.log2(math.e) / a,)),
+    Function("log10", np.log10, (lambda r, a: math.log10(math.e) / a,)),
+    _like_identity("log1p", np.log1p, lambda r, a: 1 / (1 + a)),
+    _like_identity("sin", np.sin, lambda r, a: np.cos(a), rises=False),
     Function("cos", np.cos, (lambda r, a: -np.sin(a),)),
-    Function("cosh", np.cosh, (lambda r, a: np.sinh(a),), nonnegative="always", log=_log_cosh),
+    _like_identity("tan", np.tan, lambda r, a: 1 + r * r, rises=False),
+    _like_identity("asin", np.arcsin, _asin_slope),
+    Function("acos", np.arccos, (lambda r, a: -_asin_slope(r, a),), nonnegative="always"),
+    _like_identity("atan", np.arctan, lambda r, a: 1 / (1 + a * a)),
     Function(
-        "tanh",
-        np.tanh,
-        (lambda r, a: (1 - r) * (1 + r),),
-        nonnegative="kept",
-        starts_as_argument=True,
+        "atan2",
+        np.arctan2,
+        (lambda r, a, b: _over_squares(b, a, b), lambda r, a, b: -_over_squares(a, a, b)),
     ),
+    _like_identity("sinh", np.sinh, lambda r, a: np.cosh(a)),
+    Function("cosh", np.cosh, (lambda r, a: np.sinh(a),), nonnegative="always", log=_log_cosh),
+    _like_identity("tanh", np.tanh, lambda r, a: (1 - r) * (1 + r)),
+    _like_identity("asinh", np.arcsinh, lambda r, a: 1 / np.hypot(a, 1.0)),
+    Function(
+        "acosh",
+        np.arccosh,
+        (lambda r, a: 1 / (np.sqrt(a - 1) * np.sqrt(a + 1)),),
+        nonnegative="always",
+    ),
+    _like_identity("atanh", np.arctanh, lambda r, a: 1 / ((1 - a) * (1 + a))),
+    Function("sign", np.sign, nonnegative="kept", jumps=True),
+    Function("round", np.rint, nonnegative="kept", jumps=True),
+    Function("floor", np.floor, nonnegative="kept", jumps=True),
+    Function("ceil", np.ceil, nonnegative="kept", jumps=True),
+    Function("trunc", np.trunc, nonnegative="kept", jumps=True),
+    Function("floor_divide", np.floor_divide, nonnegative="kept", jumps=True),
+    Function(
+        "remainder",
+        np.remainder,
+        (lambda r, a, b: ONE, lambda r, a, b: -np.floor_divide(a, b)),
+        nonnegative="kept",
+        jumps=True,
+    ),
+    Function("copysign", np.copysign, (lambda r, a, b: np.sign(a) * np.sign(r),), jumps=True),
+    Function("nextafter", np.nextafter, (lambda r, a, b: ONE,)),
+    Function("conj", np.conjugate, (lambda r, a: ONE,), nonnegative="kept", powers=(1,)),
     Function("where", np.where, chooses=lambda condition, a, b: condition, nonnegative="kept"),
     Function("minimum", np.minimum, chooses=np.less_equal, nonnegative="kept"),
     Function("maximum", np.maximum, chooses=np.greater_equal, nonnegative="kept"),

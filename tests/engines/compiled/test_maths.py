@@ -88,15 +88,34 @@ def assert_ulps(result, exact, ulps, floor=0):
     assert (result[np.isinf(exact)] == exact[np.isinf(exact)]).all()
 
 
-@pytest.mark.parametrize(
-    "function",
-    [np.exp, np.expm1, np.log, np.log1p, np.sin, np.cos, np.tanh, np.sqrt, np.sign, np.abs],
-    ids=lambda function: function.__name__,
-)
+SMOOTH = "exp expm1 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh"
+EXACT = "sign abs rint floor ceil trunc signbit conj"
+
+
+@pytest.mark.parametrize("name", [*SMOOTH.split(), "atanh"])
 @np.errstate(all="ignore")
-def test_a_function_of_one_argument(function, dtype):
-    x = whole_range(dtype)
+def test_a_function_of_one_argument(name, dtype):
+    function, x = getattr(np, name), whole_range(dtype, 20_000)
     assert_ulps(evaluate(function, x), function(x.astype(LONG)), 3)
+
+
+def test_logs_are_exact_at_powers_of_their_base(dtype):
+    counts = np.arange(11 if dtype == np.float32 else 23, dtype=dtype)
+    for function, base in ((np.log2, 2), (np.log10, 10)):
+        powers = np.array([float(base ** int(count)) for count in counts], dtype)
+        np.testing.assert_array_equal(evaluate(function, powers), counts)
+
+
+@pytest.mark.parametrize("name", EXACT.split())
+def test_an_exact_function_of_one_argument(name, dtype):
+    function, x = getattr(np, name), np.r_[whole_range(dtype, 2000), -9:9:0.25].astype(dtype)
+    assert_same(evaluate(function, x), function(x).astype(dtype))
+
+
+def assert_same(result, exact):
+    """Down to the sign of 0."""
+    np.testing.assert_array_equal(result, exact)
+    np.testing.assert_array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
 
 
 @pytest.mark.parametrize("rate", [1.0, 1e-20, 0.37, 1e20])
@@ -139,6 +158,29 @@ def pairs(dtype):
 def test_comparisons_and_choices(function, dtype):
     a, b = pairs(dtype)
     np.testing.assert_array_equal(evaluate(function, a, b), function(a, b))
+
+
+@pytest.mark.parametrize("function", [np.copysign, np.nextafter, np.remainder])
+@np.errstate(all="ignore")
+def test_an_exact_function_of_two_arguments(function, dtype):
+    a, b = pairs(dtype)
+    assert_same(evaluate(function, a, b), function(a, b))
+
+
+@np.errstate(all="ignore")
+def test_floor_divide(dtype):
+    a, b = pairs(dtype)
+    result, exact = evaluate(np.floor_divide, a, b), a // b
+    is_small = ~(np.abs(exact) > 2**20)
+    assert_same(result[is_small], exact[is_small])
+    assert_ulps(result, exact, 2)
+
+
+@pytest.mark.parametrize("function", [np.atan2, np.hypot])
+@np.errstate(all="ignore")
+def test_a_function_of_two_arguments(function, dtype):
+    a, b = pairs(dtype)
+    assert_ulps(evaluate(function, a, b), function(a.astype(LONG), b.astype(LONG)), 3)
 
 
 @np.errstate(all="ignore")

@@ -19,7 +19,15 @@ from gramian._core.expression import (
 )
 from gramian._core.functions import is_nonnegative
 from gramian._engines.host.compiled.ir import Value
-from gramian._engines.host.compiled.maths import exponential, logarithm, trigonometry
+from gramian._engines.host.compiled.maths import (
+    angles,
+    exponential,
+    floats,
+    hyperbolic,
+    logarithm,
+    rounding,
+    trigonometry,
+)
 
 _DECAY = "decay"
 
@@ -36,12 +44,21 @@ _OPERATIONS: dict[Any, _Code] = {
     np.multiply: _Code(operator.mul),
     np.divide: _Code(operator.truediv, 6),
     np.positive: _Code(lambda x: x),
+    np.conjugate: _Code(lambda x: x),
     np.square: _Code(lambda x: x * x),
     np.reciprocal: _Code(lambda x: 1 / x, 6),
     np.power: _Code(logarithm.power, 40),
     np.absolute: _Code(abs),
     np.sqrt: _Code(lambda x: x.intrinsic("sqrt"), 6),
     np.sign: _Code(lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x)))),
+    np.copysign: _Code(lambda a, b: a.intrinsic("copysign", b)),
+    np.rint: _Code(rounding.rint, 6),
+    np.floor: _Code(rounding.floor, 9),
+    np.ceil: _Code(rounding.ceil, 9),
+    np.trunc: _Code(rounding.trunc, 9),
+    np.remainder: _Code(rounding.remainder, 64),
+    np.floor_divide: _Code(rounding.floor_divide, 64),
+    np.nextafter: _Code(rounding.nextafter, 12),
     np.minimum: _Code(lambda a, b: (b != b).select(b, a.at_most(b))),
     np.maximum: _Code(lambda a, b: (b != b).select(b, a.at_least(b))),
     np.less: _Code(operator.lt),
@@ -53,6 +70,7 @@ _OPERATIONS: dict[Any, _Code] = {
     np.isfinite: _Code(lambda x: abs(x) < math.inf),
     np.isinf: _Code(lambda x: abs(x) == math.inf),
     np.isnan: _Code(lambda x: x != x),
+    np.signbit: _Code(floats.is_negative),
     np.logical_and: _Code(operator.and_),
     np.logical_or: _Code(operator.or_),
     np.logical_xor: _Code(operator.xor),
@@ -60,12 +78,25 @@ _OPERATIONS: dict[Any, _Code] = {
     np.where: _Code(Value.select),
     np.exp: _Code(exponential.exp, 30),
     np.expm1: _Code(exponential.expm1, 30),
-    np.tanh: _Code(exponential.tanh, 30),
     np.log: _Code(logarithm.log, 30),
+    np.log2: _Code(logarithm.log2, 30),
+    np.log10: _Code(logarithm.log10, 60),
     np.log1p: _Code(logarithm.log1p, 30),
     np.logaddexp: _Code(logarithm.logaddexp, 64),
     np.sin: _Code(trigonometry.sin, 64),
     np.cos: _Code(trigonometry.cos, 64),
+    np.tan: _Code(trigonometry.tan, 76),
+    np.arcsin: _Code(angles.asin, 24),
+    np.arccos: _Code(angles.acos, 24),
+    np.arctan: _Code(angles.atan, 40),
+    np.arctan2: _Code(angles.atan2, 40),
+    np.sinh: _Code(hyperbolic.sinh, 40),
+    np.cosh: _Code(hyperbolic.cosh, 40),
+    np.tanh: _Code(hyperbolic.tanh, 30),
+    np.arcsinh: _Code(hyperbolic.asinh, 50),
+    np.arccosh: _Code(hyperbolic.acosh, 50),
+    np.arctanh: _Code(hyperbolic.atanh, 40),
+    np.hypot: _Code(hyperbolic.hypot, 24),
     _DECAY: _Code(exponential.decay, 12),
     RESULTS: _Code(lambda *values: values, 0),
 }

@@ -64,8 +64,3 @@ def expm1(x: Value) -> Value:
     n, rest = _reduced(x.at_most(highest).at_least(lowest))
     half = power_of_two(n - 1)  # 2ⁿ itself may overflow
     return (n == 0).select(rest, (half * rest + (half - 0.5)) * 2).intrinsic("copysign", x)
-
-
-def tanh(x: Value) -> Value:
-    falling = expm1(abs(x) * -2)
-    return (falling / (falling + 2)).intrinsic("copysign", x)

@@ -32,6 +32,11 @@ def nearest_whole(x: Value) -> Value:
     return (x + rounder(x)) - rounder(x)
 
 
+def is_negative(x: Value) -> Value:
+    """By its sign bit, so also for −0."""
+    return x.reinterpreted() < 0
+
+
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = x * coefficients[-1] + coefficients[-2]
     for coefficient in coefficients[-3::-1]:

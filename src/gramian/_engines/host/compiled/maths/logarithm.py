@@ -1,6 +1,7 @@
 """The logarithm, and what is built on it."""
 
 import math
+from collections.abc import Callable
 
 from gramian._engines.host.compiled.ir import INDEX, Value
 from gramian._engines.host.compiled.maths.exponential import exp
@@ -12,6 +13,7 @@ from gramian._engines.host.compiled.maths.floats import (
     power_of_two,
     split_log_two,
 )
+from gramian._engines.host.compiled.maths.rounding import rint
 
 _HIGHEST_PRODUCT = 16  # powers up to this are multiplied out, which loses less than exp and log
 
@@ -48,15 +50,29 @@ def _at_the_ends(x: Value, result: Value) -> Value:
     )
 
 
-def log(x: Value) -> Value:
+def log(x: Value, join: Callable[[Value, Value], Value] = _joined) -> Value:
     code, (n, m) = x.code, _split(x)
-    result = code.variable(_joined(n, m - 1))
+    result = code.variable(join(n, m - 1))
     # Whatever is not a positive, normal number has an exponent at or beyond the ends.
     with code.branch((abs(n) >= bias(x) - 1).any(), rarely=True):
         subnormal, shift = x < 2.0 ** (1 - bias(x)), mantissa_bits(x) + 1
         n, m = _split(subnormal.select(x * 2.0**shift, x))
-        result.value = _at_the_ends(x, _joined(subnormal.select(n - shift, n), m - 1))
+        result.value = _at_the_ends(x, join(subnormal.select(n - shift, n), m - 1))
     return result.value
+
+
+def log2(x: Value) -> Value:
+    return log(x, lambda n, f: _joined(n * 0, f) * math.log2(math.e) + n)
+
+
+def log10(x: Value) -> Value:
+    """In float64, so that it is exact at powers of ten, where a profile may have a step."""
+    high, low = 1233 / 4096, 4.605038981195214e-6  # log₁₀ 2
+
+    def join(n: Value, f: Value) -> Value:
+        return n * high + (n * low + _joined(n * 0, f) * math.log10(math.e))
+
+    return log(x.to("double"), join).to(x.type.element)
 
 
 def log1p(x: Value) -> Value:
@@ -101,12 +117,7 @@ def _any_power(base: Value, exponent: Value) -> Value:
     # In float64, since the exponential multiplies the logarithm's error by its argument.
     x, y = base.to("double"), exponent.to("double")
     magnitude = exp(((abs(x) == 1) | (y == 0)).select(0, y * log(abs(x))))
-    whole = _is_whole(y)
-    signed = (whole & ~_is_whole(y * 0.5)).select(magnitude.intrinsic("copysign", x), magnitude)
+    whole, is_even = rint(y) == y, rint(y * 0.5) == y * 0.5
+    signed = (whole & ~is_even).select(magnitude.intrinsic("copysign", x), magnitude)
     undefined = (x < 0) & ~whole & ((x > -math.inf) | (y != y))
     return undefined.select(math.nan, signed).to(base.type.element)
-
-
-def _is_whole(x: Value) -> Value:
-    size, large = abs(x), 2.0 ** mantissa_bits(x)
-    return (size >= large) | ((size + large) - large == size)

@@ -1,4 +1,4 @@
-"""Sine and cosine, computed in float64 from the exact remainder by a quarter turn."""
+"""Sine, cosine and tangent, computed in float64 from the exact remainder by a quarter turn."""
 
 import functools
 import math
@@ -63,8 +63,8 @@ def _reduced_exactly(x: Value) -> tuple[Value, Value]:
     return turns, fraction * (math.pi / 2)
 
 
-def _shifted_sine(angle: Value, quarter_turns: int) -> Value:
-    """sin(|angle| + quarter_turns × π/2), in float64."""
+def _in_quadrant(angle: Value) -> tuple[Value, Value, Value]:
+    """The whole quarter turns in |angle|, and the sine and cosine of the rest in float64."""
     code, x = angle.code, abs(angle.to("double"))
     rounded = x * (2 / math.pi) + rounder(x)
     count, rest = rounded - rounder(x), x
@@ -77,18 +77,32 @@ def _shifted_sine(angle: Value, quarter_turns: int) -> Value:
             exact = _reduced_exactly(one)
             for variable, value in zip((turns, remainder), exact, strict=True):
                 variable.value = variable.value.with_lane(lane, value)
-    r, quadrant = remainder.value, turns.value + quarter_turns
+    r = remainder.value
     square, degree, reach = r * r, 2 if angle.type.bits == 32 else 5, 0.62
     sine = r * square * polynomial(square, economised(_sine_term, 0, reach, degree + 1)) + r
     cosine = polynomial(square, [1, -0.5, *economised(_cosine_term, 0, reach, degree)])
+    return turns.value, sine, cosine
+
+
+def _shifted_sine(quadrant: Value, sine: Value, cosine: Value) -> Value:
     chosen = ((quadrant & 1) == 1).select(cosine, sine)
     return (chosen.reinterpreted() ^ (quadrant >> 1 << 63)).reinterpreted()
 
 
+def _odd(result: Value, x: Value) -> Value:
+    return result.to(x.type.element) * x.code.like(1, x.type).intrinsic("copysign", x)
+
+
 def sin(x: Value) -> Value:
-    sign = x.code.like(1, x.type).intrinsic("copysign", x)
-    return _shifted_sine(x, 0).to(x.type.element) * sign
+    return _odd(_shifted_sine(*_in_quadrant(x)), x)
 
 
 def cos(x: Value) -> Value:
-    return _shifted_sine(x, 1).to(x.type.element)
+    turns, sine, cosine = _in_quadrant(x)
+    return _shifted_sine(turns + 1, sine, cosine).to(x.type.element)
+
+
+def tan(x: Value) -> Value:
+    turns, sine, cosine = _in_quadrant(x)
+    is_odd = (turns & 1) == 1
+    return _odd(is_odd.select(-cosine, sine) / is_odd.select(sine, cosine), x)
