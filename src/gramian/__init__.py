@@ -14,6 +14,7 @@ from gramian._kernels.families import DotProduct, Radial
 from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.linear import Linear
 from gramian._kernels.matern import Matern
+from gramian._kernels.pairwise import Pairwise
 from gramian._kernels.periodic import Periodic
 from gramian._kernels.polynomial import Polynomial
 from gramian._kernels.rational_quadratic import RationalQuadratic
@@ -47,6 +48,7 @@ __all__ = [
     "Linear",
     "Matern",
     "Nystroem",
+    "Pairwise",
     "Periodic",
     "Points",
     "Polynomial",

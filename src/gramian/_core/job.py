@@ -28,7 +28,7 @@ def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`x` is (n, d) and `y` is (m, d), with n, m, d ≥ 1.
+    """`x` is (n, d) and `y` is (m, d), with n, m, d ≥ 1. Only a pair formula takes two widths.
 
     Arrays keep the dtype and layout they came in, and host ones may be memmaps or CSR, so that
     nothing is copied whole: engines convert to `dtype` block by block.
@@ -41,7 +41,7 @@ class Job:
     reduction: Reduction
     options: Options
     operand: Array | None = None
-    symmetric: bool = False  # y is x
+    symmetric: bool = False  # y is x, and k(x, y) = k(y, x)
     skipped_diagonal: int | None = None  # entries (i, i + this) do not count
     x_cache: Cache | None = None  # kept by `Points` for whatever depends on that side alone
     y_cache: Cache | None = None
@@ -61,7 +61,7 @@ class Job:
 
     @property
     def features(self) -> int:
-        return self.x.shape[1]
+        return max(self.x.shape[1], self.y.shape[1])
 
     @property
     def arrays(self) -> list[Array]:
@@ -84,6 +84,11 @@ class Job:
     @property
     def reduces_rows(self) -> bool:
         return not (self.reduction.stores_matrix or self.reduction.pairs_rows)
+
+    @property
+    def meets_itself(self) -> bool:
+        """Of a whole matrix: whether it matters that y is x."""
+        return self.symmetric or self.skipped_diagonal is not None
 
     @property
     def is_mirrored(self) -> bool:
@@ -122,7 +127,10 @@ class Job:
     def transposed(self, operand: Array | None = None) -> Self:
         skipped = self.skipped_diagonal
         sides = {"x": self.y, "y": self.x, "x_cache": self.y_cache, "y_cache": self.x_cache}
-        return replace(self, **sides, operand=operand, skipped_diagonal=skipped and -skipped)
+        job = replace(self, **sides, operand=operand, skipped_diagonal=skipped and -skipped)
+        if self.symmetric or (kernel := self.kernel._transposed()) is self.kernel:
+            return job
+        return replace(job, kernel=kernel, kernel_cache=None)
 
     def block(self, rows: slice, columns: slice) -> Self:
         """The job of a strip of rows against some columns, which returns its partial."""

@@ -12,10 +12,12 @@ from gramian._arrays.inputs import result_dtype
 from gramian._arrays.libraries import Array, keeping_float64, library_of
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
-from gramian._core.formula import Expression
+from gramian._core.formula import Expression, is_symmetric, reads_columns
 from gramian._core.job import Job, leader
 from gramian._core.options import Options
+from gramian._core.pairs.binding import Setting
 from gramian._core.reductions import Reduction
+from gramian._matrix.formulas import require_suited
 from gramian._matrix.kept import Call, layout_of, run_and_keep
 
 
@@ -43,6 +45,7 @@ class MatrixBase:
         self.kernel, self.options, self.members = kernel, options, members
         self.rows, self.columns, self.one_sided = x, x if y is None else y, y is None
         self._calls: dict[Hashable, Call] = {}
+        self._bound: dict[np.dtype, Expression] = {}
 
     @property
     def x(self) -> Array:
@@ -69,6 +72,16 @@ class MatrixBase:
     def with_options(self, **changes: Any) -> Self:
         options = dataclasses.replace(self.options, **changes)
         return self.between(self.kernel, self.rows, self._other, options)
+
+    def bound(self, dtype: np.dtype | None = None) -> Expression:
+        """The kernel as engines take it: each pair formula is traced, once."""
+        if not reads_columns(self.kernel):
+            return self.kernel
+        dtype = dtype or result_dtype(self._arrays(), library_of(self.lead()))
+        if dtype not in self._bound:
+            widths = self.x.shape[-1], self.y.shape[-1]
+            self._bound[dtype] = self.kernel._bound(Setting.of(widths, dtype))
+        return self._bound[dtype]
 
     def lead(self, *operands: Array | None) -> Array | None:
         """The array whose library and device a result takes; None for the host."""
@@ -117,16 +130,20 @@ class MatrixBase:
         pytrees.register_declared()
         library = library_of(self.lead(operand))
         dtype = result_dtype(self._arrays(operand), library)
+        kernel, symmetric = self.bound(dtype), self.one_sided
+        if kernel is not self.kernel:
+            require_suited(kernel, reduction)
+            symmetric = symmetric and is_symmetric(kernel)
         with keeping_float64(library, dtype):
             yield Job(
-                self.kernel,
+                kernel,
                 self.x,
                 self.y,
                 dtype,
                 reduction,
                 self.options,
                 operand=operand,
-                symmetric=self.one_sided,
+                symmetric=symmetric,
                 skipped_diagonal=0 if skip_diagonal else None,
                 x_cache=self.rows._cache,
                 y_cache=self.columns._cache,

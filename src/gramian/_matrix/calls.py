@@ -9,13 +9,14 @@ from gramian._arrays import pytrees
 from gramian._arrays.inputs import require_finite, result_dtype
 from gramian._arrays.libraries import Array, library_of
 from gramian._arrays.points import as_points, lined_up, require_same_features
-from gramian._core.formula import Expression, is_self_contained
+from gramian._core.formula import Expression, is_self_contained, reads_columns
 from gramian._core.job import leader
 from gramian._core.options import Options
 from gramian._core.reductions import Dense
 from gramian._engines import route
 from gramian._matrix.batches import Batched, batch_of
 from gramian._matrix.checks import check_parameters, for_columns
+from gramian._matrix.formulas import check_symmetry, vector_length
 from gramian._matrix.indexing import drop_axes
 from gramian._matrix.kept import Call, layout_of, run_and_keep
 from gramian._matrix.matrix import KernelMatrix
@@ -42,14 +43,20 @@ def checked_matrix(
             x = lined_up(x, y, "X")
         elif single_y:
             y = lined_up(y, x, "Y")
-        require_same_features(x, y, single_x or single_y)
+        # The sides of a pair formula may differ, but the same names must come in the same order.
+        if not reads_columns(kernel) or (x._columns and set(x._columns) == set(y._columns or ())):
+            require_same_features(x, y, single_x or single_y)
     kernel = for_columns(kernel, x, y)
     sides = {"X": x._array} if y is None else {"X": x._array, "Y": y._array}
     batch_of({name: Batched(side) for name, side in sides.items()})
     lead = leader(kernel, list(sides.values()))
-    check_parameters(kernel, sides, result_dtype(sides.values(), library_of(lead)))
+    matrix = KernelMatrix.between(kernel, x, y, options)
+    if (bound := matrix.bound()) is not kernel:
+        vector_length(bound)
+        check_symmetry(bound, matrix.x, matrix.y)
+    check_parameters(bound, sides, result_dtype(sides.values(), library_of(lead)))
     route.check_target(options)
-    return KernelMatrix.between(kernel, x, y, options), single_x, single_y
+    return matrix, single_x, single_y
 
 
 def dense_call(kernel: Expression, X: Any, Y: Any, options: Options, out: Any) -> Array:

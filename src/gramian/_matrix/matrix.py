@@ -19,15 +19,17 @@ from gramian._arrays.moving import is_in_host_memory
 from gramian._arrays.placement import replicated
 from gramian._arrays.reshaping import as_column, only_column, summed, transposed
 from gramian._arrays.tensors import with_uncompiled_methods
+from gramian._core.formula import is_symmetric, reads_columns
 from gramian._core.options import Options, with_device_found
 from gramian._core.plan import Plan
-from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, TopK
+from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, TopK, VectorSum
 from gramian._core.stack import by_member
 from gramian._engines import route
 from gramian._matrix import blocks
 from gramian._matrix.base import MatrixBase
 from gramian._matrix.batches import Batched, Group, batch_of
 from gramian._matrix.checks import check_out
+from gramian._matrix.formulas import vector_length
 from gramian._matrix.indexing import are_same, checked_key, drop_axes, first_rows, select_rows
 from gramian._matrix.members import batch_for
 from gramian._matrix.operands import checked_vectors, checked_weights
@@ -79,18 +81,23 @@ class KernelMatrix(MatrixBase):
 
     @property
     def T(self) -> Self:
-        """k(Y, X), which is lazy too."""
-        if self._other is None:
+        """The transpose, which is lazy too: k(Y, X), if the kernel is symmetric."""
+        if not self.one_sided:
+            return self.between(self.kernel._transposed(), self.columns, self.rows, self.options)
+        if not reads_columns(self.kernel) or is_symmetric(self.bound()):
             return self
-        return self.on_points(self._other, self.rows)
+        return self.with_kernel(self.kernel._transposed())
 
     @property
     def plan(self) -> Plan:
         """How `K @ v` will run: `engine`, `device`, `formulation`, `tile`, `memory` and `notes`."""
 
         def planned(matrix: Self, group: Group | None = None) -> Plan:
-            with matrix.job(Product(), operand=matrix._ones()) as job:
+            use = (VectorSum(length), False) if length else (Product(), False, matrix._ones())
+            with matrix.job(*use) as job:
                 return route.prepare(job).plan()
+
+        length = vector_length(self.bound())
 
         with self.workspace().scope():
             return planned(self) if self.ndim == 2 else batch_for(self, planned, {}, (0, 1)).first()
@@ -188,13 +195,20 @@ class KernelMatrix(MatrixBase):
             rows, single_row = checked_key(keys[0], self.shape[0], "row")
             columns, single_column = checked_key(keys[1], self.shape[1], "column")
             same = self._other is None and are_same(rows, columns)
-            if (block := blocks.entries(job, rows, columns, same)) is None:
+            if (block := blocks.entries(job, rows, columns, same and job.symmetric)) is None:
                 y = None if same else select_rows(self.columns, columns)
                 block = self.on_points(select_rows(self.rows, rows), y).to_dense()
             return drop_axes(block, single_row, single_column)
 
     def sum(self, axis: int | None = None, skip_diagonal: bool = False) -> Array:
-        """Sum over each row (axis −1), over each column (axis −2), or over both."""
+        """Sum over each row (axis −1), over each column (axis −2), or over both.
+
+        If a `Pairwise` gives vectors, each row or column has their sum.
+        """
+        if (length := vector_length(self.bound())) and axis is not None:
+            return self._reducing(axis)._each(
+                lambda matrix, _: matrix.run(VectorSum(length), None, skip_diagonal), width=length
+            )
 
         def sums(matrix: Self, group: Group) -> Array:
             ones, is_total = matrix._ones(), axis is None and group.members == 1
@@ -231,7 +245,8 @@ class KernelMatrix(MatrixBase):
             return matrix.run(LogSumExp(logs), operand, skip_diagonal)
 
         result = reduced._each(of_rows, {"weights": Batched(given, 1)})
-        if isinstance(result, np.ndarray) and np.isnan(result.min(initial=0)):
+        is_checked = isinstance(result, np.ndarray) and not reads_columns(self.kernel)
+        if is_checked and np.isnan(result.min(initial=0)):
             *batch, row = map(int, np.unravel_index(np.isnan(result).argmax(), result.shape))
             raise ValueError(
                 f"logsumexp needs a positive kernel, and {self.kernel!r} is negative or NaN "
@@ -331,11 +346,15 @@ class KernelMatrix(MatrixBase):
     def __getstate__(self) -> dict[str, Any]:
         # Plain data and public classes only, so that private modules are free to move.
         changed = self.options.__getstate__()
-        return {"kernel": self.kernel, "x": self.rows, "y": self._other, "options": changed}
+        state = {"kernel": self.kernel, "x": self.rows, "y": self._other, "options": changed}
+        if self.kernel._is_transposed:
+            state |= {"kernel": self.kernel._transposed(), "transposed": True}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         options = Options(**with_device_found(state["options"]))
-        self._hold(state["kernel"], state["x"], state["y"], options)
+        kernel = state["kernel"]._transposed() if state.get("transposed") else state["kernel"]
+        self._hold(kernel, state["x"], state["y"], options)
 
     def _flatten(self) -> tuple[dict[str, Any], Any]:
         return {"_kernel": self.kernel, "_x": self.rows, "_other": self._other}, self.options

@@ -81,6 +81,16 @@ class Program(NamedTuple):
         other: dict[Hashable, str] = {X: Y, Y: X}
         return self.reading(lambda read: read._replace(source=other.get(read.source, read.source)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, tuple(self)
+
+
+def _unpickled(reads: tuple[Read, ...], graph: Graph, *rest: Any) -> Program:
+    """Dask's workers get programs, whose special operations are told apart by identity."""
+    names = {name: name for name in (INPUT, CONSTANT, RESULTS)}
+    nodes = (node._replace(operation=names.get(node.operation, node.operation)) for node in graph)
+    return Program(reads, tuple(nodes), *rest)
+
 
 def _extended(lengths: list[int], nodes: Sequence[Node], reads: Sequence[Read]) -> list[int]:
     for operation, arguments, _ in nodes[len(lengths) :]:
@@ -91,6 +101,31 @@ def _extended(lengths: list[int], nodes: Sequence[Node], reads: Sequence[Read]) 
         else:
             lengths.append(max(lengths[place] for place in arguments))
     return lengths
+
+
+def _program(
+    reads: Sequence[Read],
+    nodes: Sequence[Node],
+    constants: Sequence[float],
+    results: tuple[int, ...],
+    pieces: tuple[int, ...],
+    is_vector: bool,
+) -> Program:
+    """With only the nodes and the reads that the results need."""
+    graph, kept = pruned([*nodes, Node(RESULTS, results)], constants, len(nodes))
+    used, renumbered = [], []
+    for node in graph:
+        if node.operation is INPUT:
+            used.append(reads[node.arguments[0]])
+            node = node._replace(arguments=(len(used) - 1,))
+        renumbered.append(node)
+    return Program(tuple(used), tuple(renumbered), kept, pieces, is_vector)
+
+
+def selected(program: Program, places: Sequence[int]) -> Program:
+    """The vector of some of its nodes."""
+    pieces = tuple(map(program.lengths.__getitem__, places))
+    return _program(program.reads, program.graph, program.constants, tuple(places), pieces, True)
 
 
 def places_of(indices: Iterable[int]) -> Sequence[int]:
@@ -142,15 +177,8 @@ class Trace(Tape):
 
     def program(self, pieces: Iterable[Piece], is_vector: bool = False) -> Program:
         values, lengths = zip(*pieces, strict=True)
-        last = self.add(Node(RESULTS, tuple(map(self.number, values))))
-        graph, constants = pruned(self.nodes, self.constants, last)
-        known, reads, nodes = list(self._reads), [], []
-        for node in graph:
-            if node.operation is INPUT:
-                reads.append(known[node.arguments[0]])
-                node = node._replace(arguments=(len(reads) - 1,))
-            nodes.append(node)
-        return Program(tuple(reads), tuple(nodes), constants, lengths, is_vector)
+        results = tuple(map(self.number, values))
+        return _program(list(self._reads), self.nodes, self.constants, results, lengths, is_vector)
 
     def like(self, program: Program, values: Sequence[Any]) -> Program:
         """With the same results as that one, given a value for each of its nodes."""

@@ -34,7 +34,15 @@ from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Partial
 from gramian._core.stack import by_member
-from gramian._core.statistics import Dot, SquaredDistance, Statistic, longest_sum
+from gramian._core.statistics import (
+    COORDINATES,
+    Coordinates,
+    Dot,
+    Pairs,
+    SquaredDistance,
+    Statistic,
+    longest_sum,
+)
 from gramian._engines.interface import Prepared
 
 _TILES_ALIVE = 16
@@ -88,8 +96,9 @@ class _Run:
             formulation = (
                 "cdist" if direct or job.features <= _MOST_FEATURES_DIRECT else "expansion"
             )
-        per_entry = _TILES_ALIVE * job.dtype.itemsize * len(self.formula.statistics)
-        self.most_entries = entries = min(job.options.budget() // per_entry, 1 << 20)
+        statistics, tiles = len(self.formula.statistics), self.formula.tiles
+        per_entry = job.dtype.itemsize * (_TILES_ALIVE * statistics + 2 * (tiles - statistics))
+        self.most_entries = entries = max(1, min(job.options.budget() // per_entry, 1 << 20))
         most_points = max(1, entries // job.features)
         rows = min(job.shape[0], math.isqrt(entries), most_points)
         columns = min(job.shape[1], entries // rows, most_points, 16384)
@@ -208,11 +217,22 @@ class _Run:
                 tile = self._expanded(index, x, y)
                 if self.job.symmetric and self.job.options.formulation == "expansion":
                     tile = xp.where(self._offsets(rows, columns) == 0, xp.zeros_like(tile), tile)
+            elif type(statistic) is Coordinates:
+                tile = self._pairs(x, y, rows, columns)
             else:
                 x, y = (by_member(side, self.job.members, xp) for side in (x, y))
                 tile = xp.reshape(_direct(statistic, x, y, xp), (length(rows), length(columns)))
             tiles.append(tile)
         return self._view(tiles)
+
+    def _pairs(self, x: Array, y: Array, rows: slice, columns: slice) -> Pairs:
+        xp, members, skipped = self.xp, self.job.members, self.job.skipped_diagonal
+        y = by_member(y, members, xp)[:, None, :, :]
+        if members > 1:  # each row meets the columns of its own member
+            y = xp.broadcast_to(y, (members, self.stack.rows, *y.shape[2:]))
+        pairs = COORDINATES.paired(x[:, None, :], xp.reshape(y, (-1, *y.shape[2:])), xp)
+        counted = None if skipped is None else self._offsets(rows, columns) != skipped
+        return pairs._replace(counted=counted)
 
     def _view(self, tiles: list[Array]) -> Array:
         ceiling = self.formula.ceiling(self.job.dtype)

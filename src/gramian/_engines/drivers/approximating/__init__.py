@@ -9,6 +9,7 @@ import dataclasses
 
 import numpy as np
 
+from gramian._core.formula import reads_columns
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.plan import Plan
@@ -25,6 +26,8 @@ _ELSEWHERE = f"{EXACT}only large matrices of host arrays or CPU tensors are appr
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
     if job.options.tolerance is None:
         return Refusal()
+    if reads_columns(job.kernel):
+        return Refusal(f"{EXACT}a pair formula need not be a function of x − y")
     if is_small(job):  # before the methods are imported
         return Refusal(EXACT + FASTER)
     from gramian._engines.drivers.approximating.rows import approximation_of
@@ -50,7 +53,8 @@ def explained(prepared: Prepared, job: Job) -> Prepared:
 
 def gradients(job: Job, cotangent: np.ndarray, wanted: Wanted, route: Route) -> Gradients | None:
     """Of Σ cotangent ∘ result, as products within the tolerance; None if they should be exact."""
-    if job.options.tolerance and type(job.reduction) is Product and job.members == 1:
+    applies = type(job.reduction) is Product and job.members == 1
+    if job.options.tolerance and applies and not reads_columns(job.kernel):
         from gramian._engines.drivers.approximating.backward import Backward
 
         with contextlib.suppress(Obstacle), np.errstate(all="ignore"):

@@ -34,7 +34,7 @@ def cut(job: Job) -> Blocks:
         row_limit = longest = min(longest, side)
     row_limit, longest = job.options.tile or (row_limit, longest)
     rows = _follow(job.x, row_limit, min(row_limit, job.shape[0] // _ROW_CHUNKS_KEPT))
-    if job.symmetric or job.reduction.pairs_rows:
+    if job.meets_itself or job.reduction.pairs_rows:
         columns = rows
     else:
         if job.reduction.stores_matrix:

@@ -36,11 +36,12 @@ class Graph:
         )
         x_check, y_check = (functools.partial(check_points, job.kernel, name=name) for name in "XY")
         self._x = self._load(job.x, "X", self.blocks.rows, x_check)
-        self._y = self._x if job.symmetric else self._load(job.y, "Y", self.blocks.columns, y_check)
+        columns = self.blocks.columns
+        self._y = self._x if job.meets_itself else self._load(job.y, "Y", columns, y_check)
         self._operand: Sequence[TaskRef | None] = [None] * len(self._y)
         if job.operand is not None:
             check = job.row_reduction.check
-            self._operand = self._load(job.operand, "operand", self.blocks.columns, check)
+            self._operand = self._load(job.operand, "operand", columns, check)
 
     def dense(self) -> Array:
         for i, j in itertools.product(range(len(self._x)), range(len(self._y))):
@@ -94,7 +95,7 @@ class Graph:
         return self._merge(row, groups, level + 1)
 
     def _sides(self, i: int, j: int) -> tuple[TaskRef, TaskRef | None]:
-        return self._x[i], None if self.job.symmetric and i == j else self._y[j]
+        return self._x[i], None if self.job.meets_itself and i == j else self._y[j]
 
     def _load(self, array: Array, name: str, chunks: Chunks, check: Any) -> list[TaskRef]:
         """One key per block of rows, each holding a checked host array."""

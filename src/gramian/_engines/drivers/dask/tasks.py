@@ -43,7 +43,7 @@ def hollow(job: Job, task_memory: int) -> Job:
 
 
 def _block(work: Job, x: Array, y: Array | None, operand: Array | None) -> Job:
-    """Without `y`, a block on the diagonal of a symmetric matrix."""
+    """Without `y`, a block on the diagonal of k(X)."""
     return work.holding(x, x, operand, 0) if y is None else work.holding(x, y, operand, None)
 
 

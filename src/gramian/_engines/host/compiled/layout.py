@@ -10,7 +10,7 @@ from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import instructions
 from gramian._engines.host.compiled.recipe import Structure
 from gramian._engines.host.compiled.reducers import Multiply, Reducer, Store, reducer_for
-from gramian._engines.host.compiled.sources import InRegisters, Source
+from gramian._engines.host.compiled.sources import Source, usual_source
 from gramian._engines.host.execution import plan_of
 from gramian._engines.host.schedule import Appetite, Grain, Scheduler, Traits
 
@@ -34,7 +34,7 @@ class Layout:
         structure, traits, as_given, both_ways, reducer = request
         self._structure, self.stack, registers = structure, traits.stack, structure.registers
         self.sources = [
-            (special and special[index]) or InRegisters(form, traits, as_given)
+            (special and special[index]) or usual_source(form, traits, as_given)
             for index, form in enumerate(structure.forms)
         ]
         profile = registers.nanoseconds(instructions(structure.profile.graph))

@@ -5,15 +5,19 @@ of its rows, and meets the profile's values in registers.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from gramian._core.expression import Graph
+from gramian._core.pairs.program import X, Y
 from gramian._engines.host.compiled import statistics
-from gramian._engines.host.compiled.frames import INTEGER, Frame, numbers
+from gramian._engines.host.compiled.frames import INTEGER, MATRIX, Frame, numbers
+from gramian._engines.host.compiled.hoisting import Slots
 from gramian._engines.host.compiled.ir import Code, Module, Pointer, Type, Value, Variable
 from gramian._engines.host.compiled.operations import emit
 from gramian._engines.host.compiled.registers import Registers
+from gramian._engines.host.compiled.runs import Run
 
 # It is followed by the reducer's frame, the profile's constants, and each statistic's frame.
 FRAME = Frame(
@@ -27,6 +31,7 @@ FRAME = Frame(
     skipped_diagonal=INTEGER,
 )
 _HEAD = Frame(**statistics.HEAD)
+SLOTS_FRAME = Frame(**statistics.HEAD, x=MATRIX, y=MATRIX)
 NO_DIAGONAL = -(1 << 62)
 
 
@@ -36,6 +41,7 @@ class Profile(NamedTuple):
     graph: Graph
     constants: int
     distances: tuple[bool, ...]  # for each statistic
+    slots: Slots | None = None  # of pair formulas
 
 
 class Emitter:
@@ -87,11 +93,13 @@ class Nest:
             start += self.sources[-1].slots
         pairs = zip(self.sources, profile.distances, strict=True)
         self.caps = [source.cap if is_distance else None for source, is_distance in pairs]
+        if profile.slots:
+            self.sides = SLOTS_FRAME.read(self._frames[profile.slots.statistic], registers.element)
 
     def write(self) -> None:
         with self.code.loop(0, self.given.members, never_empty=True) as member:
             self.rows = slice(member * self.given.n, (member + 1) * self.given.n)
-            self._first_point = member * self.given.m
+            self.member, self._first_point = member, member * self.given.m
             self._call("rows", self.rows.start)
             self._member()
 
@@ -157,8 +165,23 @@ class Sweep(NamedTuple):
             mask(j, [values], masked)
             yield j, values.value
 
-    def inputs(self, j: Value) -> list[Value]:
-        return [(values + j).load(self.nest.registers.step) for values in self.statistics]
+    def inputs(self, j: Value) -> list[Any]:
+        tiles = [(values + j).load(self.nest.registers.step) for values in self.statistics]
+        return tiles + self._slots(self.nest.profile.slots, j) if self.nest.profile.slots else tiles
+
+    def _slots(self, slots: Slots, j: Value) -> list[Any]:
+        step, sides = self.nest.registers.step, self.nest.sides
+        x = sides.x.row(self.row)
+        y = sides.y.row(self.nest.member) + (self.column + j) * slots.width(Y)
+
+        def entry(side: str, start: int, index: Any) -> Value:
+            place = index + start
+            return (x + place).load() if side == X else (y + place * step).load(step)
+
+        return [
+            Run(functools.partial(entry, side, start)) if length > 1 else entry(side, start, 0)
+            for side, start, length in slots.each
+        ]
 
     def values(self, j: Value) -> Value:
         return emit(self.nest.profile.graph, self.inputs(j), self.nest.constants, self.nest.caps)

@@ -1,5 +1,6 @@
 """Emits an expression graph: a table from each operation to its instructions."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from gramian._core.expression import (
     CONSTANT,
     INPUT,
     RESULTS,
+    Fold,
     Graph,
     Node,
     Recording,
@@ -28,6 +30,7 @@ from gramian._engines.host.compiled.maths import (
     rounding,
     trigonometry,
 )
+from gramian._engines.host.compiled.runs import Run, entry_of, folded
 
 _DECAY = "decay"
 
@@ -139,6 +142,10 @@ def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) ->
             nonnegative.append(distances[number] if operation is INPUT else constants[number] >= 0)
             places.append(add(node))
             continue
+        if isinstance(operation, Fold):
+            nonnegative.append(nonnegative[arguments[0]])
+            places.append(add(Node(operation, (places[arguments[0]],))))
+            continue
         if operation not in _OPERATIONS:
             raise Unrecordable(f"uses {operation.__name__}")
         nonnegative.append(
@@ -155,7 +162,7 @@ def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) ->
 
 def instructions(graph: Graph) -> int:
     steps = (node.operation for node in graph if node.operation is not CONSTANT)
-    return sum(1 if step is INPUT else _OPERATIONS[step].instructions for step in steps)
+    return sum(_OPERATIONS[step].instructions if step in _OPERATIONS else 1 for step in steps)
 
 
 def emit(
@@ -165,7 +172,7 @@ def emit(
     caps: Sequence[Value | None] = (),
 ) -> Value:
     """The graph's value on vectors. An input with a cap counts as at most that."""
-    return _last(graph, inputs, constants, caps).wide(max(value.type.lanes for value in inputs))
+    return _last(graph, inputs, constants, caps).wide(_widest(inputs).type.lanes)
 
 
 def emit_each(
@@ -178,22 +185,37 @@ def emit_each(
     return _last(graph, inputs, constants, caps)
 
 
+def _widest(inputs: Sequence[Any]) -> Value:
+    return max((i for i in inputs if isinstance(i, Value)), key=lambda value: value.type.lanes)
+
+
 def _last(
-    graph: Graph, inputs: Sequence[Value], constants: Sequence[Value], caps: Sequence[Value | None]
+    graph: Graph, inputs: Sequence[Any], constants: Sequence[Value], caps: Sequence[Value | None]
 ) -> Any:
-    lanes = max(value.type.lanes for value in inputs)
-    values: list[Value] = []
+    """An input may be a `Run`, and so is then all that follows from it until a fold."""
+    widest, values = _widest(inputs), list[Any]()
+
+    def applied(operation: Any, places: tuple[int, ...], index: Any = None) -> Value:
+        arguments = [entry_of(values[place], index).wide(widest.type.lanes) for place in places]
+        if operation is _DECAY and (source := graph[places[0]]).operation is INPUT:
+            # It has a lower cap of its own.
+            arguments[0] = entry_of(inputs[source.arguments[0]], index).wide(widest.type.lanes)
+        elif operation is np.power and graph[places[1]].operation is CONSTANT:
+            arguments[1] = values[places[1]]
+        return _OPERATIONS[operation].emit(*arguments)
+
     for operation, places, _ in graph:
         if operation is CONSTANT:
             values.append(constants[places[0]])
         elif operation is INPUT:
-            cap = caps[places[0]] if caps else None
+            cap = caps[places[0]] if places[0] < len(caps) else None
             values.append(inputs[places[0]] if cap is None else inputs[places[0]].at_most(cap))
+        elif isinstance(operation, Fold):
+            values.append(folded(operation, values[places[0]], widest))
+        elif not any(isinstance(values[place], Run) for place in places):
+            values.append(applied(operation, places))
+        elif operation is RESULTS:
+            values.append([values[place] for place in places])
         else:
-            arguments = [values[place].wide(lanes) for place in places]
-            if operation is _DECAY and (source := graph[places[0]]).operation is INPUT:
-                arguments[0] = inputs[source.arguments[0]]  # it has a lower cap of its own
-            elif operation is np.power and graph[places[1]].operation is CONSTANT:
-                arguments[1] = values[places[1]]
-            values.append(_OPERATIONS[operation].emit(*arguments))
+            values.append(Run(functools.partial(applied, operation, places)))
     return values[-1]

@@ -12,10 +12,12 @@ from gramian._core.accuracy import allowance, expansion_error
 from gramian._core.expression import Recording, Unrecordable, record
 from gramian._core.formula import Formula, is_self_contained
 from gramian._core.job import Job
+from gramian._core.pairs.program import X, Y
 from gramian._core.reductions import Reduction
-from gramian._core.statistics import BUILT_IN, Dot, SquaredDistance, Statistic
+from gramian._core.statistics import BUILT_IN, Coordinates, Dot, SquaredDistance, Statistic
 from gramian._engines.host.compiled import statistics
 from gramian._engines.host.compiled.frames import ABSENT, located
+from gramian._engines.host.compiled.hoisting import Hoisted, Slots, hoisted
 from gramian._engines.host.compiled.nest import Profile
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import instructions, lowered
@@ -43,11 +45,32 @@ class Form(NamedTuple):
         return instructions(self.summand.plain.graph) - 3
 
 
+class SidesForm(NamedTuple):
+    """The same of `Coordinates`."""
+
+    slots: Slots
+    registers: Registers
+    looped: int
+    held: tuple[int, int]  # numbers, while the slots of an x and of a y are filled
+
+
+class Sides:
+    """In place of an ingredient for `Coordinates`: the programs that fill the slots."""
+
+    features = 0  # that are summed in registers
+
+    def __init__(self, given: Hoisted, registers: Registers, width: int) -> None:
+        self.programs = given.sides
+        steps = {side: sum(program.lengths) for side, program in given.sides.items()}
+        x, y = (2 * width + given.slots.width(side) + steps.get(side, 0) for side in (X, Y))
+        self.form = SidesForm(given.slots, registers, given.looped, (x, y))
+
+
 class Structure(NamedTuple):
     """The same for a whole kernel."""
 
     profile: Profile
-    forms: tuple[Form, ...]
+    forms: tuple[Form | SidesForm, ...]
     registers: Registers
     reduction: Reduction
 
@@ -150,23 +173,35 @@ class Recipe:
         self.target, self.is_kept = key.target, is_kept
         self.formula = formula = Formula(key.kernel)
         self.registers = registers = Registers.of(key.target, key.dtype)
-        each = range(len(formula.statistics))
-        self.ingredients = [Ingredient(key, formula, index, registers) for index in each]
-        self.widest = max(ingredient.features for ingredient in self.ingredients)
+        summed = {
+            index: Ingredient(key, formula, index, registers)
+            for index, statistic in enumerate(formula.statistics)
+            if type(statistic) is not Coordinates
+        }
         distances = tuple(statistic.is_distance for statistic in formula.statistics)
 
         def view(tiles: Any) -> Any:
-            pairs = zip(tiles, self.ingredients, strict=True)
-            scaled = [tile * i.gain if i.statistic.is_distance else tile for tile, i in pairs]
+            scaled = [t * summed[i].gain if distances[i] else t for i, t in enumerate(tiles)]
             return key.reduction.view(formula, scaled, np)
 
+        sides = slots = None
         try:
             with np.errstate(all="ignore"):
-                recording = record(view, len(distances), key.dtype)
-            graph, constants = lowered(recording, distances, key.dtype)
+                if len(summed) == len(distances):
+                    recording, nonnegative = (
+                        record(view, len(distances), key.dtype),
+                        list(distances),
+                    )
+                else:
+                    given = hoisted(view, formula.statistics, key.features, key.dtype)
+                    recording, nonnegative, slots = given.recording, given.nonnegative, given.slots
+                    sides = Sides(given, registers, key.features)
+            graph, constants = lowered(recording, nonnegative, key.dtype)
         except Unrecordable as reason:
             raise Obstacle(f"the profile {reason}") from None
-        profile = Profile(graph, len(constants), distances)
+        self.ingredients: list[Any] = [summed.get(i, sides) for i in range(len(distances))]
+        self.widest = max(ingredient.features for ingredient in self.ingredients)
+        profile = Profile(graph, len(constants), distances, slots)
         forms = tuple(ingredient.form for ingredient in self.ingredients)
         self.structure = Structure(profile, forms, registers, key.reduction)
         self.constants = struct.pack(f"={len(constants)}d", *constants)

@@ -16,6 +16,7 @@ def diagonal(job: Job) -> np.ndarray:
     formula, sparse = Formula(job.kernel), is_sparse(job.x) and is_sparse(job.y)
     sparse = sparse and all(statistic.keeps_sparsity for statistic in formula.statistics)
     width = 1 + (int(max(map(sides.stored_per_row, (job.x, job.y)))) if sparse else job.features)
+    width += formula.tiles // 8
     room = min(job.options.max_memory or _BLOCK_BYTES, _BLOCK_BYTES)
     result = np.empty(job.shape[0], job.dtype)
     for span in spans(len(result), max(1, room // (_BYTES_PER_NUMBER * width))):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64, spans
-from gramian._core.statistics import ChiSquared, Manhattan, SquaredDistance
+from gramian._core.statistics import ChiSquared, Coordinates, Manhattan, Pairs, SquaredDistance
 from gramian._engines.host.numpy.tiler import Block, Target, Tiler, is_moderate
 from gramian._engines.host.numpy.workspace import Workspace
 
@@ -34,6 +34,8 @@ _FAST_PATHS = {
 
 def direct_tiler(target: Target) -> Tiler:
     statistic = target.statistic
+    if type(statistic) is Coordinates:
+        return HandedOn(target)
     if (fast := _FAST_PATHS.get(type(statistic))) is None:
         return AsWritten(target)
     few = target.features <= _MOST_FEATURES_BY_PASSES[target.dtype]
@@ -117,3 +119,15 @@ class AsWritten(Tiler):
         x, y = rows.points.astype(FLOAT64), columns.points.astype(FLOAT64)
         out[...] = self.target.statistic.between(x, y, np) * self.target.factor
         return self._capped(out)
+
+
+class HandedOn(Tiler):
+    """For `Coordinates`, which fill no tile."""
+
+    nanoseconds = 0.0
+
+    def rows(self, points: np.ndarray) -> Block:
+        return Block(points, np.asfortranarray(points))
+
+    def pairs(self, rows: Block, columns: Block) -> Pairs:
+        return Pairs(rows.operand.T[:, :, None], columns.operand.T[:, None, :])

@@ -4,15 +4,17 @@ import numpy as np
 
 from gramian._arrays.csr import row_sums
 from gramian._arrays.libraries import FLOAT64, Array, spans
-from gramian._core.statistics import Statistic
+from gramian._core.statistics import Coordinates, Statistic
 from gramian._engines.host.numpy.tiler import is_moderate
 
 _SHORT_ROW = 16
 _LONGEST_VECTOR_SUM = 2048
 
 
-def paired(statistic: Statistic, x: Array, y: Array) -> np.ndarray:
+def paired(statistic: Statistic, x: Array, y: Array) -> Array:
     """Between row i of `x` and row i of `y`, both dense or both CSR, in float64."""
+    if type(statistic) is Coordinates:
+        return statistic.paired(x.astype(FLOAT64), y.astype(FLOAT64), np)
     gain = 1.0
     if statistic.scale_power and statistic.is_isotropic and is_moderate(statistic, FLOAT64):
         # Scaling the sum, not its terms, keeps equal distances equal.

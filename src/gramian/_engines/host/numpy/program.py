@@ -133,10 +133,14 @@ class Program:
             self._steps.append((function, placed, buffer_of[at]))
 
     def __call__(
-        self, tiles: list[np.ndarray], reach: float, out: np.ndarray | None, workspace: Workspace
+        self,
+        tiles: list[np.ndarray],
+        reach: float,
+        out: np.ndarray | None,
+        workspace: Workspace,
+        shape: tuple[int, ...],
     ) -> np.ndarray:
         """Overwrites `tiles`, whose magnitude `reach` bounds. Without `out`, returns a buffer."""
-        shape = tiles[0].shape
         if self._steps is None:
             out = workspace.tile("result", shape, self._dtype) if out is None else out
             out[...] = self._function([t.astype(FLOAT64) for t in tiles] if self._widens else tiles)

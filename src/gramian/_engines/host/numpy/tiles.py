@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from gramian._core.reductions.product import multiply
 from gramian._engines.host.execution import plan_of
 from gramian._engines.host.numpy import points
 from gramian._engines.host.numpy.choice import choose_tiler
-from gramian._engines.host.numpy.direct import FeatureByFeature
+from gramian._engines.host.numpy.direct import FeatureByFeature, HandedOn
 from gramian._engines.host.numpy.program import Program
 from gramian._engines.host.numpy.tiler import Block
 from gramian._engines.host.numpy.topk import Best
@@ -29,6 +30,7 @@ _TILE_BYTES = 768 << 10  # most of a core's L2 cache
 # Past the L2 cache, but threads lose more by queueing for the interpreter lock between tiles.
 _THREADED_TILE_BYTES = 2 << 20
 _CACHED_BYTES = 4 << 20  # a larger tile gains nothing from a buffer of its own
+_FORMULA_BYTES = 8 << 20
 _SCRATCH_BYTES = 40  # per entry of a tile: float64 sums, masks, repairs and reductions
 _MOST_HALVED_COLUMNS = 16  # beyond this the products with V outweigh the tiles
 _TRANSPOSED_AT_ONCE = 64  # rows, so that what a transposed copy reads stays in the L1 cache
@@ -57,13 +59,18 @@ class NumPyTiles(Tiles):
         halves = type(job.reduction) is Product and traits.outputs <= _MOST_HALVED_COLUMNS
         half = traits.may_mirror and (job.is_mirrored or (halves and traits.sums(threads) > 0))
         (rows, entries), outputs = self._best_tile(threads), job.partial_size
+        steps = self.formula.tiles - len(self.tilers)  # of pair formulas, each with a temporary
+        if steps:
+            entries = max(1 << 10, min(entries, _FORMULA_BYTES // (steps * traits.itemsize)))
+            rows, steps = min(32, math.isqrt(entries)), steps + 2 * sum(job.reduction.layers)
         if half:
             rows = min(math.isqrt(entries), max(512, job.shape[0] // 12))
         own = Appetite(
             call_nanoseconds=70_000,
-            pair_nanoseconds=traits.itemsize * (0.1 + 0.05 * program.cost + 0.005 * outputs),
+            pair_nanoseconds=traits.itemsize
+            * (0.1 + 0.05 * (program.cost + steps) + 0.005 * outputs),
             row_bytes=32 * outputs,
-            entry_bytes=program.buffers * traits.itemsize
+            entry_bytes=(program.buffers + steps) * traits.itemsize
             + _SCRATCH_BYTES
             + 80 * job.reduction.ranks,
             tile_entries=entries,
@@ -157,8 +164,11 @@ class _Strip:
         job, program, workspace = self._job, self._tiles.program, self._tiles.workspace
         columns = [prepared(span) for prepared in self._tiles.columns]
         shape, offset = (length(self._span), length(span)), self._span.start - span.start
-        tiles, reach = [], 0.0
+        tiles, reach = list[Any](), 0.0
         for index, tiler in enumerate(self._tiles.tilers):
+            if isinstance(tiler, HandedOn):
+                tiles.append(tiler.pairs(self._rows[index], columns[index]))
+                continue
             if (
                 index == 0
                 and out is not None
@@ -171,15 +181,16 @@ class _Strip:
             if job.symmetric and tiler.target.statistic.is_distance:
                 _set_diagonal(tile, offset, 0.0)
             tiles.append(tile)
-        view = tiles[0] if program.is_identity else program(tiles, reach, out, workspace)
+        whole = *job.reduction.layers, *shape
+        view = tiles[0] if program.is_identity else program(tiles, reach, out, workspace, whole)
         if job.skipped_diagonal is not None:
             _set_diagonal(view, offset + job.skipped_diagonal, job.row_reduction.masked)
         return view, columns
 
 
 def _set_diagonal(tile: np.ndarray, offset: int, value: float) -> None:
-    if -tile.shape[0] < offset < tile.shape[1]:
-        np.fill_diagonal(tile[max(0, -offset) :, max(0, offset) :], value)
+    rows = np.arange(max(0, -offset), min(tile.shape[-2], tile.shape[-1] - offset))
+    tile[..., rows, rows + offset] = value
 
 
 def copy_upper_to_lower(tile: np.ndarray) -> None:

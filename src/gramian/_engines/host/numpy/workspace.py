@@ -1,5 +1,6 @@
 """Reusable tile buffers, one set for each thread of a call."""
 
+import math
 import threading
 from collections.abc import Hashable
 
@@ -17,7 +18,7 @@ class Workspace(threading.local):
         """A contiguous buffer that stays valid until the same name is asked for again."""
         view = self._views.get(name)
         if view is None or view.shape != shape or view.dtype != dtype:
-            size = shape[0] * shape[1] * dtype.itemsize
+            size = math.prod(shape) * dtype.itemsize
             store = self._stores.get(name)
             if store is None or len(store) < size:
                 # Wide vector stores are slow when they straddle cache lines.

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from gramian._core.reductions import Average, Dense, LogSumExp, Product, Reduction, TopK
+from gramian._core.reductions import Average, Dense, LogSumExp, Product, Reduction, TopK, VectorSum
 from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.reducers.dense import Store
 from gramian._engines.host.compiled.reducers.generic import ByTiles
 from gramian._engines.host.compiled.reducers.logsumexp import SumExponentials
 from gramian._engines.host.compiled.reducers.product import MOST_COLUMNS, Multiply
 from gramian._engines.host.compiled.reducers.topk import Select
+from gramian._engines.host.compiled.reducers.vectors import AddVectors
 
 _STORE = Store()
 _FAST_PATHS: dict[type, Callable[[Any, int], Reducer | None]] = {
@@ -22,6 +23,7 @@ _FAST_PATHS: dict[type, Callable[[Any, int], Reducer | None]] = {
         else None
     ),
     TopK: lambda reduction, outputs: Select(reduction.count),
+    VectorSum: lambda reduction, outputs: AddVectors(reduction.length),
 }
 
 

@@ -8,13 +8,19 @@ from gramian._arrays.libraries import is_sparse
 from gramian._core.accuracy import sample_step
 from gramian._core.job import Job
 from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.host.compiled.recipe import Recipe
+from gramian._engines.host.compiled.recipe import Form, Recipe, Sides, SidesForm
 from gramian._engines.host.compiled.sources.base import Source
+from gramian._engines.host.compiled.sources.coordinates import InSlots
 from gramian._engines.host.compiled.sources.registers import InRegisters
 from gramian._engines.host.compiled.sources.stored import Stored
 from gramian._engines.host.numpy.choice import choose_tiler
+from gramian._engines.host.schedule import Traits
 
-__all__ = ["InRegisters", "Source", "require_distinct_scores", "special_source"]
+__all__ = ["InRegisters", "Source", "require_distinct_scores", "special_source", "usual_source"]
+
+
+def usual_source(form: Form | SidesForm, traits: Traits, as_given: tuple[bool, bool]) -> Source:
+    return InRegisters(form, traits, as_given) if isinstance(form, Form) else InSlots(form)
 
 
 def require_distinct_scores(job: Job, recipe: Recipe) -> None:
@@ -32,6 +38,8 @@ def require_distinct_scores(job: Job, recipe: Recipe) -> None:
 def special_source(job: Job, recipe: Recipe, index: int) -> Source | None:
     """For sparse or very long points. None if they are best summed in registers after all."""
     ingredient = recipe.ingredients[index]
+    if isinstance(ingredient, Sides):
+        return None
     ranks = job.reduction.ranks and recipe.formula.ranks_by_distance
     given = job
     if ranks:  # the expansion's rounding must never decide an order or a tie
