@@ -25,19 +25,13 @@ def reduce_rows(tiles: Tiles, advance: Advance) -> Any:
     def reduce_task(task: tuple[slice, slice]) -> Partial:
         return tiles.strip(task[0]).reduce(pieces(*task))
 
-    def concluded(partial: Partial) -> Any:
-        return job.conclude(partial, tiles.formula, np)
-
     if len(strips) == len(groups) == 1:
-        result = concluded(tiles.map(reduce_task, [(strips[0], groups[0])])[0])
-        if isinstance(result, tuple):
-            return tuple(_narrowed(part, job.dtype) for part in result)
-        return _narrowed(result, job.dtype)
+        return concluded(tiles, tiles.map(reduce_task, [(strips[0], groups[0])])[0])
     nothing = job.empty_result(0)
     results = tuple(map(job.room_for, _parts(nothing)))
 
     def keep(rows: slice, partial: Partial) -> None:
-        for whole, part in zip(results, _parts(concluded(partial)), strict=True):
+        for whole, part in zip(results, _parts(concluded(tiles, partial)), strict=True):
             whole[rows] = part
 
     if len(groups) == 1:
@@ -50,6 +44,14 @@ def reduce_rows(tiles: Tiles, advance: Advance) -> Any:
             for rows, own in zip(strips[wave], spans(len(partials), len(groups)), strict=True):
                 keep(rows, fold_pairwise(merge, partials[own]))
     return results if isinstance(nothing, tuple) else results[0]
+
+
+def concluded(tiles: Tiles, partial: Partial) -> Any:
+    job = tiles.job
+    result = job.conclude(partial, tiles.formula, np)
+    if isinstance(result, tuple):
+        return tuple(_narrowed(part, job.dtype) for part in result)
+    return _narrowed(result, job.dtype)
 
 
 def _parts(result: Any) -> Partial:

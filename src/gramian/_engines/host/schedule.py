@@ -13,12 +13,12 @@ from gramian._core.stack import Stack
 
 _LONGEST_CALL_NANOSECONDS = 50_000_000  # Ctrl-C is seen between calls
 _MOST_TASKS_PER_THREAD = 8
-_TASK_PER_CALL = 20  # a task should take this many times as long as setting up a call
-_THREAD_PER_CALL = 6  # the same for the work that repays waking a thread
+_TASK_PER_CALL = 40  # a task should take this many times as long as setting up a call
+_THREAD_PER_CALL = 12  # the same for the work of each of many threads
 _PAIRS_PER_PREPARING = 60  # the same for a point's pairs, against preparing that point
 _CHUNK_BYTES = 2048  # a row of a tile; the tile stays in the L1 cache
 _OPERAND_CHUNK_BYTES = 16 << 10
-_BLOCK_BYTES = 256 << 10  # half of a small L2 cache
+_BLOCK_BYTES = 320 << 10  # most of a small L2 cache
 _STRIP = 1032  # rows that share one packing of Y
 _SHORT_STRIP = 504  # the longest running sum down a column
 _LARGEST_STRIP_BYTES = 4 << 20
@@ -111,6 +111,7 @@ class Schedule(NamedTuple):
     piece: int
     block: int
     chunk: int
+    is_whole: bool  # one call does it all
     half: bool  # only the upper triangle is computed
     sums: int  # of a product that is so halved
     shares: bool  # all of Y is prepared once
@@ -139,7 +140,9 @@ class Scheduler:
         traits, appetite, half = self._traits, self._appetite, self._half
         members, n, m = traits.stack
         work = members * self._member_nanoseconds if members > 1 else appetite.nanoseconds(n, m)
-        useful = max(1, int(work / (1 + half) / (_THREAD_PER_CALL * appetite.call_nanoseconds)))
+        # Threads set up their calls one after another, so t of them take work / t + t calls.
+        calls = work / (1.6 if half else 1) / appetite.call_nanoseconds
+        useful = max(1, int(math.sqrt(calls)), int(calls / _THREAD_PER_CALL))
         threads = min(threads, useful, self._budget // max(2 * self.least_budget, 1 << 19)) or 1
         sharing = 1 if members > 1 else threads
         strip, group = self._task(sharing)
@@ -163,6 +166,7 @@ class Scheduler:
             piece,
             block // chunk * chunk,
             chunk,
+            (strip, piece) == (members * n, m),
             half,
             sums,
             shared > 0,

@@ -1,6 +1,5 @@
 """One job's tiles from compiled code. A call runs it on a strip of rows and a piece of columns."""
 
-import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -46,8 +45,10 @@ class Strip:
         self._reducer.store(Call(self, columns), out, mirror)
 
     def reduce(self, pieces: Iterable[slice]) -> Partial:
-        merge = functools.partial(self.setting.job.row_reduction.merge, xp=np)
-        return fold_pairwise(merge, map(self._partial, pieces))
+        return fold_pairwise(self._merged, map(self._partial, pieces))
+
+    def _merged(self, a: Partial, b: Partial) -> Partial:
+        return self.setting.job.row_reduction.merge(a, b, np)
 
     def _partial(self, columns: slice) -> Partial:
         call, operand = Call(self, columns), self.setting.job.operand
@@ -65,10 +66,17 @@ class Call:
 
     def __init__(self, strip: Strip, columns: slice) -> None:
         raise_if_stopped()
-        self._strip, self.columns, span, setting = strip, columns, strip.span, strip.setting
-        self.shape = span.stop - span.start, columns.stop - columns.start
-        self.points = setting.layout.stack.points(span, columns)  # the rows of Y
-        self.dtype = setting.job.dtype
+        self._strip, self.columns, rows, setting = strip, columns, strip.span, strip.setting
+        self.shape = rows.stop - rows.start, columns.stop - columns.start
+        self.dtype, stack = setting.job.dtype, setting.layout.stack
+        self.points = columns  # the rows of Y
+        self._members, self._shape, self._shift = 1, self.shape, rows.start - columns.start
+        if stack.members > 1:
+            self.points, self._shift = stack.points(rows, columns), stack.shift(rows, columns)
+            self._members = stack.count(rows)
+            self._shape = self.shape[0] // self._members, self.shape[1]
+            if self._members > 1 and self._shape != (stack.rows, stack.columns):
+                raise AssertionError(f"a call takes whole members of {stack}, got {self.shape}")
         self._scratch = Scratch(setting.layout.scratch_bytes, self.dtype)
 
     def scratch(self, rows: int) -> tuple[int, int]:
@@ -80,13 +88,9 @@ class Call:
         """With `upper`, entries left of the matrix's diagonal may be left out."""
         strip, setting = self._strip, self._strip.setting
         job, layout, schedule = setting.job, setting.layout, setting.schedule
-        stack, skipped = layout.stack, job.skipped_diagonal
-        members, offset = stack.count(strip.span), stack.shift(strip.span, self.columns)
-        shape = self.shape[0] // members, self.shape[1]
-        if members > 1 and shape != (stack.rows, stack.columns):
-            raise AssertionError(f"a call takes whole members of {stack}, got {self.shape}")
+        shape, offset, skipped = self._shape, self._shift, job.skipped_diagonal
         frame = nest.FRAME.pack(
-            members,
+            self._members,
             *shape,
             schedule.block,
             schedule.chunk,

@@ -3,6 +3,7 @@
 A stray pointer kills the process, so every array's address comes from `located` or `Scratch`.
 """
 
+import ctypes
 import struct
 import threading
 from collections.abc import Sequence
@@ -66,6 +67,9 @@ def numbers(frame: Pointer, count: int, kind: Type) -> list[Value]:
 
 def located(array: np.ndarray, dtype: np.dtype, shape: Sequence[int]) -> tuple[int, int]:
     """A matrix field. The caller keeps the array alive until the code has run."""
+    if array.shape == shape and array.dtype == dtype and array.flags.carray and array.size:
+        # A quarter of the time that `array.ctypes` takes.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array)), shape[1]
     if array.shape != shape or not is_passable(array, dtype):
         raise AssertionError(
             f"compiled code needs {dtype} rows of shape {shape}, "

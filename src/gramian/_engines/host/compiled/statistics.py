@@ -1,7 +1,8 @@
 """Code that sums a statistic in registers, for a few rows against a run of columns.
 
 Its module has three functions, each of which takes `FRAME`. `rows` copies X into scratch memory,
-`columns` copies a block of Y into panels that hold one feature after another, and `tile` sums.
+`columns` copies a block of Y into panels that hold one feature after another, and `tile` sums. For
+the norm expansion both sides are centred on the call's own rows.
 """
 
 import contextlib
@@ -78,7 +79,8 @@ class Regions(NamedTuple):
         n, pitch = rounded_up(n, registers.rows), rounded_up(features, registers.lanes)
         records = rounded_up(n // registers.rows * features * _RECORD, registers.lanes)
         centring = (size * expands for size in (block * features, records, pitch, pitch))
-        return cls(block * features, n * pitch, *centring, block, registers.lanes, n + _RECORD)
+        rows = (n - (n - registers.rows) * expands) * pitch  # an expansion copies a tile's, if any
+        return cls(block * features, rows, *centring, block, registers.lanes, n + _RECORD)
 
 
 def write(summand: Summand, registers: Registers) -> Module:
@@ -107,22 +109,30 @@ class _Writer:
         with code.loop(0, given.out.stride * self.registers.rows, lanes) as at:
             (given.out.start + at).store(code.like(0, vector))
         scratch.misses.store(0)
-        with code.loop(0, rounded_up(given.n, self.registers.rows)) as i:
-            source, start = given.x.row(first + i.at_most(given.n - 1)), i * self.pitch
-            with code.loop(0, given.features, lanes, never_empty=True) as k:
-                (scratch.rows + (start + k)).store(self._read(source, k) * given.prescale)
-        if self.summand.expands:
+        with code.branch(given.expands == 0):
+            self._copy_rows(first, rounded_up(given.n, self.registers.rows), first + given.n - 1)
+        if self.summand.expands:  # never in a stack, so the first row is 0
             with code.branch(given.expands != 0):
                 self._find_centre()
                 with code.loop(0, given.n, self.registers.rows, never_empty=True) as top:
                     self._centre_rows(top)
 
+    def _copy_rows(self, first: Value, count: Any, last: Value) -> None:
+        code, given = self.code, self.given
+        with code.loop(0, count, never_empty=True) as i:
+            source, copy = (
+                given.x.row((first + i).at_most(last)),
+                self.scratch.rows + i * self.pitch,
+            )
+            with code.loop(0, given.features, self.registers.lanes, never_empty=True) as k:
+                (copy + k).store(self._read(source, k) * given.prescale)
+
     def _find_centre(self) -> None:
         """Medians of medians of 27 rows. Outliers do not move them, and common zeros stay 0."""
         code, given, scratch, lanes = self.code, self.given, self.scratch, self.registers.lanes
-        sample = [scratch.rows + given.n * i // 54 * self.pitch for i in range(1, 54, 2)]
+        sample = [given.x.row(given.n * i // 54) for i in range(1, 54, 2)]
         with code.loop(0, given.features, lanes, never_empty=True) as k:
-            centre = _median([row + k for row in sample], lanes)
+            centre = _median(sample, lambda row: self._read(row, k)) * given.prescale
             (scratch.centre + k).store((abs(centre) < math.inf).select(centre, 0))
             weights = code.variable(1, centre.type)
             with code.branch(given.weights.is_given):
@@ -138,20 +148,20 @@ class _Writer:
         )
 
     def _centre_rows(self, top: Value) -> None:
-        code, records, last = self.code, self._records(top), top + (self.registers.rows - 1)
+        code, given, records = self.code, self.given, self._records(top)
+        last = (top + self.registers.rows).at_most(given.n) - 1
         count, norms = code.variable(0, INDEX), code.variable(0, Type(DOUBLE.element, _RECORD))
         with self._adding_squares(norms) as (features, add):
 
             def keep(k: Value, coordinates: Value) -> None:
-                centred, record = self._centred(coordinates, k), records + count.value * _RECORD
+                centred = self._centred(coordinates * given.prescale, k)
+                record = records + count.value * _RECORD
                 record.store(centred * -2)
                 _integer(record + _PLACE).store((k * self.registers.panel).to("i32"))
                 count.value += (centred != 0).any().to("i64")
                 add(centred)
 
-            each_column(
-                code, Matrix(self.scratch.rows, self.pitch), top, last, features, _RECORD, keep
-            )
+            each_column(code, given.x, top, last, features, _RECORD, keep)
         _integer(records + _COUNT).store(count.value.at_least(1).to("i32"))
         (self.scratch.row_norms + top).store(norms.value.to(self.registers.element))
 
@@ -203,6 +213,7 @@ class _Writer:
     def tile(self, row: Value, first: Value, offset: Value, width: Value) -> None:
         code, given, scratch = self.code, self.given, self.scratch
         misses = code.variable(scratch.misses.load().to("i64"))
+        copied, top = code.variable(given.expands == 0), (given.expands == 0).select(row, 0)
         with code.loop(0, width, self.registers.panel, never_empty=True) as j:
             out, column = Matrix(given.out.start + j, given.out.stride), offset + j
             undone = code.variable(1, Type("i1"))
@@ -212,9 +223,12 @@ class _Writer:
                     undone.value = ~self._expand(row, first, column, last, out)
                     misses.value = undone.value.to("i64") * (_TILES_AFTER_A_MISS + 1)
                 misses.value = (misses.value - 1).at_least(0)
+                with code.branch(undone.value & ~copied.value):
+                    self._copy_rows(row, self.registers.rows, given.n - 1)
+                    copied.value = undone.value
             for weighted in (False, True):
                 with code.branch(undone.value & (given.weights.is_given == weighted)):
-                    terms = functools.partial(self._terms, weighted, row, column)
+                    terms = functools.partial(self._terms, weighted, top, column)
                     for r, total in enumerate(self._sums(terms, given.features, out)):
                         out.row(r).store(total)
         scratch.misses.store(misses.value.to(self.registers.element))
@@ -293,19 +307,19 @@ class _Writer:
     def _distance(self, row: Value, column: Value) -> Value:
         """Of one pair, from its direct differences."""
         code, given, lanes = self.code, self.given, self.registers.lanes
-        x, y = self.scratch.rows + row * self.pitch, given.y.row(column)
+        x, y = given.x.row(row.at_most(given.n - 1)), given.y.row(column)
         total = code.variable(0, Type(DOUBLE.element, lanes))
         with self._adding_squares(total, lanes) as (run, add), code.loop(*run, lanes, True) as k:
-            difference = (x + k).load(lanes) - self._read(y, k) * given.prescale
+            difference = self._read(x, k) * given.prescale - self._read(y, k) * given.prescale
             add(difference * (self.scratch.weights + k).load(lanes))
         return total.value.sum().to(self.registers.element)
 
 
-def _median(places: list[Pointer], lanes: int) -> Value:
+def _median(rows: list[Pointer], read: Callable[[Pointer], Value]) -> Value:
     """Of the medians of each third."""
-    if len(places) == 1:
-        return places[0].load(lanes)
-    a, b, c = (_median(places[start::3], lanes) for start in range(3))
+    if len(rows) == 1:
+        return read(rows[0])
+    a, b, c = (_median(rows[start::3], read) for start in range(3))
     return a.at_most(b).at_least(a.at_least(b).at_most(c))
 
 

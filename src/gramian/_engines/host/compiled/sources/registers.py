@@ -35,13 +35,15 @@ class InRegisters(Source):
             self.note = "tiles with close pairs are redone by direct differences"
         self.converting = (8 * (4 if form.embeds else 1) + registers.itemsize) * features
         copies, per_feature = 1 + expands, 1.5 if expands else 1 + form.instructions
-        row_numbers = rounded_up(features, registers.lanes) + 1 + expands * (2 * features + 2)
+        row_numbers = 1 + (
+            4 * features // 3 + 1 if expands else rounded_up(features, registers.lanes)
+        )
         self.appetite = Appetite(
             pair_nanoseconds=registers.nanoseconds(4 + features * per_feature),
             row_nanoseconds=2 + 0.2 * features * copies + self.converting / 16 * (not self.reads_x),
             column_nanoseconds=0.3 * features * copies + self.converting / 16 * (not self.reads_y),
             streamed_numbers=features + expands,
-            block_numbers=copies * features + 1,
+            block_numbers=copies * (features + 1),
             row_bytes=row_numbers * registers.itemsize + self.converting * (not self.reads_x),
             column_bytes=self.converting * (not self.reads_y),
             shared_bytes=features * registers.itemsize * (not self.reads_y),
