@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import gramian as gm
 from gramian._core.options import overridden
+from gramian._engines.host.compiled.shortlist import Shortlist
 from tests import datasets, oracle
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -151,6 +152,31 @@ def test_topk_in_any_order_of_columns(shapes, order, count, dtype):
     assert (columns == np.argsort(oracle.sqdist(x, y), axis=1, stable=True)[:, :count]).all()
     columns = gm.Linear().lazy(x - 4, y, **COMPILED).topk(count)[1]
     assert (columns == np.argsort(-oracle.dot(x - 4, y), axis=1, stable=True)[:, :count]).all()
+
+
+@DTYPES
+@pytest.mark.parametrize("ties", [0, 40, 400])
+def test_a_shortlist_gives_the_bits_of_direct_sums(shapes, ties, dtype, monkeypatch):
+    rng, listed, from_lists = np.random.default_rng(0), [], Shortlist._from_lists
+    x = (rng.random((500, 100)) * (rng.random((500, 100)) < 0.03)).astype(dtype)
+    x[rng.choice(500, ties, replace=False)] = x[0]  # more equal rows than a list holds
+    monkeypatch.setattr(Shortlist, "_from_lists", lambda *a: listed.append(1) or from_lists(*a))
+    kernel = gm.RBF(lengthscale=0.7)
+    for skip in (False, True):
+        values, columns = kernel.lazy(x).topk(3, skip)
+        direct = kernel.lazy(x, formulation="cdist").topk(3, skip)
+        assert (values == direct[0]).all()
+        assert (columns == direct[1]).all()
+    assert len(listed) == (2 if ties > 250 else 4)  # a trial that is full of ties ends the listing
+
+
+@DTYPES
+def test_the_expansion_skips_only_features_that_add_nothing(shapes, dtype):
+    rng = np.random.default_rng(0)
+    x, y = ((rng.random((n, 150)) * (rng.random((n, 150)) < 0.1)).astype(dtype) for n in (47, 70))
+    x[6:12] = 0  # a whole tile's rows lie at the centre
+    bare = gm.sqdist(x, y, formulation="expansion", **COMPILED)
+    oracle.assert_within(bare, oracle.sqdist(x, y), 100 * np.finfo(dtype).eps)
 
 
 def test_topk_tells_neighbouring_floats_apart():

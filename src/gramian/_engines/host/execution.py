@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.libraries import host_block
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
 from gramian._engines.host.dense import store
@@ -27,15 +28,16 @@ def execute(tiles: Tiles) -> Any:
 def _at_once(tiles: Tiles) -> Any:
     """A small job would spend most of its time on being shared out."""
     job, schedule = tiles.job, tiles.schedule
+    (rows,), (columns,) = schedule.strips, schedule.groups
     if job.reduction.stores_matrix:
         out = np.empty(schedule.tile, job.dtype)
-        tiles.strip(schedule.strips[0]).store(
-            schedule.groups[0], out, out if schedule.half else None
-        )
+        tiles.strip(rows).store(columns, out, out if schedule.half else None)
         return out
-    if schedule.half:
-        return _execute(tiles, _ignore)
-    return concluded(tiles, tiles.strip(schedule.strips[0]).reduce(schedule.groups))
+    if not schedule.half:
+        return concluded(job, tiles.formula, tiles.strip(rows).reduce((columns,)))
+    vectors = host_block(job.operand, rows, job.dtype)
+    product = tiles.strip(rows).multiply(columns, vectors, vectors, None)
+    return concluded(job, tiles.formula, (product,))
 
 
 def _ignore(amount: float) -> None:

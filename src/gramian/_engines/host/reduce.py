@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import fold_pairwise, length, spans
+from gramian._core.formula import Formula
+from gramian._core.job import Job
 from gramian._core.reductions import Partial
 from gramian._engines.host.tiles import Advance, Tiles
 
@@ -26,12 +28,14 @@ def reduce_rows(tiles: Tiles, advance: Advance) -> Any:
         return tiles.strip(task[0]).reduce(pieces(*task))
 
     if len(strips) == len(groups) == 1:
-        return concluded(tiles, tiles.map(reduce_task, [(strips[0], groups[0])])[0])
+        return concluded(job, tiles.formula, tiles.map(reduce_task, [(strips[0], groups[0])])[0])
     nothing = job.empty_result(0)
     results = tuple(map(job.room_for, _parts(nothing)))
 
     def keep(rows: slice, partial: Partial) -> None:
-        for whole, part in zip(results, _parts(concluded(tiles, partial)), strict=True):
+        for whole, part in zip(
+            results, _parts(concluded(job, tiles.formula, partial)), strict=True
+        ):
             whole[rows] = part
 
     if len(groups) == 1:
@@ -46,9 +50,8 @@ def reduce_rows(tiles: Tiles, advance: Advance) -> Any:
     return results if isinstance(nothing, tuple) else results[0]
 
 
-def concluded(tiles: Tiles, partial: Partial) -> Any:
-    job = tiles.job
-    result = job.conclude(partial, tiles.formula, np)
+def concluded(job: Job, formula: Formula, partial: Partial) -> Any:
+    result = job.conclude(partial, formula, np)
     if isinstance(result, tuple):
         return tuple(_narrowed(part, job.dtype) for part in result)
     return _narrowed(result, job.dtype)

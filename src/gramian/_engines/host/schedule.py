@@ -13,7 +13,7 @@ from gramian._core.stack import Stack
 
 _LONGEST_CALL_NANOSECONDS = 50_000_000  # Ctrl-C is seen between calls
 _MOST_TASKS_PER_THREAD = 8
-_TASK_PER_CALL = 40  # a task should take this many times as long as setting up a call
+_TASK_PER_CALL = 20  # a task should take this many times as long as setting up a call
 _THREAD_PER_CALL = 12  # the same for the work of each of many threads
 _PAIRS_PER_PREPARING = 60  # the same for a point's pairs, against preparing that point
 _CHUNK_BYTES = 2048  # a row of a tile; the tile stays in the L1 cache

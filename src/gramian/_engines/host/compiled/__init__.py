@@ -10,6 +10,7 @@ from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.loops import Loops
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.reducers import Multiply
+from gramian._engines.host.compiled.shortlist import Shortlist
 from gramian._engines.host.compiled.sources import require_distinct_scores
 from gramian._engines.host.execution import execute
 from gramian._engines.host.numpy.small import takes_differences
@@ -32,6 +33,8 @@ def prepare(job: Job) -> Prepared | Refusal:
     loops = _loops(job.transposed() if is_thin else job)
     if isinstance(loops, Refusal):
         return loops
+    if job.reduction.ranks and (shortlist := Shortlist(job, loops)).repays(job):
+        return Prepared(shortlist.run, loops.plan, read_values=True)
 
     @np.errstate(all="ignore")
     def run(job: Job) -> Any:

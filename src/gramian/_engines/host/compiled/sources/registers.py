@@ -35,9 +35,7 @@ class InRegisters(Source):
             self.note = "tiles with close pairs are redone by direct differences"
         self.converting = (8 * (4 if form.embeds else 1) + registers.itemsize) * features
         copies, per_feature = 1 + expands, 1.5 if expands else 1 + form.instructions
-        row_numbers = 1 + (
-            4 * features // 3 + 1 if expands else rounded_up(features, registers.lanes)
-        )
+        row_numbers = 1 + rounded_up(4 * features // 3 if expands else features, registers.lanes)
         self.appetite = Appetite(
             pair_nanoseconds=registers.nanoseconds(4 + features * per_feature),
             row_nanoseconds=2 + 0.2 * features * copies + self.converting / 16 * (not self.reads_x),
