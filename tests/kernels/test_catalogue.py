@@ -1,8 +1,11 @@
 """Every built-in kernel against the oracle, and against scikit-learn's conventions."""
 
+import re
+
 import numpy as np
 import pytest
 from sklearn.gaussian_process import kernels as processes
+from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 import gramian as gm
@@ -71,3 +74,13 @@ def test_a_kernel_serves_a_support_vector_machine():
     labels = X[:, 0] > 0.5
     ours, theirs = SVC(kernel=gm.RBF(gamma=2)).fit(X, labels), SVC(gamma=2).fit(X, labels)
     np.testing.assert_allclose(ours.decision_function(Y), theirs.decision_function(Y), atol=1e-6)
+
+
+def test_a_search_inside_the_kernel_of_a_support_vector_machine_names_the_grid_that_works():
+    k, values, labels = gm.RBF(gamma=1), [1e-3, 5.0], X[:, 0] > 0.5
+    with pytest.raises(TypeError, match="kernels are immutable") as raised:
+        GridSearchCV(SVC(kernel=k), {"kernel__gamma": values}, cv=2).fit(X, labels)
+    grid = eval(re.search(r"\{.*\}", str(raised.value))[0], {"k": k, "values": values})
+    ours = GridSearchCV(SVC(kernel=k), grid, cv=2).fit(X, labels)
+    theirs = GridSearchCV(SVC(), {"gamma": values}, cv=2).fit(X, labels)
+    assert ours.best_params_["kernel"].gamma == theirs.best_params_["gamma"] == 5

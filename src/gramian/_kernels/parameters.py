@@ -5,7 +5,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias, dataclass_transform
 
 import numpy as np
 
@@ -77,6 +77,15 @@ class Parameterised:
                 + (f"choose from {known}" if known else "it has none")
             )
         return copy._replaced({paths[name]: value for name, value in changes.items()})
+
+    def set_params(self, **changes: Any) -> NoReturn:
+        """Raises. scikit-learn's own estimators call it for `kernel__NAME`."""
+        name = next(iter(changes), "NAME")
+        grid = f'{{"kernel": [k.replace(**{{"{name}": value}}) for value in values]}}'
+        raise TypeError(
+            f"kernel__{name} would change {self!r} in place, but kernels are immutable: search "
+            f"over whole kernels, as in {grid}, or use an estimator of gramian.sklearn"
+        )
 
     def _rebuilt(self, changes: dict[str, Any]) -> Self:
         """Bare values take over the labels of those they replace, as an optimiser's must."""
