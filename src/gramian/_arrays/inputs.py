@@ -1,6 +1,5 @@
 """Turns what people hold into checked arrays, and decides the result's library and dtype."""
 
-import contextlib
 import decimal
 import numbers
 import sys
@@ -16,7 +15,6 @@ from gramian._arrays.libraries import (
     Array,
     Library,
     is_sparse,
-    is_tracer,
     library_of,
     must_stay,
     namespace_of,
@@ -271,15 +269,3 @@ def result_dtype(arrays: Iterable[Array], library: Library) -> np.dtype:
         if wide if floating else not narrow_integers:
             return FLOAT64
     return FLOAT32
-
-
-def float32_may_round(array: Array) -> bool:
-    """Whether it holds integers beyond 2²⁴, or traced ones that may be."""
-    dtype = array.dtype
-    if not isinstance(dtype, np.dtype) or dtype.kind not in "iu" or dtype.itemsize < 4:
-        return False
-    if is_tracer(array) or 0 in array.shape:
-        return is_tracer(array)
-    jax = sys.modules.get("jax")
-    with contextlib.nullcontext() if jax is None else jax.ensure_compile_time_eval():
-        return max(int(array.max()), -int(array.min())) > 1 << 24

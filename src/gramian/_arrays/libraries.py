@@ -48,6 +48,22 @@ def frozen(value: Array) -> Array:
     return sys.modules["jax"].lax.stop_gradient(value) if is_tracer(value) else detached(value)
 
 
+def known(flag: Array) -> bool | None:
+    """None if the value is traced, or waits to be computed."""
+    if type(flag) is bool:
+        return flag
+    value = number(flag)
+    return bool(value) if type(value) is float else None
+
+
+def number(value: Array) -> Any:
+    """As a float; or as it is, if it is traced or waits to be computed."""
+    try:
+        return value if library_of(value) == "dask" else float(value)
+    except (TypeError, RuntimeError):  # from JAX's tracers, and from PyTorch's
+        return value
+
+
 def library_of(value: object) -> Library:
     """NumPy arrays, sparse matrices and anything NumPy must convert are "host"."""
     if value is None or isinstance(value, _HOST_TYPES):

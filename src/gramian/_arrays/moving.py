@@ -1,5 +1,6 @@
 """Arrays on their way to the host, and results on their way back."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -33,6 +34,19 @@ def to_host(value: Any) -> Any:
     if is_tensor(value):
         return outside_transforms(array_of)(value)
     return np.from_dlpack(value, device="cpu")
+
+
+def viewed(array: Array) -> Array | None:
+    """Its values on the host, where reading them takes no transfer; else None."""
+    library = library_of(array)
+    if library == "host":
+        return array
+    if is_tensor(array):
+        with contextlib.suppress(RuntimeError):  # under `torch.func`
+            return array_of(array) if array.is_cpu else None
+        return None
+    is_here = library != "dask" and is_in_host_memory(array) and not is_sharded(array)
+    return to_host(array) if is_here else None
 
 
 def is_in_host_memory(lead: Array | None) -> bool:

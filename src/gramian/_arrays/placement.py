@@ -9,7 +9,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from gramian._arrays.inputs import float32_may_round, result_dtype
+from gramian._arrays.inputs import result_dtype
+from gramian._arrays.integers import outgrows
 from gramian._arrays.libraries import (
     FLOAT64,
     Array,
@@ -75,8 +76,8 @@ class Workspace:
         return cls(lead, result_dtype(arrays, library_of(lead)))
 
     def holding(self, *points: Array) -> "Workspace":
-        """Itself, or its float64 twin if it may round these integers."""
-        if self.dtype == FLOAT64 or not any(map(float32_may_round, points)):
+        """Itself, unless it may round these integers: then another, in float64."""
+        if not any(outgrows(array, self.dtype) for array in points):
             return self
         wide = copy.copy(self)
         wide.dtype = FLOAT64

@@ -7,6 +7,7 @@ import numpy as np
 from gramian._arrays import pytrees
 from gramian._arrays.cache import Cache
 from gramian._arrays.inputs import as_array, require_finite
+from gramian._arrays.integers import require_unrounded
 from gramian._arrays.labels import column_names, entry_names, gathered, order_of
 from gramian._arrays.libraries import Array, is_sparse, library_of, namespace_of
 from gramian._arrays.tensors import uncompiled
@@ -89,6 +90,7 @@ def as_points(
         return value, False
     value = gathered(value)
     array = as_array(value, name)
+    require_unrounded(value, array, name)
     shape = tuple(array.shape)
     if array.ndim > 2 and not batches:
         raise ValueError(

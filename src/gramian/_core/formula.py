@@ -14,6 +14,7 @@ from gramian._core.pairs.binding import Binding, Setting
 from gramian._core.pieces import key_of
 from gramian._core.statistics import COORDINATES, Coordinates, Statistic
 
+_HIGH_POWER = 32
 _WIDEST_SHARED_RATIO = 1e6  # of two scales; the driver `separating` checks those that are arrays
 
 
@@ -24,6 +25,8 @@ class Term(Protocol):
     _is_distance: ClassVar[bool]  # the statistic itself is the result, as in sqdist
     _is_constant: ClassVar[bool]  # the profile reads only the shape of its statistic
     _reads_columns: ClassVar[bool]  # a pair formula, whose statistic is `Coordinates`
+    _is_length: ClassVar[bool]  # ± the Euclidean distance, which `_in_units` keeps in range
+    _has_long_tail: ClassVar[bool]  # a built-in profile that is not 0 at the `ceiling`
     _signed: ClassVar[bool]  # known to take negative values
     _has_derivative: ClassVar[bool]
     _per_feature: ClassVar[tuple[str, ...]]  # parameters that may have one value per feature
@@ -100,6 +103,7 @@ class Expression(Protocol):
     def _bound(self, setting: Setting) -> "Expression": ...
     def _transposed(self) -> "Expression": ...
     def _written(self, parameters: Any, binding: Binding) -> "Expression": ...
+    def _in_units(self, unit: Any) -> Self: ...
     def _in_order_of(self, columns: tuple[Any, ...]) -> Self: ...
 
 
@@ -129,6 +133,11 @@ def require_symmetric(kernel: Expression, use: str) -> None:
 
 def bindings_of(kernel: Expression) -> list[Binding]:
     return [term._binding for term in kernel._terms() if term._binding]
+
+
+def has_high_power(kernel: Expression) -> bool:
+    """Whether multiplying it out would multiply the rounding error beyond the promise."""
+    return any(use.exponent > _HIGH_POWER for use in kernel._uses())
 
 
 def is_built_in(term: Term) -> bool:
@@ -262,6 +271,8 @@ class Formula:
         return largest if self.terms[0].decreasing else math.inf
 
     def values(self, tiles: Sequence[Array], xp: Namespace) -> Array:
+        if has_high_power(self.kernel) and self.kernel._positive:
+            return xp.exp(self.logs(tiles, xp))
         return self.kernel._combine(self._each(self._profile, tiles, xp), xp)
 
     def logs(self, tiles: Sequence[Array], xp: Namespace) -> Array:

@@ -64,6 +64,11 @@ class Job:
         return max(self.x.shape[1], self.y.shape[1])
 
     @property
+    def sides(self) -> tuple[Array, ...]:
+        """x, and y unless it is x."""
+        return (self.x,) if self.symmetric else (self.x, self.y)
+
+    @property
     def arrays(self) -> list[Array]:
         return [self.x, self.y] if self.operand is None else [self.x, self.y, self.operand]
 

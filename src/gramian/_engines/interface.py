@@ -1,6 +1,7 @@
 """What an engine or a driver answers when it is asked to prepare a job, and who is asked next."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -73,6 +74,21 @@ class Route:
         """For a job that stands in for the one that was asked for, with the same result."""
         prepared = self.prepare(job)
         return Prepared(lambda _: prepared.run(job), prepared.plan, read_values=True)
+
+    def prepare_unless(
+        self, job: Job, mended: Callable[[Job], Prepared | None]
+    ) -> Prepared | Refusal:
+        """For a driver that steps in only on rare values. It looks at those of each run."""
+        if (prepared := mended(job)) is not None:
+            return prepared
+        if not job.finish:  # a block, which runs once
+            return Refusal(read_values=True)
+        plain, first = self.prepare(job), weakref.ref(job)
+
+        def run(job: Job) -> Any:
+            return (plain if job is first() else mended(job) or plain).run(job)
+
+        return plain._replace(run=run)
 
     def ask_drivers(self, job: Job) -> tuple[Prepared | None, list[Refusal]]:
         """The first to take the job, and the refusals before it that have something to say."""

@@ -20,8 +20,11 @@ from gramian._engines.drivers import (
     approximating,
     backward,
     factored,
+    origins,
+    overflow,
     separating,
     skipping,
+    spoiling,
     stacks,
     widening,
 )
@@ -49,8 +52,10 @@ def _dask(job: Job) -> Prepared:
     return dask.prepare(job, _JAX if job.options.asks_for_jax else _HOST)
 
 
+# These mend a job whose numbers the others would get wrong.
+_GUARDS = widening.prepare, origins.prepare, overflow.prepare, spoiling.prepare
 _HOST = Route(
-    widening.prepare,
+    *_GUARDS,
     stacks.prepare,
     approximating.prepare,
     factored.prepare,
@@ -58,7 +63,7 @@ _HOST = Route(
     engine=host.prepare,
 )
 _JAX = Route(
-    widening.prepare,
+    *_GUARDS,
     stacks.prepare,
     factored.prepare,
     skipping.prepare,
@@ -66,9 +71,9 @@ _JAX = Route(
     engine=_xla,
 )
 _OTHER = Route(
-    widening.prepare, separating.prepare, stacks.prepare, factored.prepare, engine=array_api.prepare
+    *_GUARDS, separating.prepare, stacks.prepare, factored.prepare, engine=array_api.prepare
 )
-_TENSORS = Route(widening.prepare, separating.prepare, engine=_torch)
+_TENSORS = Route(*_GUARDS, separating.prepare, engine=_torch)
 _DASK = Route(engine=_dask)
 
 

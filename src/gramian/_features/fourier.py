@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, frozen, join, matmul
+from gramian._arrays import integers
+from gramian._arrays.libraries import FLOAT64, Array, frozen, join, known, matmul
+from gramian._arrays.magnitudes import about_largest, largest_of
 from gramian._arrays.memory import require_memory
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import as_points
@@ -23,6 +25,7 @@ from gramian._kernels.rbf import RBF
 from gramian._matrix.checks import check_parameters, for_columns
 
 _REMEDY = "Lower n_features, or map the rows in batches."
+_LARGEST_PHASE = 1e12  # which rounds by 1e-4, far below the error of the features themselves
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class RandomFourier:
         space = home.holding(points)
         check_parameters(kernel, {"X": points}, space.dtype)
         if space.library != "dask":  # before the frequencies are drawn, which may take long
+            _require_phases(kernel, points)
             require_memory((points.shape[0], self.n_features), space.dtype, _REMEDY)
         spectra, uses, xp = _spectra(kernel), kernel._uses(), space.xp
         # Equal shares, since the factors may be traced.
@@ -91,6 +95,17 @@ class RandomFourier:
 
         with space.scope():
             return home.cast(space.map_rows(transform, points, self.n_features, _REMEDY))
+
+
+def _require_phases(kernel: Kernel, points: Array) -> None:
+    """One map serves every call, so it can take no origin off the points."""
+    if integers.outgrows(points, FLOAT64):
+        scales = (largest_of(frozen(use.statistic.scale), FLOAT64) for use in kernel._uses())
+        if any(known(about_largest(points) * scale > _LARGEST_PHASE) for scale in scales):
+            raise ValueError(
+                f"X has integers beyond 2⁵³, whose phases under {kernel!r} float64 would round "
+                f"away; {integers.REMEDY}"
+            )
 
 
 def _projection(

@@ -4,8 +4,8 @@ from typing import Any, Unpack, cast
 
 import numpy as np
 
-from gramian._arrays.inputs import float32_may_round
-from gramian._arrays.libraries import FLOAT64, Array
+from gramian._arrays.integers import outgrows
+from gramian._arrays.libraries import Array
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
@@ -85,7 +85,7 @@ class Nystroem:
             )
         self.kernel, self.pivots, found = kernel, factor.pivots, len(factor.pivots)
         landmarks = to_host(select_rows(points, self.pivots)._array)
-        if dtype == FLOAT64 or not float32_may_round(landmarks):
+        if not outgrows(landmarks, dtype):
             landmarks = landmarks.astype(dtype)
         self._landmarks = Points(Points._wrap(landmarks, points._columns))
         inverse = dtrtri(factor.triangle(), overwrite_c=True)[0] if found else np.zeros((0, 0))

@@ -173,6 +173,10 @@ class Kernel(Parameterised):
         parts = {name: vars(self)[name]._in_order_of(columns) for name in self._structure}
         return self._changed(parts)
 
+    def _in_units(self, unit: Any) -> Self:
+        """The same kernel, with each length squared in that unit."""
+        return self._changed({name: vars(self)[name]._in_units(unit) for name in self._structure})
+
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         """The kernel's value, given the value of each of its terms in turn."""
         return next(values)

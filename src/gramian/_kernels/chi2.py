@@ -30,7 +30,7 @@ class AdditiveChi2(Elementary):
     """−Σᵢ (xᵢ − yᵢ)²/(xᵢ + yᵢ), for data that is not negative."""
 
     decreasing = True
-    _signed = True
+    _signed = _has_long_tail = True
 
     def profile(self, chi2: Array, xp: Namespace, /) -> Array:
         return -chi2

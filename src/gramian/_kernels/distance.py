@@ -1,4 +1,5 @@
-from typing import Any, Unpack
+import math
+from typing import Any, ClassVar, Self, Unpack
 
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.options import DenseOptions
@@ -18,20 +19,46 @@ class SquaredEuclidean(Elementary):
         return SquaredDistance()
 
 
-class Euclidean(SquaredEuclidean):
-    """‖x − y‖."""
+class Length(Elementary):
+    """`_sign` × ‖x − y‖. Its square may be taken in any `_unit`, which keeps that in range."""
+
+    _sign: ClassVar[float] = 1.0
+    _unit: ClassVar[Any] = 1.0  # unless an instance has its own
+    _is_length = _has_long_tail = True
 
     def profile(self, r2: Array, xp: Namespace, /) -> Array:
-        return xp.sqrt(r2)
+        return xp.sqrt(r2) * (self._sign * self._unit)
 
     def profile_derivative(self, r2: Array, xp: Namespace, /) -> Array:
-        return slope_of_root(r2, xp)
+        at_zero = r2 == 0  # a cusp, where the slope counts as 0
+        root = xp.sqrt(xp.where(at_zero, xp.ones_like(r2), r2))
+        return xp.where(at_zero, xp.zeros_like(r2), 0.5 / root) * (self._sign * self._unit)
+
+    def _statistic(self) -> Statistic:
+        return SquaredDistance(1 / self._unit)
+
+    def _in_units(self, unit: Any) -> Self:
+        return self._changed({"_unit": unit})
 
 
-def slope_of_root(r2: Array, xp: Namespace) -> Array:
-    at_zero = r2 == 0  # a cusp, where the slope counts as 0
-    root = xp.sqrt(xp.where(at_zero, xp.ones_like(r2), r2))
-    return xp.where(at_zero, xp.zeros_like(r2), 0.5 / root)
+class Euclidean(Length):
+    """‖x − y‖, held to a relative tolerance."""
+
+    _is_distance = True
+
+
+class Nearness(Euclidean):
+    """−‖x − y‖, likewise."""
+
+    _sign = -1.0
+    decreasing = _signed = _is_length = True
+
+    def profile(self, r2: Array, xp: Namespace, /) -> Array:
+        # Squares that overflow were capped, and must not pass for distances.
+        is_capped = r2 > float(xp.finfo(r2.dtype).max) * (1 - 1e-6)
+        return xp.where(is_capped, -math.inf, Length.profile(self, r2, xp))
+
+    profile_derivative = Length.profile_derivative
 
 
 def sqdist(X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:

@@ -21,6 +21,7 @@ _FACTS_ABOUT_PROFILE = (
     "_log_slope",
     "_signed",
     "_is_constant",
+    "_is_length",
 )
 
 
@@ -30,6 +31,8 @@ class Elementary(Kernel):
     _is_distance: ClassVar[bool] = False
     _is_constant: ClassVar[bool] = False
     _reads_columns: ClassVar[bool] = False
+    _is_length: ClassVar[bool] = False
+    _has_long_tail: ClassVar[bool] = False
     _signed: ClassVar[bool] = False
     _has_derivative: ClassVar[bool] = False
     _per_feature: ClassVar[tuple[str, ...]] = ()

@@ -15,7 +15,7 @@ class RationalQuadratic(Radial):
 
     alpha: Any
 
-    decreasing = True
+    decreasing = _has_long_tail = True
     _log_slope = 0.5
 
     def profile(self, r2: Array, xp: Namespace, /) -> Array:

@@ -32,7 +32,7 @@ from gramian._matrix.checks import check_out
 from gramian._matrix.formulas import vector_length
 from gramian._matrix.indexing import are_same, checked_key, drop_axes, first_rows, select_rows
 from gramian._matrix.members import batch_for
-from gramian._matrix.operands import checked_vectors, checked_weights
+from gramian._matrix.operands import checked_vectors, checked_weights, with_room_to_sum
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -275,10 +275,12 @@ class KernelMatrix(MatrixBase):
             return matrix.run(reduction, operand, skip_diagonal)
 
         with space.scope():
+            given, unit = with_room_to_sum(given, len(self.columns), space)
             vectors = as_column(given) if given.ndim == 1 else given
             operands = {"V": Batched(vectors), "weights": Batched(first, 1)}
             means = self._each(of_rows, operands, vectors.shape[-1])
             means = only_column(means) if given.ndim == 1 else means
+            means = means if unit is None else means * unit
         if isinstance(means, np.ndarray) and np.isnan(means.min(initial=0)):
             # Raises if the cause is the kernel, and not a row with no weight.
             self.logsumexp(-1, weights, skip_diagonal, log_weights=log_weights)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite
-from gramian._arrays.libraries import Array, is_sparse
-from gramian._arrays.placement import ReadByRows
+from gramian._arrays.libraries import Array, is_sparse, known
+from gramian._arrays.magnitudes import about_largest
+from gramian._arrays.placement import ReadByRows, Workspace
 from gramian._arrays.reshaping import transposed
 from gramian._core.reductions import LogSumExp
 from gramian._core.reductions.logsumexp import log_of
@@ -25,6 +26,19 @@ def checked_vectors(vectors: Any, name: str, size: int, from_left: bool) -> Arra
     require_finite(given, name)
     given = transposed(given) if from_left and given.ndim > 1 else given
     return ReadByRows([given.tocsr()], given.dtype) if is_sparse(given) else given
+
+
+def with_room_to_sum(vectors: Array, size: int, space: Workspace) -> tuple[Array, Any]:
+    """In a unit in which a sum of `size` of them cannot overflow, and that unit; None for 1."""
+    room = 2.0 ** (size.bit_length() + 1)
+    if 0 in vectors.shape:
+        return vectors, None
+    largest = about_largest(vectors)
+    largest = largest if type(largest) is float else space.cast(largest)
+    if known(is_large := largest > float(np.finfo(space.dtype).max) / room) is False:
+        return vectors, None
+    unit = room if type(largest) is float else 1 + (room - 1) * space.cast(is_large)
+    return space.cast(np.asarray(vectors) if type(vectors) is ReadByRows else vectors) / unit, unit
 
 
 def checked_weights(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite, result_dtype
+from gramian._arrays.integers import require_unrounded
 from gramian._arrays.labels import column_names
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse, library_of
 from gramian._arrays.points import Points
@@ -67,6 +68,7 @@ def checked_matrix(value: Any, name: str, sparse: bool = True) -> Array:
             f"one feature, got shape {tuple(array.shape)}. Reshape your data: "
             "a vector t is t[:, None] as samples and t[None] as one sample"
         )
+    require_unrounded(value, array, name)
     return array
 
 

@@ -10,12 +10,12 @@ from gramian._arrays.libraries import Array, is_tracer, library_of, namespace_of
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded, replicated
 from gramian._arrays.points import Points, as_points, require_same_features
+from gramian._arrays.spoiling import is_sound, marks
 from gramian._arrays.tensors import uncompiled
-from gramian._core.statistics import SquaredDistance, Statistic
-from gramian._kernels.distance import SquaredEuclidean
+from gramian._kernels.distance import Euclidean
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.indexing import select_rows
-from gramian._methods.values import known
+from gramian._methods.values import total
 
 _MOST_PAIRS = 2048 * 2048
 
@@ -41,37 +41,24 @@ def median_distance(X: Any, Y: Any = None, *, seed: int = 0) -> Array:
     most = _MOST_PAIRS // min(len(x), len(y), math.isqrt(_MOST_PAIRS))
     with space.scope():
         rows, columns = _sample(x, most, random), None if Y is None else _sample(y, most, random)
-        median = _median(_Rescaled(), rows, columns, space)
-        # Where the squares left the dtype's range, they are taken again in other units.
-        limits, xp = np.finfo(space.dtype), namespace_of(median)
-        far = 2.0 ** round(0.7 * limits.maxexp)
-        small, large = median < 64 * math.sqrt(limits.tiny), median > math.sqrt(limits.max) / 64
-        if known(small | large) is not False:
-            one = xp.ones_like(median)
-            unit = xp.where(small, one / far, xp.where(large, one * far, one))
-            unit = unit if known(small) is None else float(unit)
-            median = _median(_Rescaled(lengthscale=unit), rows, columns, space) * unit
-        return median if space.on_host else space.array(median)
+        median = _median(rows, columns, space)
+        median = median if space.on_host else space.array(median)
+        for points in (x,) if Y is None else (x, y):
+            if not is_sound(points._array, cache=points._cache):  # also in a row that was not drawn
+                median = median * space.cast(1 + total(marks(points._array) - 1))
+        return median
 
 
-class _Rescaled(SquaredEuclidean):
-    lengthscale: Any = 1.0
-
-    def _statistic(self) -> Statistic:
-        return SquaredDistance(1 / self.lengthscale)
-
-
-def _median(kernel: _Rescaled, rows: Points, columns: Points | None, space: Workspace) -> Array:
-    squares = kernel(rows, columns)
+def _median(rows: Points, columns: Points | None, space: Workspace) -> Array:
+    lengths = Euclidean()(rows, columns)
     # k(X) holds each pair twice, which moves no median, after the zeros of its diagonal.
     skipped = len(rows) if columns is None else 0
-    count = math.prod(squares.shape) - skipped
-    if space.library == "jax" and not is_tracer(squares):
-        squares = to_host(squares)  # sorting there compiles nothing
-    xp = namespace_of(squares)
-    ordered = xp.sort(xp.reshape(squares, (-1,)), stable=False)
-    low, high = ordered[skipped + (count - 1) // 2], ordered[skipped + count // 2]
-    return (xp.sqrt(low) + xp.sqrt(high)) / 2
+    count = math.prod(lengths.shape) - skipped
+    if space.library == "jax" and not is_tracer(lengths):
+        lengths = to_host(lengths)  # sorting there compiles nothing
+    xp = namespace_of(lengths)
+    ordered = xp.sort(xp.reshape(lengths, (-1,)), stable=False)
+    return ordered[skipped + (count - 1) // 2] / 2 + ordered[skipped + count // 2] / 2
 
 
 def _sample(points: Points, most: int, random: np.random.Generator) -> Points:

@@ -1,16 +1,10 @@
 """Reading arrays whose values may be traced, lazy, or on their way to a gradient."""
 
-from gramian._arrays.libraries import Array, length, library_of, namespace_of
+from gramian._arrays.integers import split
+from gramian._arrays.libraries import Array, length, namespace_of
 from gramian._arrays.libraries import frozen as frozen
+from gramian._arrays.libraries import known as known
 from gramian._arrays.placement import Workspace
-
-
-def known(flag: Array) -> bool | None:
-    """None if the value is traced, or waits to be computed."""
-    try:
-        return None if library_of(flag) == "dask" else bool(flag)
-    except (TypeError, RuntimeError):  # from JAX's tracers, and from PyTorch's
-        return None
 
 
 def rows_of(array: Array, rows: slice) -> Array:
@@ -23,8 +17,10 @@ def rows_of(array: Array, rows: slice) -> Array:
 def offsets(points: Array, origin: Array, space: Workspace) -> Array:
     """The points less a row. Integers are rounded only after the subtraction."""
     exact = space.holding(points)
+    high, low = (points, None) if exact is space else split(points)
     with exact.scope():
-        return space.cast(exact.array(points) - exact.array(origin))
+        moved = exact.array(high) - exact.array(origin)
+        return space.cast(moved if low is None else moved + exact.array(low))
 
 
 def total(values: Array, axis: int | None = None) -> Array:

@@ -55,7 +55,9 @@ class _Combination:
         return _Combination(tuple((weight * factor, power) for weight, power in self.parts))
 
 
-def _weighted_powers(job: Job) -> tuple[tuple[Any, Power], ...] | None:
+def _weighted_powers(
+    job: Job, space: Workspace | None = None
+) -> tuple[tuple[Any, Power], ...] | None:
     terms = []
     for term, selections, _ in job.kernel._uses():
         power = term._power() if isinstance(term, _Factorable) and not selections else None
@@ -64,7 +66,8 @@ def _weighted_powers(job: Job) -> tuple[tuple[Any, Power], ...] | None:
         if power.degree > 1 and (power.known_coef0 or 0) < 0:
             return None  # γ x·y + c may cancel, and must do so before it is raised
         terms.append(_Combination(((1.0, power),)))
-    return job.kernel._combine(iter(terms), np).parts
+    kernel = job.kernel if space is None else job.kernel._map(space.parameter)  # before they meet
+    return kernel._combine(iter(terms), np).parts
 
 
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
@@ -95,7 +98,7 @@ class _Run:
     def __init__(self, job: Job) -> None:
         self.job, self.operand = job, job.arrays[2]
         self.space = Workspace(job.lead, job.dtype)
-        self.parts = _weighted_powers(job) or ()
+        self.parts = _weighted_powers(job, self.space) or ()
         self.width = sum(power.width(job.features) for _, power in self.parts)
         self.is_linear = all(p.degree == 1 and p.known_coef0 == 0 for _, p in self.parts)
         self.stays_sparse = self.is_linear and is_sparse(job.x) and is_sparse(job.y)

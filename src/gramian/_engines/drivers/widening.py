@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.inputs import float32_may_round
+from gramian._arrays.integers import outgrows
 from gramian._arrays.libraries import (
     FLOAT32,
     FLOAT64,
@@ -15,6 +15,7 @@ from gramian._arrays.libraries import (
     namespace_of,
     spans,
 )
+from gramian._core.formula import has_high_power
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._engines.interface import Prepared, Refusal, Route
@@ -23,13 +24,14 @@ _LEAST = float(np.finfo(FLOAT32).tiny)
 
 
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
-    if (reason := cause(job)) is None:
-        return Refusal()
+    return Refusal() if (reason := cause(job)) is None else widened(job, rest, reason)
 
+
+def widened(job: Job, rest: Route, reason: str) -> Prepared:
     def plan() -> Plan:
-        return rest.prepare(_widened(job)).plan()
+        return rest.prepare(_in_float64(job)).plan()
 
-    return Prepared(lambda job: _run(job, rest), plan, True).noting(f"in float64: {reason}")
+    return Prepared(lambda _: _run(job, rest), plan, True).noting(f"in float64: {reason}")
 
 
 def cause(job: Job) -> str | None:
@@ -38,7 +40,9 @@ def cause(job: Job) -> str | None:
     for leaf in job.kernel._leaves():
         if _is_beyond_range(leaf):
             return "a parameter is beyond the range of float32"
-    if float32_may_round(job.x) or float32_may_round(job.y):
+    if has_high_power(job.kernel):
+        return "a high power multiplies the rounding error"
+    if any(outgrows(points, FLOAT32) for points in job.sides):
         return "the points are integers that float32 may round"
     return None
 
@@ -58,11 +62,11 @@ def _run(job: Job, rest: Route) -> Any:
     if library == "host" and job.reduction.stores_matrix:
         return _in_blocks(job, rest)
     with keeping_float64(library, FLOAT64):
-        result = rest.run(_widened(job))
+        result = rest.run(_in_float64(job))
         return tuple(map(_rounded, result)) if isinstance(result, tuple) else _rounded(result)
 
 
-def _widened(job: Job) -> Job:
+def _in_float64(job: Job) -> Job:
     return replace(job, dtype=FLOAT64, kernel_cache=None)
 
 
@@ -75,7 +79,7 @@ def _in_blocks(job: Job, rest: Route) -> np.ndarray:
     """A block takes a quarter of the budget, and the engine that makes it half."""
     out = np.empty(job.shape, FLOAT32) if job.out is None else job.out
     budget = job.options.budget(1 / 8)
-    wide = replace(_widened(job), options=replace(job.options, max_memory=budget // 2))
+    wide = replace(_in_float64(job), options=replace(job.options, max_memory=budget // 2))
     side = int((budget / 4 / FLOAT64.itemsize) ** 0.5)
     stack = job.stack
     for rows in stack.strips((side, side)):

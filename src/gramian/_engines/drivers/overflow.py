@@ -1,0 +1,130 @@
+"""Keeps distances within the range of the dtype, where overflow or underflow would show.
+
+float32 gives way to float64, or a length is squared in a unit that suits the points. Where neither
+helps, the job is refused; or if it is traced, its far points spoil their results.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gramian._arrays.libraries import FLOAT32, Array, frozen, known
+from gramian._arrays.magnitudes import about_largest, largest_of, smallest_and_largest
+from gramian._arrays.moving import is_in_host_memory
+from gramian._arrays.placement import Workspace
+from gramian._core.formula import Formula, Term, is_built_in, reads_columns
+from gramian._core.job import Job
+from gramian._engines.drivers import widening
+from gramian._engines.interface import Prepared, Refusal, Route
+
+_SMALL = 1e-4  # beside a larger coordinate, only a ranking needs the gaps whose squares underflow
+_LEVEL = 1e-30  # a profile that changes by less beside the cap has faded
+
+
+def prepare(job: Job, rest: Route) -> Prepared | Refusal:
+    has_tail = any(map(_may_have_tail, job.kernel._terms()))
+    # Logs and ranks tell far points apart under any kernel, which is not worth a wait for a GPU.
+    sees_far = job.dtype == FLOAT32 and job.reduces_rows and not job.row_reduction.underflows
+    if not (has_tail or (sees_far and is_in_host_memory(job.lead))):
+        return Refusal()
+    guard = _Guard(job, rest, has_tail)
+    return rest.prepare_unless(job, guard.mended) if guard.has_cap else Refusal()
+
+
+def _may_have_tail(term: Term) -> bool:
+    return term._has_long_tail or term._reads_columns or not is_built_in(term)
+
+
+class _Guard:
+    def __init__(self, job: Job, rest: Route, has_tail: bool) -> None:
+        self._rest, self._space = rest, Workspace(job.lead, job.dtype)
+        terms, limits = job.kernel._terms(), np.finfo(job.dtype)
+        self._is_length = len(terms) == 1 and terms[0]._is_length
+        # A distance that overflows is infinite, which misleads nobody.
+        self._may_level_off = has_tail and not (terms[0]._is_distance or reads_columns(job.kernel))
+        self._widens = job.dtype == FLOAT32 and is_in_host_memory(job.lead)
+        # In this range a gap has a safe square, since it is at least a coordinate's last digit.
+        most = float(limits.max) / 1024 / max(side.shape[1] for side in job.sides)
+        self._least, self._most = math.sqrt(limits.tiny) / float(limits.epsneg), math.sqrt(most) / 2
+        reaches = [
+            most ** (1 / (s.scale_power or 1)) / 2 / largest_of(s.scale, job.dtype)
+            for s in Formula(job.kernel._map(frozen)).statistics
+            if s.grows_with_gap
+        ]
+        self.has_cap = bool(reaches)
+        self._farthest = self._folded(min, reaches or [math.inf])  # before a distance meets the cap
+
+    def mended(self, given: Job) -> Prepared | None:
+        job, farthest, caches = given, self._farthest, (given.x_cache, given.y_cache)
+        size = self._folded(max, map(about_largest, job.sides, caches))
+        is_read = type(size) is type(farthest) is float
+        if not (is_read or self._space.library == "jax"):
+            return None  # PyTorch's `vmap` hides values only until it hands each slice on
+        is_beyond = not is_read or size > self._most
+        if self._is_length and (is_beyond or size < _SMALL or job.reduction.ranks):
+            smallest, largest = zip(*map(smallest_and_largest, job.sides, caches), strict=True)
+            least, size = self._folded(min, smallest), self._folded(max, largest)
+            is_beyond = not (is_read and self._least <= least and size <= self._most)
+            if is_beyond and not (is_read and self._widens) and _takes_unit(job):
+                unit = self._unit(least, size)
+                job = replace(job, kernel=job.kernel._in_units(unit), kernel_cache=None)
+                farthest = farthest * unit
+        is_far = known(size > farthest)
+        # The host's engines may square a difference before they scale it.
+        if (is_far and job.dtype == FLOAT32) or (is_beyond and is_read and self._widens):
+            return widening.widened(given, self._rest, "float32 cannot square these distances")
+        if is_far is not False and self._may_level_off:
+            job = self._without_far_points(job, farthest, is_far)
+        return None if job is given else self._rest.prepare_instead(job)
+
+    def _unit(self, least: Any, most: Any) -> Any:
+        """1 if that will do, or else the middle of the powers of two that do.
+
+        If there are none, it mends one end of the range only as far as the other allows.
+        """
+        xp = np if type(least) is float else self._space.xp
+        low = xp.ceil(xp.log2(most) - math.log2(self._most))
+        high = xp.floor(xp.log2(least) - math.log2(self._least))
+        power = xp.clip(xp.zeros_like(low), xp.minimum(low, high), xp.maximum(low, high))
+        power = xp.where((low < high) & (power != 0), xp.floor((low + high) / 2), power)
+        furthest = np.finfo(self._space.dtype).maxexp - 16
+        unit = 2.0 ** xp.clip(power, -furthest, furthest)
+        return float(unit) if xp is np else unit
+
+    def _without_far_points(self, job: Job, farthest: Any, is_far: bool | None) -> Job:
+        space = self._space
+        formula = Formula(job.kernel._map(frozen)._map(space.parameter))
+        cap = space.array(formula.ceiling(job.dtype) * np.array([[1, 1 / 4]]))
+        with np.errstate(all="ignore"):
+            values = formula.values([cap] * len(formula.statistics), space.xp)
+            shows = abs(values[0, 0] - values[0, 1]) > _LEVEL
+        if known(shows) is False:
+            return job
+        if is_far:
+            raise ValueError(
+                f"{job.kernel!r} cannot square distances between coordinates beyond "
+                f"{farthest:.1g} in {job.dtype}; drop any fill values, or rescale the points"
+            )
+        sides = map(space.array, job.sides)
+        x, *y = (
+            side + space.xp.where(shows & (abs(side) > farthest), math.nan, 0) for side in sides
+        )
+        return replace(job, x=x, y=y[0] if y else x, x_cache=None, y_cache=None)
+
+    def _folded(self, choose: Callable[..., Any], numbers: Iterable[Any]) -> Array:
+        """`min` or `max` of numbers, of which some may be traced."""
+        numbers, space = list(numbers), self._space
+        if all(type(number) is float for number in numbers):
+            return choose(numbers)
+        merge = space.xp.minimum if choose is min else space.xp.maximum
+        with np.errstate(over="ignore"):
+            return functools.reduce(merge, map(space.array, numbers))
+
+
+def _takes_unit(job: Job) -> bool:
+    """Not if it has one; nor if its scores will be merged with those of other blocks."""
+    return not job.kernel._terms()[0]._leaves() and (job.finish or not job.reduction.ranks)
