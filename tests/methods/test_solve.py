@@ -102,6 +102,14 @@ def test_an_indefinite_kernel_is_named_as_the_cause(rank):
         gm.solve(gm.Sigmoid(gamma=1).lazy(X), Y, 0.01, rank=rank)
 
 
+@pytest.mark.parametrize("rank", [None, 20])
+@pytest.mark.parametrize("hold", [np.asarray, np.float32, scipy.sparse.csr_array])
+def test_repeated_rows_are_named_as_the_cause(rank, hold):
+    matrix = gm.Matern(nu=0.5).lazy(hold(X[np.r_[:40, :3]]))
+    with pytest.raises(gm.ConvergenceError, match=r"3 duplicate row.*raise ridge"):
+        gm.solve(matrix, Y32[:43], rank=rank, max_iterations=60)
+
+
 def test_progress_goes_to_standard_error(capsys):
     gm.solve(K.lazy(X, progress=True), Y, 0.1, rank=40)
     out, err = capsys.readouterr()
@@ -246,7 +254,11 @@ class TestChoiceByCost:
     def test_an_easy_system_is_iterated(self):
         assert 0 < self.solved(K, 0.01, 5500) < 10
 
-    def test_a_hard_one_is_factorised_after_a_few_products(self):
+    def test_a_rough_one_in_few_features_is_iterated_with_neighbours(self):
+        assert 0 < self.solved(self.ROUGH, 1e-6, 5500) < 20
+
+    def test_a_hard_one_is_factorised_after_a_few_products(self, monkeypatch):
+        monkeypatch.setattr("gramian._methods.solver.trial._MOST_FEATURES", 2)
         multiply = gm.KernelMatrix.__matmul__
         with mock.patch.object(
             gm.KernelMatrix, "__matmul__", autospec=True, side_effect=multiply

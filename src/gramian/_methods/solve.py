@@ -20,6 +20,7 @@ from gramian._features.pivoting import for_reuse
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.arguments import checked_diagonal, checked_rtol, require_symmetric
+from gramian._methods.solver.causes import is_negligible, repeats
 from gramian._methods.solver.conjugate_gradients import Outcome
 from gramian._methods.solver.strategy import Strategy, divide_memory, ladder
 from gramian._methods.solver.system import System
@@ -59,8 +60,9 @@ def solve(
     """α with (K + ridge I) α = y, for K = k.lazy(X) and y of shape (n,) or (n, r); and how it went.
 
     It factorises the matrix where that fits in memory and is cheaper than conjugate gradients,
-    which are preconditioned by a randomly pivoted Cholesky factor of at most `rank` rows, and start
-    from `x0`. `ridge` is one number or one per row.
+    which start from `x0`. They are preconditioned by a randomly pivoted Cholesky factor, by a
+    sparse factor from nearest neighbours, or by both; a `rank` asks for the first alone, with at
+    most so many rows. `ridge` is one number or one per row.
     `rtol` bounds each column's relative residual: by default 1e-6, or 1e-3 in float32, and
     then a column with a large mean goes on to that share of its spread, if rounding allows.
     `max_memory` and `progress` default to those of K. A tolerance of K speeds up the steps, and
@@ -87,6 +89,8 @@ def solve(
         checked_rtol(rtol, home.dtype),
         whole_number(max_iterations, "max_iterations", least=1),
         minds_mean=rtol is None,
+        columns=shape[1],
+        room=room if rank is None else 0,
     )
     if 0 in shape:
         with home.scope():
@@ -129,7 +133,7 @@ def _solve(
         return solution, SolveInfo(iterations, residual)
     info = SolveInfo(int(iterations), float(residual))
     if not info.residual <= strategy.rtol:
-        raise ConvergenceError(_diagnosis(info, strategy, home.dtype, matrix), last, info)
+        raise ConvergenceError(_diagnosis(info, strategy, matrix, ridge), last, info)
     return solution, info
 
 
@@ -184,13 +188,21 @@ def _checked_guess(x0: Any, y: Array) -> Array | None:
     return None if is_transformed(guess) else guess  # `torch.func` lets nobody read it
 
 
-def _diagnosis(info: SolveInfo, strategy: Strategy, dtype: np.dtype, matrix: KernelMatrix) -> str:
+def _diagnosis(info: SolveInfo, strategy: Strategy, matrix: KernelMatrix, ridge: Array) -> str:
+    least = float(to_host(frozen(ridge)).min())
+    matrix = matrix.with_kernel(matrix.kernel._map(frozen)).on_points(
+        Points._wrap(frozen(matrix.x))
+    )
     if math.isnan(info.residual):
         advice = "check that X and y are finite and that the kernel is positive semidefinite"
+    elif is_negligible(least, matrix) and (count := repeats(matrix)):
+        advice = (
+            f"X has {count:,} duplicate row(s), and ridge={least:g}; merge them, or raise ridge"
+        )
     elif info.iterations >= strategy.max_iterations:
         advice = "raise max_iterations, ridge, or the preconditioner's rank (and max_memory)"
     else:
-        wider = "use float64, " if dtype == FLOAT32 else ""
+        wider = "use float64, " if ridge.dtype == FLOAT32 else ""
         advice = (
             f"it stopped improving, so {wider}raise ridge or rtol, "
             "and check that the kernel is positive semidefinite"

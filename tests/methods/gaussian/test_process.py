@@ -107,7 +107,7 @@ def test_it_factorises_or_preconditions_once(options):
     gp = gm.GaussianProcess(KERNEL, X, Y, noise=NOISE, **options)
     first = gp.predict(NEW)
     refuse = mock.Mock(side_effect=AssertionError)
-    with mock.patch.multiple(on_host, factorised=refuse, low_rank=refuse):
+    with mock.patch.multiple(on_host, factorised=refuse, preconditioner=refuse):
         gp.log_likelihood(), gp.sample(NEW[:3])
         assert_array_equal(gp.predict(NEW), first)
 

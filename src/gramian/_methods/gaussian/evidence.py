@@ -7,7 +7,7 @@ P and the Lanczos matrix T of the conjugate gradients that solve for them.
 import math
 from typing import NamedTuple
 
-from gramian._arrays.libraries import Array, matmul
+from gramian._arrays.libraries import Array
 from gramian._methods.gaussian.model import COLUMNS
 from gramian._methods.gaussian.quadrature import Quadrature
 from gramian._methods.solver.conjugate_gradients import begun, column_sums, norms, peaks, swept
@@ -16,6 +16,9 @@ from gramian._methods.solver.system import System
 ERROR_PER_ROW = 1e-3
 # Of a probe's residual in P's norm. Its square, times log κ, bounds the quadrature's bias a row.
 _PROBE_RTOL = 3e-4
+_BIAS_PER_ROW = 10 * _PROBE_RTOL**2
+# Over so many rows a sparse factor leaves so little that y and three probes make the first round.
+_MANY_ROWS, _FEW_COLUMNS = 1 << 15, 4
 _ROUNDINGS = 16  # times √n ε: below this an eigenvalue of A, beside its diagonal, is mostly error
 
 
@@ -28,81 +31,116 @@ class Evidence(NamedTuple):
     solved: Array | None  # A⁻¹z, for the first round's probes
     samples: Array | None  # each probe's estimate of log det P⁻¹A; NaN if it did not converge
     is_regular: Array  # whether A is far enough from singular for its determinant to have digits
+    spread: Array = 0.0  # a bound on a sample's variance, where they are too few to show it
 
     def holds(self, rtol: float) -> Array:
         sound = self.is_regular & (self.residual <= rtol)
         return sound if self.samples is None else sound & (abs(self.samples.sum()) < math.inf)
 
 
+class _Batch(NamedTuple):
+    """Each has a column for each right-hand side, and all but the first are rows."""
+
+    solved: Array
+    samples: Array
+    spreads: Array
+    flatness: Array
+    least_eigenvalues: Array
+    steps: Array
+
+
 def gathered(system: System, targets: Array, width: int) -> Evidence:
     """The first round: the first target shares its passes over K with the probes."""
     if system.is_direct:
         return _from_factor(system, targets)
-    xp = system.xp
-    solved, samples, flatness, steps = system.side_by_side(
-        lambda number: _batch(system, number, width, targets[:, :1]), COLUMNS // width
-    )
-    guess = xp.concat([solved[:, :1], xp.zeros_like(targets[:, 1:])], axis=1)
+    xp, (columns, width) = system.xp, _first_round(system, width)
+
+    def with_target(number: Array) -> _Batch:
+        is_y = (xp.arange(width)[None, :] == 0) & (number == 0)
+        return _batch(system, _signs(system, number, width), targets[:, :1], is_y)
+
+    both = _Batch(*system.side_by_side(with_target, columns // width))
+    guess = xp.concat([both.solved[:, :1], xp.zeros_like(targets[:, 1:])], axis=1)
     weights, more, residual = system.solve(targets, guess)
-    samples, is_regular = samples[0, 1:], _is_regular(system, flatness[0, 1:])
-    still_needed = _probes_needed(system, xp.var(samples, ddof=1)) - len(samples)
-    system.expect(xp.max(steps) * still_needed / width)
-    return Evidence(weights, steps[0, 0] + more, residual, solved[:, 1:], samples, is_regular)
+    probes = _Batch(*(part[:, 1:] for part in both))
+    system.least_eigenvalue = xp.min(probes.least_eigenvalues)
+    spread = xp.mean(probes.spreads) if columns < COLUMNS else 0.0
+    needed = _probes_needed(system, xp.maximum(xp.var(probes.samples, ddof=1), spread))
+    system.expect(xp.max(both.steps) * (needed - (columns - 1)) / width)
+    is_regular, steps = _is_regular(system, probes.flatness), both.steps[0, 0] + more
+    return Evidence(weights, steps, residual, probes.solved, probes.samples[0], is_regular, spread)
 
 
 def log_determinant(
     system: System, evidence: Evidence, width: int, refined: bool = True
 ) -> tuple[Array, Array]:
-    """And its standard error. Unless `refined`, no probe is added to the first round's."""
-    xp, inverse = system.xp, system.inverse
+    """And its standard error. Unless `refined`, no probe is added to the first round's.
+
+    Where more would be needed than P has sources, each source is a probe, and their sum is exact.
+    """
+    xp, known = system.xp, system.inverse.log_determinant()
     if evidence.samples is None:
-        value = 2 * xp.sum(xp.log(xp.linalg.diagonal(inverse.lower)))
-        return value, xp.zeros_like(value)
-    centre = xp.mean(evidence.samples)
+        return known, xp.zeros_like(known)
+    sources, centre = system.inverse.sources, xp.mean(evidence.samples)
 
     def variance(count: Array, total: Array, squares: Array) -> Array:
-        return (squares - total * total / count) / (count - 1)
+        return xp.maximum((squares - total * total / count) / (count - 1), evidence.spread)
+
+    first = xp.asarray(len(evidence.samples)), centre * 0, xp.sum((evidence.samples - centre) ** 2)
+    is_exact = refined & (_probes_needed(system, variance(*first)) > sources)
+    width = _first_round(system, width)[1]
+
+    def is_short(sums: tuple[Array, Array, Array]) -> Array:
+        wanted = xp.where(is_exact, first[0] + sources, _probes_needed(system, variance(*sums)))
+        return refined & (sums[0] < wanted) & ~xp.isnan(sums[1])
 
     def with_batch(sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, total, squares = sums
-        new = _batch(system, (count + 1) // width, width, None)[1] - centre
+        units = xp.arange(sources)[:, None] == count - first[0] + xp.arange(width)[None, :]
+        signs = xp.where(is_exact, units, _signs(system, (count + 1) // width, width))
+        new = _batch(system, signs).samples - xp.where(is_exact, 0, centre)
         return count + width, total + xp.sum(new), squares + xp.sum(new * new)
 
-    count, total, squares = system.loop(
-        lambda sums: refined & (sums[0] < _probes_needed(system, variance(*sums))),
-        with_batch,
-        (xp.asarray(COLUMNS - 1), centre * 0, xp.sum((evidence.samples - centre) ** 2)),
-    )
-    known = 2 * (xp.sum(xp.log(inverse.root)) - xp.sum(xp.log(xp.linalg.diagonal(inverse.whiten))))
-    return known + centre + total / count, xp.sqrt(variance(count, total, squares) / count)
+    count, total, squares = system.loop(is_short, with_batch, first)
+    value = known + xp.where(is_exact, total, centre + total / count)
+    error = xp.sqrt(variance(count, total, squares) / count)
+    return value, xp.where(is_exact, _BIAS_PER_ROW * len(system.ridge), error)[()]
 
 
 def first_probes(system: System, width: int) -> Array:
     """Drawn again, since keeping them would cost memory."""
-    batches = system.side_by_side(lambda n: (_probes(system, n, width),), COLUMNS // width)
-    return batches[0][:, 1:]
+    columns, width = _first_round(system, width)
+
+    def drawn(number: Array) -> tuple[Array]:
+        return (system.inverse.draws(_signs(system, number, width)),)
+
+    return system.side_by_side(drawn, columns // width)[0][:, 1:]
+
+
+def _first_round(system: System, width: int) -> tuple[int, int]:
+    """Its columns, and how many are solved for at once."""
+    is_enough = system.rungs[0].neighbours and not system.rungs[0].rank
+    columns = _FEW_COLUMNS if is_enough and len(system.ridge) >= _MANY_ROWS else COLUMNS
+    return columns, min(columns, width)
 
 
 def _probes_needed(system: System, variance: Array) -> Array:
     return variance / (ERROR_PER_ROW * len(system.ridge)) ** 2
 
 
-def _probes(system: System, number: Array, width: int) -> Array:
-    """√D ε + Fᵀε′. Random signs leave out the variance that a diagonal would add."""
-    scaled, root = system.inverse.scaled, system.inverse.root
-    signs = system.algebra.signs(system.seed, number, (len(root) + len(scaled), width))
-    return root * (signs[: len(root)] + matmul(signs[len(root) :].T, scaled, system.xp).T)
+def _signs(system: System, number: Array, width: int) -> Array:
+    """They leave out the variance that a diagonal would add to normal draws."""
+    return system.algebra.signs(system.seed, number, (system.inverse.sources, width))
 
 
-def _batch(system: System, number: Array, width: int, targets: Array | None) -> tuple[Array, ...]:
-    """Solutions, and rows of samples, flatness and steps. Batch 0 has y for its first column."""
-    xp, strategy, rhs = system.xp, system.strategy, _probes(system, number, width)
-    is_y = (xp.arange(width)[None, :] == 0) & (number == 0)
+def _batch(system: System, signs: Array, y: Array = None, is_y: Array = False) -> _Batch:
+    """The probes from those signs, with y in place of a column where `is_y`."""
+    xp, strategy, rhs = system.xp, system.strategy, system.inverse.draws(signs)
     scales, goals = 1.0, _PROBE_RTOL
-    if targets is not None:
-        peak = peaks(targets, xp)
-        rhs, scales = xp.where(is_y, targets / peak, rhs), xp.where(is_y, peak, 1)
-        goals = xp.where(is_y, strategy.aim(targets, system.ridge, xp), goals)
+    if y is not None:
+        peak = peaks(y, xp)
+        rhs, scales = xp.where(is_y, y / peak, rhs), xp.where(is_y, peak, 1)
+        goals = xp.where(is_y, strategy.aim(y, system.ridge, xp), goals)
     sizes = norms(rhs, xp)
     start = begun(system, xp.zeros_like(rhs), rhs, sizes > 0, xp.asarray(0))
     energies = start.energy
@@ -113,9 +151,15 @@ def _batch(system: System, number: Array, width: int, targets: Array | None) -> 
 
     start = start._replace(tally=Quadrature.beginning(energies))
     end = swept(system, start, distance, goals, strategy.max_iterations)
-    samples = xp.where(end.distance <= goals, energies * end.tally.logarithm(), math.nan)
-    steps = xp.broadcast_to(end.iterations, samples.shape)
-    return end.solution * scales, samples, _flatness(system, rhs, end.solution), steps
+    return _Batch(
+        end.solution * scales,
+        xp.where(end.distance <= goals, energies * end.tally.logarithm(), math.nan),
+        # A sample's variance is at most 2 tr log(P⁻¹A)², some of which the steps have not reached.
+        2 * energies * (end.tally.squared_logarithm() + end.distance**2),
+        _flatness(system, rhs, end.solution),
+        end.tally.least_eigenvalue(),
+        xp.broadcast_to(end.iterations, energies.shape),
+    )
 
 
 def _from_factor(system: System, targets: Array) -> Evidence:

@@ -10,8 +10,9 @@ from gramian._core.reductions import Dense, Product
 from gramian._engines import route
 from gramian._engines.interface import Refusal
 from gramian._matrix.matrix import KernelMatrix
+from gramian._methods.gaussian.controls import Block, Probed
 from gramian._methods.gaussian.on_host import HostFit
-from gramian._methods.gaussian.slopes import Block, Probed, entries_within, slope_of
+from gramian._methods.gaussian.slopes import entries_within, slope_of
 
 _MOST_ENTRIES = 1 << 20
 _NUDGE = 1e-5  # near the cube root of ε, where a central difference is at its best
@@ -21,17 +22,20 @@ def log_gradients(fit: HostFit) -> tuple[list[np.ndarray], float]:
     """In the logarithm of each of the kernel's leaves, and of a factor on the noise."""
     system, probes = fit.system, fit.probes()
     entries = entries_within(fit.settings.workspace, _MOST_ENTRIES)
-    probed = None if probes is None else Probed.of(system, probes, entries, fit.settings.is_per_row)
+    probed = None if probes is None else Probed.of(system, probes, entries)
     slope = slope_of(fit.solved(), fit.regression, probed, entries)
     totals = [np.zeros(np.shape(leaf)) for leaf in system.matrix.kernel._leaves()]
     for block in slope.blocks if totals else ():
-        for total, part in zip(totals, _of_block(block, system.matrix), strict=True):
+        for total, part in zip(totals, by_leaves(block, system.working), strict=True):
             total += part
     return totals, float(slope.by_noise @ system.ridge)
 
 
-def _of_block(block: Block, matrix: KernelMatrix) -> list[np.ndarray]:
+def by_leaves(block: Block, matrix: KernelMatrix) -> list[np.ndarray]:
+    """The slope of the block's sum in the logarithm of each."""
     leaves, reduction = matrix.kernel._leaves(), Dense() if block.operand is None else Product()
+    if not leaves:
+        return []
     wanted = Wanted(leaves=tuple(range(len(leaves))))
     with block.within(matrix).job(reduction, operand=block.operand) as job:
         job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=None))

@@ -1,7 +1,6 @@
 """The kernel's parameters and the noise that make host arrays most likely."""
 
 import contextlib
-import dataclasses
 import math
 import sys
 import time
@@ -18,7 +17,6 @@ from gramian._methods.gaussian.host_gradients import log_gradients
 from gramian._methods.gaussian.model import Model, Settings
 from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.solve import ConvergenceError
-from gramian._methods.solver.strategy import Rung
 
 _LEAST_NOISE = 1e-8  # of the targets' variance: exact targets would lead on to a singular matrix
 _DRIFT = 1.0  # of a logarithm, after which the pivots no longer suit the kernel
@@ -68,7 +66,6 @@ class _Objective:
         self._leaves = start.matrix.kernel._leaves()
         self._ends = np.cumsum([np.size(leaf) for leaf in self._leaves], dtype=int)
         self._floor = min(start.noise[0] / 2, _LEAST_NOISE * (start.targets.var() or 1))
-        self._pivots: np.ndarray | None = None
         self.origin = self._anchor = np.zeros(sum(map(np.size, self._leaves)) + self._fits_noise)
         self._failures: list[tuple[np.ndarray, str]] = []
 
@@ -90,19 +87,14 @@ class _Objective:
 
     def with_new_pivots(self, position: np.ndarray) -> Sounding:
         fit = HostFit(self.model(position), self._settings)
-        self._anchor, self._rung = position, Rung(None)
-        self._pivots = None if fit.system.is_direct else fit.system.inverse.pivots
-        if self._pivots is not None:
-            self._rung = Rung(len(self._pivots))
+        self._anchor, self._pattern = position, fit.system.pattern
         return self._sounding(fit, position)
 
     def at(self, position: np.ndarray) -> Sounding | None:
-        strategy = dataclasses.replace(self._settings.strategy, rungs=(self._rung,))
-        settings = dataclasses.replace(self._settings, strategy=strategy)
         try:
             with np.errstate(all="ignore"):
                 found = self._sounding(
-                    HostFit(self.model(position), settings, self._pivots), position
+                    HostFit(self.model(position), self._settings, self._pattern), position
                 )
         except (ValueError, ConvergenceError) as error:  # LinAlgError is a ValueError
             self._failures.append((position, str(error)))
@@ -110,7 +102,10 @@ class _Objective:
         return found if np.isfinite([found.value, *found.gradient]).all() else None
 
     def settled(self, reached: Sounding) -> Sounding:
-        if self._pivots is not None and np.abs(reached.position - self._anchor).max() > _DRIFT:
+        if (
+            self._pattern.rung.rank is not None
+            and np.abs(reached.position - self._anchor).max() > _DRIFT
+        ):
             with contextlib.suppress(np.linalg.LinAlgError, ConvergenceError):
                 return self.with_new_pivots(reached.position)
         return reached

@@ -68,7 +68,8 @@ def settings_for(
         workspace = room // 4 + VECTORS_ALIVE * 8 * size * width
         room, dense_room = room - room // 4, room // 2  # a gradient needs the dense inverse too
     rungs = ladder(matrix, width, FLOAT64, rank, room, budget, dense_room)
-    strategy = Strategy(rungs, engine, checked_rtol(rtol, FLOAT64), 1000, minds_mean=rtol is None)
+    minds_mean, room = rtol is None, room if rank is None else 0
+    strategy = Strategy(rungs, engine, checked_rtol(rtol, FLOAT64), 1000, minds_mean, width, room)
     seed = whole_number(seed, "seed", least=0)
     return Settings(strategy, width, workspace, seed, knob, is_per_row)
 

@@ -11,13 +11,14 @@ from gramian._methods.gaussian import failures
 from gramian._methods.gaussian.evidence import first_probes, gathered, log_determinant
 from gramian._methods.gaussian.model import Model, Settings
 from gramian._methods.gaussian.trend import Regression
+from gramian._methods.solver.strategy import Pattern
 from gramian._methods.solver.system import System
 
 
 class HostFit:
-    """With `pivots`, the preconditioner is made from those rows."""
+    """With an earlier system's `pattern`, it keeps that one's rung, pivots and neighbours."""
 
-    def __init__(self, model: Model, settings: Settings, pivots: np.ndarray | None = None) -> None:
+    def __init__(self, model: Model, settings: Settings, pattern: Pattern | None = None) -> None:
         failures.require_usable(model, settings.knob)
         self.model, self.settings, columns = model, settings, to_host(model.columns)
         self._shown, strategy = model.matrix.options.progress, settings.strategy
@@ -26,8 +27,8 @@ class HostFit:
             matrix, to_host(model.noise), strategy, seed=settings.seed, exact=True
         )
         try:
-            if pivots is not None:
-                system.inverse = system.algebra.low_rank_at(matrix, system.ridge, pivots)  # type: ignore[attr-defined]
+            if pattern is not None:
+                system.follow(pattern)
             with system.watched(self._shown, "solve"):
                 self.evidence = system.climbing(lambda: gathered(system, columns, settings.width))
         except np.linalg.LinAlgError:

@@ -12,9 +12,10 @@ from gramian._arrays.libraries import Array, is_tracer
 from gramian._engines.jax.calculus import tangent_of
 from gramian._engines.jax.sealing import in_float64, sealed
 from gramian._methods.gaussian import failures
+from gramian._methods.gaussian.controls import Probed
 from gramian._methods.gaussian.evidence import Evidence, first_probes, gathered, log_determinant
 from gramian._methods.gaussian.model import Model, Settings, with_memory
-from gramian._methods.gaussian.slopes import Probed, entries_within, slope_of
+from gramian._methods.gaussian.slopes import entries_within, slope_of
 from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solver import on_host, traced
 from gramian._methods.solver.strategy import Rung
@@ -121,7 +122,7 @@ def _slope(settings: Settings, primals: Any, tangents: Any) -> tuple[Array, Arra
         if system.is_direct:
             return system.inverse.inverted(), None, None
         probes = first_probes(system, settings.width)
-        probed = Probed.of(system, probes, entries, settings.is_per_row)
+        probed = Probed.of(system, probes, entries)
         return kept.evidence.solved, probes, probed._replace(blocks=list(probed.blocks))
 
     with jax.enable_x64(True):  # JAX may come here after the caller's scope has closed

@@ -17,9 +17,10 @@ from gramian._engines.bridges.torch.template import Template, tensors_of
 from gramian._engines.bridges.torch.trial import hides_tensors
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian import posterior
+from gramian._methods.gaussian.controls import Block, Probed
 from gramian._methods.gaussian.model import Model, Settings, with_memory
 from gramian._methods.gaussian.on_host import HostFit
-from gramian._methods.gaussian.slopes import Block, Probed, entries_within, slope_of
+from gramian._methods.gaussian.slopes import entries_within, slope_of
 from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solve import solve
 from gramian._methods.solver.system import System
@@ -84,7 +85,7 @@ class _Deviance:
         solved, weights = apply(known, *inputs)
         probed = None
         if probes is not None:
-            probed = Probed.of(fit.system, probes, entries, self._settings.is_per_row).mapped(lift)
+            probed = Probed.of(fit.system, probes, entries).mapped(lift)
         slope = slope_of(solved, Regression.of(self._model(inputs).basis, weights), probed, entries)
         at_columns = 1 + self._template.slots.index("operand")
         totals: dict[int, Any] = {0: slope.by_noise, at_columns: slope.by_columns}
@@ -113,7 +114,7 @@ class _Deviance:
             torch.cat([rhs, model.columns], dim=1),
             noise,
             rtol=self._settings.strategy.rtol,
-            rank=fit.system.rungs[0].rank,
+            rank=None if fit.system.rungs[0].neighbours else fit.system.rungs[0].rank,
         )[0]
         return both[:, : rhs.shape[1]], both[:, rhs.shape[1] :]
 

@@ -3,10 +3,12 @@
 Past the direct range, any s gives k(x, x) − sᵀ(2b − As), which is too large by rᵀA⁻¹r for the
 residual r, and the preconditioner bounds that. All points search one shared subspace, which grows
 only in the directions that some of them still need. So a point near earlier ones costs no pass.
+Where neighbours precondition well, nearly all points are settled by their neighbours beforehand.
 """
 
 import math
 import warnings
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -14,13 +16,17 @@ import numpy as np
 from gramian._arrays.libraries import library_of, spans
 from gramian._arrays.moving import to_host
 from gramian._matrix.matrix import KernelMatrix
+from gramian._methods.gaussian.nearby import Nearby
 from gramian._methods.solver.system import System
 
 _RTOL = 0.008
+_MARGIN = 1e-3  # of a variance: approximated products make it too small by far less
 _FLOOR = 1e-12  # of k(x, x): rounding hides a smaller variance, or a smaller noise
 _ARRAYS_ALIVE = 8
 _MOST_AT_ONCE = 512
 _NEGLECTED = 1e-3  # of a point's excess, which a step need not reach
+
+_nearby: weakref.WeakKeyDictionary[System, Nearby] = weakref.WeakKeyDictionary()
 
 
 def variances(
@@ -33,10 +39,16 @@ def variances(
     """`cross` is k(new points, X), and `prior` is their k(x, x)."""
     from scipy.linalg import solve_triangular
 
-    rows, result = workspace // (8 * len(system.ridge)), np.empty(len(prior))
+    result = np.full(len(prior), np.nan)
+    if len(prior) and system.pattern.sets is not None:
+        if system not in _nearby:
+            _nearby[system] = Nearby(system, _excess(system))
+        result = _nearby[system].variances(cross, prior, _allowed, workspace, advance)
+    rows, left = workspace // (8 * len(system.ridge)), np.flatnonzero(np.isnan(result))
     step = max(1, min(_MOST_AT_ONCE, rows // 2 // (1 if system.is_direct else _ARRAYS_ALIVE)))
-    subspace = None if system.is_direct else _Subspace(system, min(rows // 4, 8 * len(prior)))
-    for part in spans(len(prior), step):
+    subspace = None if system.is_direct else _Subspace(system, min(rows // 4, 8 * len(left)))
+    for span in spans(len(left), step):
+        part = span if len(left) == len(prior) else left[span]
         block = np.require(to_host(cross[part, :]), requirements=["C", "W"])
         if subspace is None:
             block = solve_triangular(
@@ -49,14 +61,27 @@ def variances(
     return np.maximum(result, 0)
 
 
+def _allowed(upper: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    return np.maximum(_RTOL * upper, _FLOOR * prior)
+
+
+def _excess(system: System) -> float:
+    """P is at most this times A. Without a sparse factor that follows from FᵀF ≤ K."""
+    if system.pattern.sets is not None:
+        return 1 / max(float(system.least_eigenvalue), _FLOOR)
+    least = np.maximum(system.ridge, _FLOOR * system.diagonal)
+    return float(np.max(1 / (system.inverse.base.diagonal() * least)))
+
+
 class _Subspace:
     """Rows that are orthonormal under A, and their images. The first `capacity` of them stay."""
 
     def __init__(self, system: System, capacity: int) -> None:
         self._system, self._count = system, 0
         self._kept = np.empty((2, capacity, len(system.ridge)))
-        least = np.maximum(system.ridge, _FLOOR * system.diagonal)
-        self._excess_per_energy = np.max(system.inverse.root[:, 0] ** 2 / least)  # P ≤ this A
+        self._excess_per_energy = _excess(system)
+        # An error E in K moves a variance by sᵀEs, and ridge × sᵀs is less than that variance.
+        self._margin = 1 + _MARGIN * (system.working.options.tolerance is not None)
 
     def variances(self, residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """Overwrites `residuals`, which has a row b for each point."""
@@ -66,10 +91,10 @@ class _Subspace:
         for _ in range(system.strategy.max_iterations):
             searches = system.precondition(residuals.T).T
             excess = self._excess_per_energy * _dots(residuals, searches)
-            allowed = np.maximum(_RTOL * upper, _FLOOR * prior)[unfinished]
+            allowed = _allowed(upper, prior)[unfinished]
             short = (excess > allowed) & (allowed > 0) & (upper[unfinished] > allowed)
             if not short.any():
-                return upper
+                return upper * self._margin
             if not short.all():
                 unfinished = unfinished[short]
                 residuals, searches = residuals[short], searches[short]
@@ -87,7 +112,7 @@ class _Subspace:
             RuntimeWarning,
             stacklevel=5,
         )
-        return upper
+        return upper * self._margin
 
     def _orthonormal(self, directions: np.ndarray, last: np.ndarray) -> list[np.ndarray]:
         for earlier, images in (self._kept[:, : self._count], last):

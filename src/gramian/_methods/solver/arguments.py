@@ -8,6 +8,7 @@ import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite, require_nonnegative
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, library_of
+from gramian._core import formula
 from gramian._matrix.matrix import KernelMatrix
 
 _DEFAULT_RTOL = {FLOAT32: 1e-3, FLOAT64: 1e-6}
@@ -19,6 +20,7 @@ def require_symmetric(K: Any, caller: str) -> None:
     K.require_unbatched(caller)
     if not K.one_sided:
         raise ValueError(f"{caller} needs the symmetric matrix: use k.lazy(X), with no Y")
+    formula.require_symmetric(K.kernel, caller)
 
 
 def checked_per_row(value: Any, name: str, size: int) -> Array:

@@ -1,50 +1,76 @@
-"""What stands for A⁻¹, with A = K + ridge I: a Cholesky factor, or a low-rank preconditioner."""
+"""What stands for A⁻¹, with A = K + ridge I: a factorisation, or a preconditioner P⁻¹."""
 
 import math
 from typing import NamedTuple, Protocol
 
-from gramian._arrays.libraries import Array, Namespace, matmul, namespace_of
+import numpy as np
 
-# K's residual has its trace spread over many eigenvalues, so each is by then near the ridge.
-TRACE_PER_RIDGE = 30
+from gramian._arrays.libraries import Array, Namespace, namespace_of
 
 
-class Factorisation(Protocol):
+class Inverse(Protocol):
+    """All that conjugate gradients and the likelihood know of A, or of P."""
+
+    def solve(self, vectors: Array) -> Array: ...
+    def log_determinant(self) -> Array: ...
+
+
+class Factorisation(Inverse, Protocol):
     """LLᵀ = A, beside K itself. Each algebra has its own."""
 
     @property
     def lower(self) -> Array:
         """L. What lies above its diagonal means nothing."""
 
-    def solve(self, vectors: Array) -> Array: ...
     def times_kernel(self, vectors: Array) -> Array: ...
     def inverted(self) -> Array:
         """A⁻¹. What lies below its diagonal means nothing."""
 
 
-class LowRank(NamedTuple):
-    """P = FᵀF + D, with F from the `pivots`' rows of K, and D diagonal."""
+class Preconditioner(Inverse, Protocol):
+    """`Diagonal`, `SparseFactor`, or `LowRank` on top of either."""
 
-    scaled: Array  # G = F/√D
-    root: Array  # √D, as a column
-    whiten: Array  # lower triangular, with whitenᵀ whiten = (GGᵀ + I)⁻¹
-    pivots: Array
+    @property
+    def sources(self) -> int:
+        """The columns of a root R, with RRᵀ = P."""
+
+    @property
+    def sets(self) -> np.ndarray | None:
+        """Those of its sparse factor."""
+
+    def draws(self, signs: Array) -> Array:
+        """R signs."""
+
+    def diagonal(self) -> Array:
+        """Of P⁻¹."""
+
+
+class Diagonal(NamedTuple):
+    values: Array  # a column
+
+    @property
+    def sources(self) -> int:
+        return len(self.values)
+
+    @property
+    def sets(self) -> None:
+        return None
 
     def solve(self, vectors: Array) -> Array:
-        """P⁻¹ vectors, by Woodbury's identity."""
-        xp, vectors = namespace_of(self.root), vectors / self.root
-        weights = matmul(self.whiten, matmul(self.scaled, vectors, xp), xp)
-        weights = matmul(weights.T, self.whiten, xp)
-        return (vectors - matmul(weights, self.scaled, xp).T) / self.root
+        return vectors / self.values
+
+    def log_determinant(self) -> Array:
+        xp = namespace_of(self.values)
+        return xp.sum(xp.log(self.values))
+
+    def draws(self, signs: Array) -> Array:
+        return namespace_of(self.values).sqrt(self.values) * signs
+
+    def diagonal(self) -> Array:
+        return 1 / self.values[:, 0]
 
 
 def jitter(diagonal: Array, xp: Namespace) -> Array:
     """The least ridge at which rounding cannot make a factorisation indefinite."""
     limits = xp.finfo(diagonal.dtype)
     return 2 * limits.eps * xp.sum(diagonal) + math.sqrt(limits.tiny)
-
-
-def nugget(factor: Array, residual: Array, ridge: Array, xp: Namespace) -> Array:
-    """The diagonal D of the preconditioner factorᵀ factor + D: the ridge, unless it is tiny."""
-    captured = xp.einsum("ij,ij->j", factor, factor)
-    return xp.maximum(ridge, xp.maximum(xp.mean(residual), jitter(captured, xp)))

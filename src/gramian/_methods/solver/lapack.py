@@ -1,7 +1,8 @@
 """Cholesky's factor and the inverse from it, at sizes where LAPACK cannot simply be called.
 
 With threads, OpenBLAS's symmetric update overruns its buffer on a large matrix and corrupts memory:
-with AVX-512, from about 15,500 rows. Both `potrf` and `potri` are built on that update.
+from between 11,700 and 22,700 rows, by the processor. `potrf`, `potri` and NumPy's `a @ a.T` are
+built on that update, so no matrix whose size the caller sets may go to them but through here.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from gramian._arrays.libraries import spans
 from gramian._engines.blas import serial_blas
 
-MOST_AT_ONCE = 14_000  # rows
+MOST_AT_ONCE = 8192  # rows
 PANEL = 384  # columns
 
 

@@ -1,44 +1,29 @@
 """Vectors and inverse on the host, wherever the matrix computes its products."""
 
-from typing import NamedTuple
+import contextlib
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, get_blas_funcs, get_lapack_funcs
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from gramian._arrays.memory import require_memory
+from gramian._arrays.libraries import spans
 from gramian._arrays.moving import to_host
-from gramian._features.factors import StoredFactor
+from gramian._features.factors import StoredFactor, block_size
 from gramian._features.pivoting import pivoted_cholesky
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver import lapack
-from gramian._methods.solver.inverses import TRACE_PER_RIDGE, LowRank, jitter, nugget
+from gramian._methods.solver.cholesky import Cholesky as Cholesky
+from gramian._methods.solver.cholesky import factorised as factorised
+from gramian._methods.solver.inverses import Inverse, Preconditioner
+from gramian._methods.solver.low_rank import TRACE_PER_RIDGE, LowRank, nugget
+from gramian._methods.solver.neighbourhoods import Neighbourhoods
+from gramian._methods.solver.sparse_factor import SparseFactor, sparse_ridge
+from gramian._methods.solver.stacks import Stacks
+from gramian._methods.solver.strategy import Pattern, Rung
 
 xp = np
 
 _PIVOT_SHIFT = 1e-11  # keeps pivots that have come to repeat each other from failing
 _FEWEST_ROWS_TO_NARROW = 8192  # each width of product is compiled, which must be repaid
-
-
-class Cholesky(NamedTuple):
-    """One array in Fortran's order holds L, and above its diagonal K."""
-
-    lower: np.ndarray
-    diagonal: np.ndarray  # of K
-
-    def solve(self, vectors: np.ndarray) -> np.ndarray:
-        return cho_solve((self.lower, True), vectors, check_finite=False)
-
-    def times_kernel(self, vectors: np.ndarray) -> np.ndarray:
-        both, own = self.lower, self.lower.diagonal().copy()
-        symv, symm = get_blas_funcs(("symv", "symm"), (both,))
-        np.fill_diagonal(both, self.diagonal)
-        is_one = vectors.shape[1] == 1
-        product = symv(1, both, vectors[:, 0])[:, None] if is_one else symm(1, both, vectors)
-        np.fill_diagonal(both, own)
-        return product
-
-    def inverted(self) -> np.ndarray:
-        return lapack.inverted(self.lower).T
 
 
 def product(matrix: KernelMatrix, vectors: np.ndarray) -> np.ndarray:
@@ -62,59 +47,52 @@ def signs(seed: int, number: int, shape: tuple[int, ...]) -> np.ndarray:
     return random.integers(2, size=shape, dtype=np.int8) * 2.0 - 1
 
 
-def solved(inverse: Cholesky | LowRank, vectors: np.ndarray) -> np.ndarray:
+def solved(inverse: Inverse, vectors: np.ndarray) -> np.ndarray:
     return inverse.solve(vectors)
 
 
-def factorised(matrix: KernelMatrix, ridge: np.ndarray, exact: bool) -> Cholesky:
-    require_memory(matrix.shape, ridge.dtype, "Give a max_memory below that, to iterate instead.")
-    both = np.require(to_host(matrix.to_dense()), requirements=["C", "W", "A"]).T
-    diagonal = both.diagonal().copy()
-    if not np.isfinite(diagonal).all():
-        row = np.argmin(np.isfinite(diagonal))
-        raise ValueError(
-            f"K must be finite, but {matrix.kernel!r} gives {diagonal[row]} in row {row}; "
-            "check that row, or rescale the data"
-        )
-    np.fill_diagonal(both, diagonal + (ridge if exact else np.maximum(ridge, jitter(diagonal, np))))
-    if not lapack.factorise(both) or not np.isfinite(both.diagonal()).all():
-        raise np.linalg.LinAlgError(
-            f"K + ridge I must be positive definite, and with {matrix.kernel!r} it is not; "
-            "raise ridge, or use a positive semidefinite kernel"
-        )
-    return Cholesky(both, diagonal)
-
-
-def low_rank(matrix: KernelMatrix, ridge: np.ndarray, rank: int, seed: int) -> LowRank:
-    factor = StoredFactor(matrix, rank, ridge.dtype)
-    left = pivoted_cholesky(matrix, factor, seed, enough=TRACE_PER_RIDGE * float(ridge.min()))
-    return preconditioner(factor.rows, factor.pivots, left.diagonal, ridge)
-
-
-def low_rank_at(matrix: KernelMatrix, ridge: np.ndarray, pivots: np.ndarray) -> LowRank:
-    """With the pivots given, it changes smoothly with the kernel."""
-    factor = np.require(to_host(matrix[pivots, :]), requirements=["C", "W"])
-    if len(pivots):
-        among = factor[:, pivots]
-        np.fill_diagonal(among, among.diagonal() * (1 + _PIVOT_SHIFT))
-        upper, trsm = cholesky(among, overwrite_a=True), get_blas_funcs("trsm", (factor,))
-        factor = trsm(1, upper, factor.T, side=1, overwrite_b=True).T
-    residual = np.maximum(diagonal(matrix) - np.einsum("ij,ij->j", factor, factor), 0)
-    return preconditioner(factor, pivots, residual, ridge)
-
-
 def preconditioner(
-    factor: np.ndarray, pivots: np.ndarray, residual: np.ndarray, ridge: np.ndarray
-) -> LowRank:
-    """It takes over the factor's memory. `residual` is the diagonal of K − FᵀF."""
-    root = np.sqrt(nugget(factor, residual.astype(factor.dtype), ridge, np))
-    factor /= root
-    core = (factor @ factor.T).astype(np.float64, copy=False).T
-    np.fill_diagonal(core, core.diagonal() + 1)
-    potrf, trtri = get_lapack_funcs(("potrf", "trtri"), (core,))
-    if len(core):
-        core, failed = potrf(core, lower=True, overwrite_a=True)
-        if failed:
-            raise np.linalg.LinAlgError("the preconditioner is not positive definite; raise ridge")
-        core = trtri(core, lower=True, overwrite_c=True)[0]
-    return LowRank(factor, root[:, None], core.astype(factor.dtype, copy=False), pivots)
+    matrix: KernelMatrix, ridge: np.ndarray, rung: Rung, seed: int
+) -> Preconditioner:
+    factor = StoredFactor(matrix, rung.rank or 0, ridge.dtype)
+    pivoted_cholesky(matrix, factor, seed, enough=TRACE_PER_RIDGE * float(ridge.min()))
+    sets = Neighbourhoods(matrix).sets(rung.neighbours) if rung.neighbours else None
+    return _completed(matrix, ridge, factor.rows, Pattern(rung, factor.pivots, sets))
+
+
+def following(matrix: KernelMatrix, ridge: np.ndarray, pattern: Pattern) -> Preconditioner:
+    """With its pivots and neighbours given, it changes smoothly with the kernel."""
+    pivots, factor = pattern.pivots, np.empty((0, len(ridge)), ridge.dtype)
+    if len(pivots):
+        factor = np.require(to_host(matrix[pivots, :]), requirements=["C", "W"])
+        among, trsm = np.asfortranarray(factor[:, pivots]), get_blas_funcs("trsm", (factor,))
+        np.fill_diagonal(among, among.diagonal() * (1 + _PIVOT_SHIFT))
+        _factorise(among)
+        factor = trsm(1, among, factor.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
+    return _completed(matrix, ridge, factor, pattern)
+
+
+def _completed(
+    matrix: KernelMatrix, ridge: np.ndarray, factor: np.ndarray, pattern: Pattern
+) -> Preconditioner:
+    rank, residual = len(factor), diagonal(matrix) - np.einsum("ij,ij->j", factor, factor)
+    base: Preconditioner = nugget(factor, np.maximum(residual, 0), ridge, np)
+    if pattern.sets is not None:
+        stacks = Stacks(matrix, sparse_ridge(matrix, ridge, rank), factor if rank else None)
+        with contextlib.suppress(np.linalg.LinAlgError):  # the iteration will show the cause
+            base = SparseFactor(stacks, pattern.sets)
+            if not rank:
+                return base
+    core = np.eye(rank, order="F")
+    for part in spans(rank, block_size(rank)):  # F B⁻¹Fᵀ, on and below its diagonal
+        core[part.start :, part] += factor[part.start :] @ base.solve(factor[part].T)
+    if rank:
+        _factorise(core)
+        core = get_lapack_funcs("trtri", (core,))(core, lower=True, overwrite_c=True)[0]
+        core[~np.tri(rank, dtype=bool)] = 0
+    return LowRank(factor, base, core.astype(factor.dtype, copy=False), pattern.pivots)
+
+
+def _factorise(matrix: np.ndarray) -> None:
+    if not lapack.factorise(matrix):
+        raise np.linalg.LinAlgError("the preconditioner is not positive definite; raise ridge")

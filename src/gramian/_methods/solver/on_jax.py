@@ -12,7 +12,9 @@ from gramian._arrays.placement import replicated
 from gramian._features.factors import block_size
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver import lapack
-from gramian._methods.solver.inverses import TRACE_PER_RIDGE, LowRank, jitter, nugget
+from gramian._methods.solver.inverses import jitter
+from gramian._methods.solver.low_rank import TRACE_PER_RIDGE, LowRank, nugget
+from gramian._methods.solver.strategy import Rung
 
 xp = jnp
 
@@ -23,6 +25,9 @@ class Cholesky(NamedTuple):
 
     def solve(self, vectors: Array) -> Array:
         return cho_solve((self.lower, True), vectors)
+
+    def log_determinant(self) -> Array:
+        return 2 * jnp.sum(jnp.log(self.lower.diagonal()))
 
     def times_kernel(self, vectors: Array) -> Array:
         return matmul(self.kernel, vectors, jnp)
@@ -69,14 +74,17 @@ def lower_factor(matrix: Array) -> Array:
     return jnp.block([[first, jnp.zeros_like(below.T)], [below, second]])
 
 
-@functools.partial(jax.jit, static_argnames="rank")
-def low_rank(matrix: KernelMatrix, ridge: Array, rank: int, seed: int) -> LowRank:
+@functools.partial(jax.jit, static_argnames="rung")
+def preconditioner(matrix: KernelMatrix, ridge: Array, rung: Rung, seed: int) -> LowRank:
+    rank = rung.rank or 0
     with jax.default_matmul_precision("highest"):
         factor, pivots, residual = _block_pivoted(matrix, rank, TRACE_PER_RIDGE * ridge.min(), seed)
-        root = jnp.sqrt(nugget(factor, residual, ridge, jnp))
-        scaled, identity = factor / root[None, :], jnp.eye(len(factor), dtype=factor.dtype)
-        lower = jnp.linalg.cholesky(scaled @ scaled.T + identity)
-        return LowRank(scaled, root[:, None], solve_triangular(lower, identity, lower=True), pivots)
+        base, identity = (
+            nugget(factor, residual, ridge, jnp),
+            jnp.eye(len(factor), dtype=factor.dtype),
+        )
+        lower = lower_factor(factor @ base.solve(factor.T) + identity)
+        return LowRank(factor, base, solve_triangular(lower, identity, lower=True), pivots)
 
 
 def _block_pivoted(

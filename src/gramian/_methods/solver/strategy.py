@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import Array, Namespace, is_sparse, library_of
+from gramian._arrays.libraries import Array, Namespace
 from gramian._arrays.memory import format_bytes
-from gramian._core.job import leader
 from gramian._core.options import SMALLEST_MEMORY, Options
 from gramian._features.factors import StoredFactor
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.conjugate_gradients import variation
+from gramian._methods.solver.costs import Costs
 
 VECTORS_ALIVE = 12
 FEWEST_STEPS = 4  # before an iteration is judged
@@ -29,15 +29,21 @@ _RANK_GROWTH = 2
 _TRIAL_SHARE = 1 / 5  # of a factorisation's cost: the most that a failed first rung may add
 # Finishing may be forecast to cost this share of the next rung. A higher rank still has to iterate.
 _AGAINST_DIRECT, _AGAINST_RANK = 0.7, 2.0
-# In operations of a matrix product, for one entry of K.
-_PER_TERM, _PER_COLUMN, _PER_STORE = 30, 3, 100
-_PER_READ = 16  # for a number that is used once for each time it is read from memory
-_DEVICE_SPEED = 50  # of products on a GPU, beside vectors on the host
 
 
 class Rung(NamedTuple):
     rank: int | None  # None factorises the dense matrix
     patience: float = math.inf  # the most steps that may be left to take
+    neighbours: int = 0  # of a sparse factor of what the low rank leaves
+    expected: float = 0  # steps, by a trial
+
+
+class Pattern(NamedTuple):
+    """What an inverse has chosen, for another of a nearby kernel to keep."""
+
+    rung: Rung
+    pivots: np.ndarray
+    sets: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Strategy:
     rtol: float
     max_iterations: int
     minds_mean: bool  # whether to go on to `rtol` of the targets' variation
+    columns: int = 1  # that are solved for at once
+    room: int = 0  # bytes, if a trial may change the rungs
 
     def aim(self, rhs: Array, ridge: Array, xp: Namespace) -> Array:
         if not self.minds_mean:
@@ -85,7 +93,7 @@ def ladder(
     dense_room: int | None = None,
 ) -> tuple[Rung, ...]:
     """For so many right-hand sides, with `room` bytes for the inverse, unless it is dense."""
-    size, costs = matrix.shape[0], _Costs(matrix, columns)
+    size, costs = matrix.shape[0], Costs(matrix, columns)
     if rank is not None:
         rank = min(whole_number(rank, "rank", least=0), size)
         needed = StoredFactor.needed(rank, size, dtype)
@@ -98,33 +106,11 @@ def ladder(
     most = StoredFactor.most_within(room, size, dtype)
     rank = min(most, round(_RANK_PER_ROOT * math.sqrt(size)))
     if costs.dense_copies * size * size * dtype.itemsize <= (dense_room or room):
-        if costs.pivoting(rank) + FEWEST_STEPS * costs.step(rank) > _TRIAL_SHARE * costs.direct():
+        if costs.whole(rank, 0, FEWEST_STEPS) > _TRIAL_SHARE * costs.direct():
             return (Rung(None),)
         return Rung(rank, _AGAINST_DIRECT * costs.direct() / costs.step(rank)), Rung(None)
     rungs = []
     while (higher := min(most, _RANK_GROWTH * rank)) > 1.25 * rank:
-        rungs.append(Rung(rank, _AGAINST_RANK * costs.pivoting(higher) / costs.step(rank)))
+        rungs.append(Rung(rank, _AGAINST_RANK * costs.making(higher) / costs.step(rank)))
         rank = higher
     return *rungs, Rung(rank)
-
-
-class _Costs:
-    def __init__(self, matrix: KernelMatrix, columns: int) -> None:
-        points, options = matrix.x, matrix.options
-        self._size, self._columns = matrix.shape[0], columns
-        features = points.nnz / max(1, self._size) if is_sparse(points) else points.shape[1]
-        self._entry = _PER_TERM * len(matrix.kernel._terms()) + features
-        on_host = library_of(leader(matrix.kernel, [points])) == "host"
-        self._speed = _DEVICE_SPEED if on_host and options.device not in (None, "cpu") else 1
-        # Only a NumPy array can be factorised where it lies.
-        self.dense_copies = 1 if on_host and not options.asks_for_jax else 3
-
-    def direct(self) -> float:
-        return self._size**2 * (self._size / 3 + self._entry + _PER_STORE + 4 * self._columns)
-
-    def pivoting(self, rank: int) -> float:
-        return self._size * rank * (2.5 * rank + self._entry + _PER_STORE)
-
-    def step(self, rank: int) -> float:
-        product = self._size * (self._entry + _PER_COLUMN * self._columns) / self._speed
-        return max(1, self._size * (product + 2 * rank * (_PER_READ + 2 * self._columns)))

@@ -13,8 +13,8 @@ from gramian._arrays.libraries import Array, Namespace, join, library_of
 from gramian._core.progress import progress_bar
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.conjugate_gradients import Outcome, conjugate_gradients, peaks
-from gramian._methods.solver.inverses import Factorisation, LowRank
-from gramian._methods.solver.strategy import FEWEST_STEPS, Strategy
+from gramian._methods.solver.inverses import Factorisation, Preconditioner
+from gramian._methods.solver.strategy import FEWEST_STEPS, Pattern, Rung, Strategy
 from gramian._methods.solver.tolerance import Tolerances
 
 T = TypeVar("T")
@@ -38,7 +38,9 @@ class Algebra(Protocol):
     def factorised(self, matrix: KernelMatrix, ridge: Array, exact: bool) -> Factorisation:
         """Unless `exact`, a ridge that is too small to be safe is raised."""
 
-    def low_rank(self, matrix: KernelMatrix, ridge: Array, rank: int, seed: int) -> LowRank: ...
+    def preconditioner(
+        self, matrix: KernelMatrix, ridge: Array, rung: Rung, seed: int
+    ) -> Preconditioner: ...
 
 
 class System:
@@ -56,9 +58,9 @@ class System:
     ) -> None:
         self.algebra, self.xp, self.strategy = algebra, algebra.xp, strategy
         self.matrix, self.ridge, self.seed, self._exact = matrix, ridge, seed, exact
-        self.rungs = strategy.rungs
-        may_approximate = matrix.options.tolerance and library_of(ridge) == "host"
-        self.tolerances = Tolerances(matrix, ridge, strategy.rtol) if may_approximate else None
+        on_host = library_of(ridge) == "host"
+        self.tolerances = Tolerances(matrix, ridge, strategy.rtol) if on_host else None
+        self.least_eigenvalue: Array = None  # of P⁻¹A, once probes have shown it
         self._shares = [0.0]  # of the wanted digits, after each step on this rung
         self._show: Callable[[float], None] = _ignore
 
@@ -68,6 +70,34 @@ class System:
         name = "on_host" if library_of(ridge) == "host" else "on_jax"
         algebra: Any = importlib.import_module(f"{__package__}.{name}")
         return System(algebra, matrix, ridge, strategy, **rest)
+
+    @functools.cached_property
+    def rungs(self) -> tuple[Rung, ...]:
+        """Those that are left, with the one in use first."""
+        if not (self.tolerances and self.strategy.room):
+            return self.strategy.rungs
+        from gramian._methods.solver.trial import tried
+
+        return tried(self.strategy, self.matrix, self.ridge, self.tolerances.is_cheap)
+
+    @property
+    def pattern(self) -> Pattern:
+        if self.is_direct:
+            return Pattern(self.rungs[0], np.empty(0, np.intp), None)
+        return Pattern(self.rungs[0], self.inverse.pivots, self.inverse.sets)
+
+    def follow(self, pattern: Pattern) -> None:
+        """Takes the inverse that another system on the host has ended with."""
+        from gramian._methods.solver.on_host import following
+
+        self.rungs = (pattern.rung,)
+        if not self.is_direct:
+            self.inverse = following(self.matrix, self.ridge, pattern)
+
+    @property
+    def working(self) -> KernelMatrix:
+        """What the steps multiply by. It may be approximated even if no tolerance was given."""
+        return self.matrix if self.is_direct or not self.tolerances else self.tolerances.working
 
     @property
     def is_direct(self) -> bool:
@@ -79,21 +109,18 @@ class System:
 
     @functools.cached_property
     def inverse(self) -> Any:
-        if (rank := self.rungs[0].rank) is None:
+        if self.is_direct:
             return self.algebra.factorised(self.matrix, self.ridge, self._exact)
-        return self.algebra.low_rank(self.matrix, self.ridge, rank, self.seed)
+        return self.algebra.preconditioner(self.matrix, self.ridge, self.rungs[0], self.seed)
 
     @functools.cached_property
     def diagonal(self) -> Array:
         return self.algebra.diagonal(self.matrix) + self.ridge
 
-    def multiply(self, vectors: Array, closely: bool = False) -> Array:
+    def multiply(self, vectors: Array) -> Array:
         if self.is_direct:
             return self.inverse.times_kernel(vectors) + self.ridge[:, None] * vectors
-        matrix = self.matrix
-        if self.tolerances:
-            matrix = self.tolerances.close if closely else self.tolerances.working
-        return self.algebra.product(matrix, vectors) + self.ridge[:, None] * vectors
+        return self.algebra.product(self.working, vectors) + self.ridge[:, None] * vectors
 
     def precondition(self, vectors: Array) -> Array:
         return self.algebra.solved(self.inverse, vectors)
@@ -113,7 +140,7 @@ class System:
         share = np.min(np.log(np.maximum(distances, targets)) / np.log(targets))
         self._shares.append(max(self._shares[-1], float(share)))
         self._show(self._shares[-1])
-        if self.steps >= max(FEWEST_STEPS, self.rungs[0].patience / 7):
+        if self.steps >= max(FEWEST_STEPS, self.rungs[0].patience / 7, self.rungs[0].expected):
             self.expect(self._steps_left())
 
     def _steps_left(self) -> float:
@@ -142,7 +169,15 @@ class System:
             del self.inverse
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Outcome:
-        strategy = self.strategy
+        strategy, doubt = self.strategy, 0.0
+
+        def closely(vectors: Array) -> Array:
+            nonlocal doubt
+            if self.is_direct or not self.tolerances:
+                return self.multiply(vectors)
+            image, doubt = self.tolerances.image(vectors)
+            return image
+
         if self.is_direct:
             peak = peaks(rhs, self.xp)
             guess = self.precondition(rhs / peak) * peak
@@ -153,12 +188,9 @@ class System:
             rtol=strategy.rtol,
             aim=strategy.aim(rhs, self.ridge, self.xp),
             max_iterations=strategy.max_iterations,
-            closely=functools.partial(self.multiply, closely=True),
+            closely=closely,
         )
-        if self.tolerances is None or self.is_direct:
-            return outcome
-        doubt = self.tolerances.doubt(outcome.solution, rhs)
-        return outcome._replace(residual=np.maximum(outcome.residual, doubt))
+        return outcome._replace(residual=np.maximum(outcome.residual, doubt)) if doubt else outcome
 
     @contextlib.contextmanager
     def watched(self, shown: bool, label: str) -> Iterator[None]:

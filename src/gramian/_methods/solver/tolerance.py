@@ -16,34 +16,60 @@ from gramian._engines.drivers.approximating import METHODS
 from gramian._matrix.indexing import select_rows
 from gramian._matrix.matrix import KernelMatrix
 
-_SAMPLE_ROWS = 256
+_UNASKED = 1e-8
+_FEWEST_ROWS, _MOST_ROWS, _SAMPLE_ENTRIES = 64, 256, 1 << 25
 _MOST_EXACT_ENTRIES = 1e11  # a minute or so: beyond that, no product is made exact unasked
 # Errors for entries of size 1, over the ridge: in steps; and in residuals, as a share of rtol.
 _IN_STEPS, _IN_RESIDUALS = 1e-4, 0.03
 
 
 class Tolerances:
-    """A symmetric matrix at two tolerances: one for the steps, and a closer one for residuals."""
+    """A symmetric matrix at two tolerances: one for the steps, and a closer one for residuals.
+
+    If it has none, the steps may still take one, and residuals are exact.
+    """
 
     def __init__(self, matrix: KernelMatrix, ridge: np.ndarray, rtol: float) -> None:
-        self._given, self._ridge, self._rtol = matrix, float(ridge.min()), rtol
-        self._signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ridge), 1))
+        self._given, self._ridge, self._rtol = matrix, ridge, rtol
 
     @functools.cached_property
     def working(self) -> KernelMatrix:
-        return _tightened(self._given, self._signs, lambda _: _IN_STEPS * self._ridge)[0]
+        matrix, options = self._given, self._given.options
+        if (
+            options.tolerance is None and options.max_memory is None
+        ):  # which has no share for a tree
+            matrix = with_tolerance(matrix, _UNASKED)
+        return self._within(matrix, _IN_STEPS)
 
     @functools.cached_property
     def close(self) -> KernelMatrix:
-        allowed = _IN_RESIDUALS * self._rtol * self._ridge
-        return _tightened(self.working, self._signs, lambda _: allowed)[0]
+        if self._given.options.tolerance is None:
+            return self._given
+        return self._within(self.working, _IN_RESIDUALS * self._rtol)
 
-    def doubt(self, solution: np.ndarray, rhs: np.ndarray) -> float:
-        """The smallest relative residual that the closer matrix can vouch for."""
-        if not is_approximated(self.close):
-            return 0.0
-        errors, sizes = _errors(self.close, solution, to_host(self.close @ solution)), _rms(rhs)
-        return float(np.max(errors / sizes, where=sizes > 0, initial=0))
+    def is_cheap(self) -> bool:
+        return self.working.options.tolerance is not None
+
+    def image(self, solution: np.ndarray) -> tuple[np.ndarray, float]:
+        """(K + ridge I) solution, and the smallest relative residual that it can vouch for."""
+        shift = self._ridge[:, None] * solution
+        for name in ("working", "close") if self._given.options.tolerance else ("close",):
+            product = to_host((matrix := getattr(self, name)) @ solution)
+            image = product + shift
+            if matrix.options.tolerance is None:
+                return image, 0.0
+            errors = _errors(matrix, solution, product)
+            spread = np.maximum(_rms(image - image.mean(axis=0)), _rms(shift))
+            if (errors <= _IN_RESIDUALS * self._rtol * spread).all():
+                break
+        sizes = _rms(image)
+        return image, float(np.max(errors[sizes > 0] / sizes[sizes > 0], initial=0))
+
+    def _within(self, matrix: KernelMatrix, share: float) -> KernelMatrix:
+        """Errors for entries of size 1 are at most that share of the ridge."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(self._ridge), 1))
+        insists = self._given.options.tolerance is None
+        return _tightened(matrix, signs, lambda _: share * float(self._ridge.min()), insists)[0]
 
 
 def is_approximated(matrix: KernelMatrix) -> bool:
@@ -73,22 +99,33 @@ def remedy(matrix: KernelMatrix) -> str:
 
 
 def _tightened(
-    matrix: KernelMatrix, vectors: np.ndarray, allowed: Callable[[np.ndarray], np.ndarray | float]
+    matrix: KernelMatrix,
+    vectors: np.ndarray,
+    allowed: Callable[[np.ndarray], np.ndarray | float],
+    insists: bool = False,
 ) -> tuple[KernelMatrix, np.ndarray | None]:
-    """With errors within what is `allowed` for its product, if any method can; and that product."""
+    """With errors within what is `allowed` for its product, and that product.
+
+    Unless it `insists`, a huge matrix stays as close as any method gets.
+    """
     if not is_approximated(matrix):
         return with_tolerance(matrix, None), None
     result = to_host(matrix @ vectors)
     if not (_errors(matrix, vectors, result) > allowed(result)).any():
         return matrix, result
     closer = with_tolerance(matrix, (matrix.options.tolerance or 0) / 30)
-    if math.prod(matrix.shape) > _MOST_EXACT_ENTRIES and not is_approximated(closer):
+    if (
+        not insists
+        and math.prod(matrix.shape) > _MOST_EXACT_ENTRIES
+        and not is_approximated(closer)
+    ):
         return matrix, result
-    return _tightened(closer, vectors, allowed)
+    return _tightened(closer, vectors, allowed, insists)
 
 
 def _errors(matrix: KernelMatrix, vectors: np.ndarray, result: np.ndarray) -> np.ndarray:
-    rows = np.random.default_rng(1).integers(len(result), size=_SAMPLE_ROWS)
+    count = max(_FEWEST_ROWS, min(_MOST_ROWS, _SAMPLE_ENTRIES // len(vectors)))
+    rows = np.random.default_rng(1).integers(len(result), size=count)
     some = matrix.on_points(select_rows(matrix.rows, rows), matrix.columns)
     return _rms(result[rows] - to_host(with_tolerance(some, None) @ vectors))
 

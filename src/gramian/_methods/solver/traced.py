@@ -21,7 +21,7 @@ class TracedSystem(System):
 
     def __init__(self, matrix: KernelMatrix, ridge: Array, strategy: Strategy, **rest: Any) -> None:
         super().__init__(on_jax, *jax.lax.stop_gradient((matrix, ridge)), strategy, **rest)
-        self.rungs = self.rungs[-1:] if self.rungs[-1].rank is None else self.rungs[:1]
+        self.rungs = strategy.rungs[-1:] if strategy.rungs[-1].rank is None else strategy.rungs[:1]
 
     def loop(self, condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
         return jax.lax.while_loop(condition, body, state)

@@ -1,0 +1,115 @@
+"""Posterior variances from each point's nearest rows of X.
+
+Fewer rows give a larger variance, by rᵀA⁻¹r for the residual r = b − As of their weights s. That is
+the variance of bᵀw − sᵀAw over draws w with covariance A⁻¹, so a few draws and their products
+gauge it for all points at once. A point whose excess may be too large takes twice the rows.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gramian._arrays.libraries import spans
+from gramian._arrays.moving import to_host
+from gramian._arrays.points import Points
+from gramian._engines.drivers.skipping.leaves import sort_into_leaves
+from gramian._matrix.matrix import KernelMatrix
+from gramian._methods.solver.neighbourhoods import places_of
+from gramian._methods.solver.stacks import STEP, Stacks, host_copy
+from gramian._methods.solver.system import System
+from gramian._methods.solver.tolerance import with_tolerance
+
+_DRAWS = 16
+_SAFETY = 10  # the mean square of so many draws is below this share of its mean once in 500,000
+_FEWEST_ROWS, _MOST_ROWS = 32, 1024
+_MOST_TOGETHER = 64  # points that share a factorisation
+_BYTES_PER_NEIGHBOUR = 64
+
+
+class Nearby:
+    """It serves all later calls of one system."""
+
+    def __init__(self, system: System, excess: float) -> None:
+        """P is at most `excess` times A."""
+        from scipy.spatial import KDTree
+
+        self._matrix, self._ridge = host_copy(system.matrix), system.ridge
+        self._tolerance = system.working.options.tolerance
+        self._tree = KDTree(places_of(self._matrix, self._matrix.x), balanced_tree=False)
+        random, inverse = np.random.default_rng([system.seed, 0, 1]), system.inverse
+        self._draws, self._images = np.empty((2, len(system.ridge), _DRAWS))
+        for part in spans(_DRAWS, system.strategy.columns):
+            normals = random.standard_normal((inverse.sources, part.stop - part.start))
+            self._draws[:, part] = inverse.solve(inverse.draws(normals)) * excess**0.5
+            self._images[:, part] = system.multiply(self._draws[:, part])
+
+    def variances(
+        self,
+        cross: KernelMatrix,
+        prior: np.ndarray,
+        allowed: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        workspace: int,
+        advance: Callable[[float], None],
+    ) -> np.ndarray:
+        """NaN where no neighbourhood brings the excess within `allowed(variance, prior)`."""
+        matrix, new, known = self._matrix, to_host(cross.x), len(self._ridge)
+        joint = matrix.on_points(Points._wrap(np.concat([matrix.x, new])))
+        # Any ridge on the new points only keeps their corner of a block definite.
+        stacks = Stacks(joint, np.r_[self._ridge, prior + self._ridge.max()])
+        places, result = places_of(matrix, new), np.full(len(new), np.nan)
+        wanted = to_host(with_tolerance(cross, self._tolerance) @ self._draws)
+        left = sort_into_leaves(places, 1, np.ones(places.shape[1]), places.dtype).order.ravel()
+        count, most = _FEWEST_ROWS, min(_MOST_ROWS, (workspace / stacks.threads / 128) ** 0.5)
+        while len(left) and count <= min(most, known):
+            step = max(_MOST_TOGETHER, workspace // (2 * _BYTES_PER_NEIGHBOUR * count))
+            for part in spans(len(left), min(step, (1 << 22) // count)):
+                near = self._tree.query(places[left[part]], count, workers=stacks.threads)[1]
+                for rows, members in _shared(near, left[part]):
+                    explained, means = self._conditioned(
+                        stacks, rows, members + known * (members >= 0)
+                    )
+                    points, real = members[members >= 0], members >= 0
+                    upper = prior[points] - explained[real]
+                    excess = _SAFETY * np.mean((wanted[points] - means[real]) ** 2, axis=1)
+                    enough = excess <= allowed(upper, prior[points])
+                    result[points[enough]] = upper[enough]
+                    advance(int(enough.sum()))
+            left, count = left[np.isnan(result[left])], 2 * count
+        return result
+
+    def _conditioned(
+        self, stacks: Stacks, rows: np.ndarray, members: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each member of each group, bᵀs and sᵀAw."""
+        (count, size), together = rows.shape, members.shape[1]
+        sets = np.hstack([rows, members, np.full((count, -together % STEP), -1)])
+        explained, means = np.empty(members.shape), np.empty((*members.shape, _DRAWS))
+
+        def fill(part: slice) -> None:
+            upper = stacks.factorised(sets[part])
+            seen = upper[:, :size, size : size + together]
+            images = stacks.solved(upper, self._images.take(sets[part], 0, mode="clip"), True)
+            explained[part], means[part] = np.sum(seen**2, axis=1), seen.mT @ images[:, :size]
+
+        stacks.each(fill, sets)
+        return explained, means
+
+
+def _shared(near: np.ndarray, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Runs of the points, as long as have at most twice one point's neighbours among them.
+
+    For each length, the runs' neighbours and their points, both filled up with −1.
+    """
+    count, together, padding = near.shape[1], _MOST_TOGETHER, -len(near) % _MOST_TOGETHER
+    near = np.pad(near.astype(np.int32), ((0, padding), (0, 0)), "edge")
+    points = np.pad(points, (0, padding), constant_values=-1)
+    while len(points):
+        near, points = near.reshape(-1, together * count), points.reshape(-1, together)
+        rows = np.sort(near)
+        rows[np.diff(rows, prepend=-1) == 0] = -1
+        sizes = np.count_nonzero(rows >= 0, axis=1)
+        fits = sizes <= 2 * count
+        if (chosen := fits & (points[:, 0] >= 0)).any():
+            width = -(-sizes[chosen].max() // STEP) * STEP
+            yield np.sort(rows[chosen])[:, -width:], points[chosen]
+        near, points, together = near[~fits], points[~fits], together // 2
