@@ -238,8 +238,9 @@ def test_a_sparse_matrix_with_indices_outside_its_shape_is_refused():
     good = datasets.scattered((40, 5000), 0.01)
     bad = good.copy()
     bad.indices[-1] = 10**9
-    with pytest.raises(ValueError, match="indices outside its shape"):
-        gm.Linear()(bad, good, **COMPILED)
+    for sides in (bad, good), (good, bad):
+        with pytest.raises(ValueError, match="indices outside its shape"):
+            gm.Linear()(*sides, **COMPILED)
 
 
 @pytest.mark.parametrize("formulation", ["auto", "cdist", "expansion"])

@@ -154,8 +154,7 @@ class Scheduler:
             threads = max(1, min(threads, self._budget // max(memory, 1 << 19)))
             if (strip, piece) == (n, m):
                 strip, memory = self._members_together(threads, memory)
-        shared = m * appetite.shared_bytes * (members == 1 and n > strip)
-        shared *= shared <= min(traits.budget // 4, _MOST_SHARED_BYTES)
+        shared = self._shared_bytes(strip)
         sums = traits.sums(threads) if half and traits.outputs else 0
         return Schedule(
             threads,
@@ -173,6 +172,13 @@ class Scheduler:
             threads * memory + shared + 8 * n * traits.outputs * (sums + bool(sums)),
         )
 
+    def _shared_bytes(self, strip: int) -> int:
+        """For preparing Y once, if several strips gain by that and there is room."""
+        members, n, m = self._traits.stack
+        needed = m * self._appetite.shared_bytes
+        fits = needed <= min(self._traits.budget // 4, _MOST_SHARED_BYTES)
+        return needed if fits and members == 1 and n > strip else 0
+
     def _memory(self, strip: int, piece: int, block: int) -> int:
         """Of one thread."""
         appetite, (rows, step, _), itemsize = self._appetite, self._grain, self._traits.itemsize
@@ -186,7 +192,8 @@ class Scheduler:
         """Rows and columns: enough tasks for the threads to end together, but none of them tiny."""
         appetite, (n, m), best = self._appetite, self._traits.shape, self._grain.strip
         work, shortest = appetite.nanoseconds(n, m), _TASK_PER_CALL * appetite.call_nanoseconds
-        each = min(_MOST_TASKS_PER_THREAD, max(1, int(work / threads / shortest)))
+        most = _MOST_TASKS_PER_THREAD // (2 if best else 1)  # its strips are short already
+        each = min(most, max(1, int(work / threads / shortest)))
         tasks = 1 if threads == 1 else threads * each
         if self._half:
             # Each strip is shorter than the one before, so it takes more of them to even out.
@@ -244,7 +251,7 @@ class Scheduler:
             return _LONGEST_WHOLE_PIECE
         per_column = strip * appetite.pair_nanoseconds + appetite.column_nanoseconds
         limits = [_LONGEST_CALL_NANOSECONDS / per_column]
-        if appetite.column_bytes:
+        if appetite.column_bytes and not self._shared_bytes(strip):
             limits.append(max(strip, _CONVERTED_PIECE_BYTES / appetite.column_bytes))
         if appetite.tile_entries:
             limits.append(appetite.tile_entries / strip)

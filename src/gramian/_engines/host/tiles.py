@@ -60,6 +60,6 @@ def shared(prepare: Callable[[slice], T], job: Job, schedule: Schedule) -> Calla
     if not schedule.shares:
         return prepare
     pieces = spans(job.shape[1], schedule.piece)
-    prepared = map_in_threads(prepare, pieces, schedule.threads)
+    prepared = map_in_threads(prepare, pieces, schedule.threads, uses_blas=False)
     known = {(piece.start, piece.stop): part for piece, part in zip(pieces, prepared, strict=True)}
     return lambda piece: known.get((piece.start, piece.stop)) or prepare(piece)

@@ -94,12 +94,22 @@ class _Writer:
         code, sums, left, right = self.code, self.given.sums.start, self.left, self.right
         with code.loop(0, columns, self.vector.lanes, never_empty=True) as j:
             (sums + j).store(code.like(0, self.vector))
-        with code.loop(*left.bounds(row)) as entry:
-            value = (left.values + entry).load()
-            with code.loop(*right.bounds((left.places + entry).load())) as other:
-                (sums + (right.places + other).load()).increase(
-                    value * (right.values + other).load()
-                )
+        first, stop = left.bounds(row)
+
+        def partners(entry: Value) -> tuple[Value, Value]:
+            return right.bounds((left.places + entry.at_most(stop - 1)).load())
+
+        with code.branch(first < stop):
+            # Each list's end is mispredicted, so the next one's bounds are loaded before that.
+            ahead = [code.variable(bound) for bound in partners(first)]
+            with code.loop(first, stop, never_empty=True) as entry:
+                value, bounds = (left.values + entry).load(), [bound.value for bound in ahead]
+                ahead[0].value, ahead[1].value = partners(entry + 1)
+                for array in (right.places, right.values):
+                    (array + ahead[0].value).prefetch()
+                with code.loop(*bounds) as other:
+                    product = value * (right.values + other).load()
+                    (sums + (right.places + other).load()).increase(product)
 
     def _from_products(self, row: Value, column: Value) -> tuple[Value, Value]:
         """A step of the statistic, and the bits of the lanes that must be summed directly."""

@@ -51,6 +51,8 @@ def _embedded(embedding: Embedding, block: Array, dtype: np.dtype) -> Array:
 
 def _sparse_rows(side: Array, span: slice) -> Array:
     """Consecutive rows in float64, without the copy that SciPy's indexing makes."""
+    if span == slice(0, side.shape[0]) and side.dtype == FLOAT64:
+        return side
     starts = side.indptr[span.start : span.stop + 1]
     stored, shape = slice(starts[0], starts[-1]), (len(starts) - 1, side.shape[1])
     values = side.data[stored].astype(FLOAT64, copy=False)

@@ -33,11 +33,11 @@ def _keep_features(points: Array, features: np.ndarray) -> tuple[Array, np.ndarr
 
 
 def _by_feature(points: Array) -> tuple[np.ndarray | None, Array]:
-    """The transpose, with only the features in use if there are too many to list them all."""
+    """As CSC, with only the features in use if there are too many to list them all."""
     if points.shape[1] <= 2 * points.nnz + 1024:
-        return None, points.T.tocsr()
+        return None, points.tocsc()
     used = np.unique(points.indices)
-    return used, _keep_features(points, used)[0].T.tocsr()
+    return used, _keep_features(points, used)[0].tocsc()
 
 
 def on_features_of(rows: Array, columns: tuple[np.ndarray | None, Array]) -> Array:
@@ -46,7 +46,7 @@ def on_features_of(rows: Array, columns: tuple[np.ndarray | None, Array]) -> Arr
 
 
 def _products(rows: Array, columns: tuple[np.ndarray | None, Array], out: np.ndarray) -> None:
-    (on_features_of(rows, columns) @ columns[1]).toarray(out=out)
+    (on_features_of(rows, columns) @ columns[1].T).toarray(out=out)
 
 
 def centre_of_filled_features(side: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -58,21 +58,21 @@ class NumPyTiles(Tiles):
         job, program, traits = self.job, self.program, Traits.of(self.job)
         halves = type(job.reduction) is Product and traits.outputs <= _MOST_HALVED_COLUMNS
         half = traits.may_mirror and (job.is_mirrored or (halves and traits.sums(threads) > 0))
-        (rows, entries), outputs = self._best_tile(threads), job.partial_size
+        (rows, entries), outputs, (n, m) = self._best_tile(threads), job.partial_size, job.shape
         steps = self.formula.tiles - len(self.tilers)  # of pair formulas, each with a temporary
         if steps:
             entries = max(1 << 10, min(entries, _FORMULA_BYTES // (steps * traits.itemsize)))
             rows, steps = min(32, math.isqrt(entries)), steps + 2 * sum(job.reduction.layers)
         if half:
-            rows = min(math.isqrt(entries), max(512, job.shape[0] // 12))
+            rows = min(math.isqrt(entries), max(360 if job.is_mirrored else 512, n // 12))
+        else:
+            rows = max(rows, entries // m)
+        passes, buffers = program.cost + steps, program.buffers + steps
         own = Appetite(
-            call_nanoseconds=70_000,
-            pair_nanoseconds=traits.itemsize
-            * (0.1 + 0.05 * (program.cost + steps) + 0.005 * outputs),
+            call_nanoseconds=150_000,
+            pair_nanoseconds=traits.itemsize * (0.1 + 0.05 * passes + 0.005 * outputs),
             row_bytes=32 * outputs,
-            entry_bytes=(program.buffers + steps) * traits.itemsize
-            + _SCRATCH_BYTES
-            + 80 * job.reduction.ranks,
+            entry_bytes=buffers * traits.itemsize + _SCRATCH_BYTES + 80 * job.reduction.ranks,
             tile_entries=entries,
         )
         appetite = sum((points.appetite_of(job, tiler) for tiler in self.tilers), own)

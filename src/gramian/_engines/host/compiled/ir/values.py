@@ -225,5 +225,11 @@ class Pointer(NamedTuple):
             arguments = value, self.address, code.like(1, Type("i32")), only
             code.call(f"llvm.masked.store.{value.type.suffix}.p0", Type("void"), *arguments)
 
+    def prefetch(self) -> None:
+        """For reading, into every cache. No address is an error."""
+        code = self.address.code
+        how = (code.like(number, Type("i32")) for number in (0, 3, 1))
+        code.call("llvm.prefetch.p0", Type("void"), self.address, *how)
+
     def increase(self, amount: Value) -> None:
         self.store(self.load(amount.type.lanes) + amount.to(self.element))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array
+from gramian._arrays.libraries import FLOAT64, Array, host_block
 from gramian._core.accuracy import allowance
 from gramian._core.job import Job
 from gramian._core.statistics import Dot, SquaredDistance
@@ -75,28 +75,22 @@ class _Fields(NamedTuple):
 
     @classmethod
     def of(cls, *arrays: np.ndarray | None) -> "_Fields":
-        kept = [
-            a
-            if a is None
-            else np.require(a, FLOAT64 if a.dtype.kind == "f" else _INT64, ["C", "A"])[None]
-            for a in arrays
-        ]
-        places = (ABSENT if a is None else located(a, a.dtype, a.shape) for a in kept)
-        return cls(
-            [field for place in places for field in place], [a for a in kept if a is not None]
-        )
+        fields, kept = list[int](), []
+        for array in arrays:
+            if array is None:
+                fields += ABSENT
+                continue
+            dtype = FLOAT64 if array.dtype.kind == "f" else _INT64
+            row = host_block(array, slice(None), dtype)[None]
+            fields += located(row, row.dtype, row.shape)
+            kept.append(row)
+        return cls(fields, kept)
 
     @classmethod
     def of_rows(cls, matrix: Array | None) -> "_Fields":
+        """Of a CSR matrix; or of a CSC one, as the rows of its transpose."""
         if matrix is None:
             return cls.of(None, None, None)
-        places, starts = matrix.indices, matrix.indptr
-        # The code indexes by these, and SciPy does not check them.
-        inside = not len(places) or 0 <= places.min() <= places.max() < matrix.shape[1]
-        if not (inside and 0 <= starts.min() <= starts.max() <= len(places)):
-            raise ValueError(
-                "a sparse matrix has indices outside its shape; see its check_format()"
-            )
         return cls.of(matrix.indptr, matrix.indices, matrix.data)
 
 
@@ -133,6 +127,17 @@ class _Entries:
             )
         self._shared = shared(self._columns, job, schedule)
 
+    def _read(self, side: Array, span: slice) -> Array:
+        block = points.read(side, span, self._job, self._tiler)
+        places, starts = block.indices, block.indptr
+        # The code indexes by these, and SciPy does not check them.
+        inside = not len(places) or 0 <= places.min() <= places.max() < block.shape[1]
+        if not (inside and 0 <= starts.min() <= starts.max() <= len(places)):
+            raise ValueError(
+                "a sparse matrix has indices outside its shape; see its check_format()"
+            )
+        return block
+
     def _side(self, block: Block, factor: Array | None) -> _Side:
         step, is_distance = self._ingredient.registers.step, self._ingredient.statistic.is_distance
         norms = None if block.norms is None else np.concatenate([block.norms, np.zeros(2 * step)])
@@ -140,11 +145,11 @@ class _Entries:
         return _Side(block, entries, _Fields.of_rows(factor), _Fields.of(norms))
 
     def _columns(self, span: slice) -> _Side:
-        block = self._tiler.columns(points.read(self._job.y, span, self._job, self._tiler))
+        block = self._tiler.columns(self._read(self._job.y, span))
         return self._side(block, block.operand[1] if self._multiplies else None)
 
     def rows(self, span: slice) -> _Side:
-        block = self._tiler.rows(points.read(self._job.x, span, self._job, self._tiler))
+        block = self._tiler.rows(self._read(self._job.x, span))
         block.operand = block.points if block.operand is None else block.operand
         return self._side(block, None)
 
@@ -158,7 +163,7 @@ class _Entries:
         parts += rows.norms, columns.norms, self._weights
         scratch.keep(parts)
         assert shape == (rows.block.points.shape[0], columns.block.points.shape[0])
-        assert left is None or left.shape[1] == columns.block.operand[1].shape[0]
+        assert left is None or left.shape[1] == columns.block.operand[1].shape[1]
         assert shape[1] <= self._schedule.chunk
         pitch = self._schedule.block + registers.step
         start = scratch.take(self._source.reserve(self._schedule))
