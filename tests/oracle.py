@@ -1,4 +1,8 @@
-"""Kernel values in long double, from the textbook formulas and with no code from gramian."""
+"""Kernel values from the textbook formulas, with no code from gramian.
+
+They are in long double. That is float64 on Windows and Apple's Arm, so no formula here may rest on
+further digits or range. Each also takes complex numbers, which is how `slope` differentiates it.
+"""
 
 import math
 
@@ -7,16 +11,25 @@ import scipy.special
 
 LONG = np.longdouble
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-13}
-PI = 4 * np.arctan(LONG(1))
+
+
+def _wide(values):
+    return np.asarray(values).astype(complex if np.iscomplexobj(values) else LONG)
 
 
 def _pairs(x, y):
-    return np.asarray(x).astype(LONG)[:, None, :], np.asarray(y).astype(LONG)[None, :, :]
+    return _wide(x)[:, None, :], _wide(y)[None, :, :]
 
 
+def slope(function, at, way=1):
+    """The derivative along `way`, by an imaginary step, in which nothing cancels."""
+    return function(np.asarray(at, float) + 1e-30j * np.asarray(way, float)).imag * 1e30
+
+
+@np.errstate(over="ignore")
 def sqdist(x, y, lengthscale=1):
     x, y = _pairs(x, y)
-    return (((x - y) / np.asarray(lengthscale, LONG)) ** 2).sum(-1)
+    return (((x - y) / _wide(lengthscale)) ** 2).sum(-1)
 
 
 def dot(x, y):
@@ -31,7 +44,7 @@ def rbf(x, y, lengthscale=1):
 def matern(x, y, nu, lengthscale=1):
     if nu == np.inf:
         return rbf(x, y, lengthscale)
-    s = np.sqrt(2 * nu * sqdist(x, y, lengthscale))
+    s = np.sqrt(2 * nu * np.minimum(sqdist(x, y, lengthscale), 1e300))
     if nu in (0.5, 1.5, 2.5):
         return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[nu] * np.exp(-s)
     inside = np.clip(s, 1e-300 ** (1 / max(nu, 1)), 1e5)  # where SciPy's function is finite
@@ -40,18 +53,20 @@ def matern(x, y, nu, lengthscale=1):
 
 
 def rational_quadratic(x, y, alpha, lengthscale=1):
-    return np.exp(-alpha * np.log1p(sqdist(x, y, lengthscale) / (2 * LONG(alpha))))
+    return np.exp(-alpha * np.log1p(sqdist(x, y, lengthscale) / 2 / _wide(alpha)))
 
 
 def periodic(x, y, period, lengthscale=1):
-    x, y = _pairs(x, y)
-    sines = np.sin(PI * (x - y) / np.asarray(period, LONG)) / np.asarray(lengthscale, LONG)
+    (x, y), period = _pairs(x, y), _wide(period)
+    if not any(map(np.iscomplexobj, (x, y, period))):
+        x, y = np.fmod(x, period), np.fmod(y, period)  # which rounds nothing
+    sines = np.sin(4 * np.arctan(LONG(1)) * (x - y) / period) / _wide(lengthscale)
     return np.exp(-2 * (sines**2).sum(-1))
 
 
 def laplacian(x, y, gamma):
     x, y = _pairs(x, y)
-    return np.exp(-(np.abs(x - y) * np.asarray(gamma, LONG)).sum(-1))
+    return np.exp(-((x - y) * np.sign((x - y).real) * _wide(gamma)).sum(-1))
 
 
 def chi2_statistic(x, y):
@@ -60,12 +75,12 @@ def chi2_statistic(x, y):
 
 
 def norms(x):
-    return np.sqrt((np.asarray(x).astype(LONG) ** 2).sum(1))
+    peaks = np.abs(_wide(x)).max(1, initial=np.finfo(LONG).tiny)
+    return peaks * np.sqrt(((_wide(x) / peaks[:, None]) ** 2).sum(1))
 
 
 def cosine(x, y):
-    lengths = np.outer(norms(x), norms(y))
-    return dot(x, y) / np.where(lengths == 0, 1, lengths)
+    return dot(*(_wide(z) / np.where(norms(z) == 0, 1, norms(z))[:, None] for z in (x, y)))
 
 
 def assert_within(result, exact, bound):

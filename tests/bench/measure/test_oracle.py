@@ -111,3 +111,15 @@ def test_tied_neighbours_may_come_in_any_order_but_only_once():
     zeros = np.zeros(sample.exact.shape, int)
     assert sample.error(zeros, zeros + np.arange(20, 10, -1)) == 0
     assert sample.error(zeros, zeros) > sample.limit
+
+
+@pytest.mark.parametrize("operation", ["product", "logsumexp", "gradient"])
+def test_long_sums_of_equal_terms_need_no_long_double(operation, monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)
+    chosen = problem(n=2, m=100_000, d=1, r=2, lengthscale=1, dtype="float64", operation=operation)
+    x, y, u, v = inputs = inputs_for(chosen)
+    sample = oracle.sample(chosen, inputs._make([0 * x, 0 * y + 1, 0 * u + 0.5, 0 * v + 1]))
+    total = 100_000 * math.exp(-0.5)
+    np.testing.assert_allclose(
+        sample.exact, math.log(total) if operation == "logsumexp" else total, rtol=2e-15
+    )

@@ -1,4 +1,6 @@
-"""The compiled backward pass on NumPy arrays, against differences of the oracle in long double."""
+"""The compiled backward pass on NumPy arrays, against the slopes of the oracle."""
+
+import functools
 
 import numpy as np
 import pytest
@@ -24,7 +26,9 @@ class Bumpy(gm.Radial):
 
 
 def bumpy(x, y, lengthscale, rate):
-    return Bumpy.profile(type("Given", (), {"rate": rate}), oracle.sqdist(x, y, lengthscale), np)
+    r2 = oracle.sqdist(x, y, lengthscale)
+    wave = np.where(r2.real < 1, np.cos(r2), np.tanh(r2 / rate)) * np.sin(rate) ** 2
+    return (2 + wave) / (1 + np.where(r2.real < 0.3, 0.3, r2)) ** rate + 1 - np.exp(-r2)
 
 
 # For each: its parameters in the order of its leaves, the kernel, and its values.
@@ -95,20 +99,19 @@ def assert_gradients(name, reduction, n, m, dtype, features=3, **options):
             exact(x, x if y is None else y, *numbers) * (1 - skip * np.eye(n, m)), operand
         )
 
-    inputs = [None if a is None else np.asarray(a, LONG) for a in (x, y, operand, *numbers)]
+    def moved(place, value):
+        return result(*inputs[:place], value, *inputs[place + 1 :])
+
+    inputs = [None if a is None else np.asarray(a, float) for a in (x, y, operand, *numbers)]
     cotangent = RANDOM.standard_normal(result(*inputs).shape).astype(dtype)
     found = gradients(make(*numbers), x, y, reduction, operand, cotangent, skip, **options)
     for place, gradient in enumerate([*found[:3], *found.leaves]):
         assert (gradient is None) == (inputs[place] is None)
         if gradient is not None:
             assert gradient.shape == inputs[place].shape
-            way = RANDOM.standard_normal(gradient.shape).astype(LONG)
-            up, down = (
-                result(*inputs[:place], inputs[place] + step * way, *inputs[place + 1 :])
-                for step in (1e-7, -1e-7)
-            )
-            terms = cotangent * (up - down) / 2e-7
-            bound = (1e-5 if dtype == np.float32 else 1e-8) * np.abs(terms).sum()
+            way = RANDOM.standard_normal(gradient.shape)
+            terms = cotangent * oracle.slope(functools.partial(moved, place), inputs[place], way)
+            bound = (1e-5 if dtype == np.float32 else 1e-11) * np.abs(terms).sum()
             oracle.assert_within((gradient * way).sum(), terms.sum(), bound)
 
 
@@ -168,8 +171,8 @@ def test_a_period_on_large_times():
     t = np.float32(RANDOM.integers(0, 100, (30, 1)) + 1e7)
     ones = np.ones((30, 1), np.float32)
     found = gradients(gm.Periodic(period=7.3), t, t[::-1], Product(), ones, ones).leaves[0]
-    up, down = (oracle.periodic(t, t, LONG(7.3) + step) for step in (1e-8, -1e-8))
-    oracle.assert_within(found, (up - down).sum() / 2e-8, 1e-5 * np.abs(up - down).sum() / 2e-8)
+    terms = oracle.slope(lambda period: oracle.periodic(t, t, period), 7.3)
+    oracle.assert_within(found, terms.sum(), 1e-5 * np.abs(terms).sum())
 
 
 def test_shares_add_up_however_far_the_points_are():

@@ -113,7 +113,7 @@ def _entries(
 def _product(problem: Problem, rows: np.ndarray, wide: Inputs, limit: float) -> Sample:
     kernel = exact_kernel(problem)
     terms = (kernel.terms(x, wide.y) for x in wide.x)
-    sums = np.array([(values @ wide.v, shares @ np.abs(wide.v)) for values, shares in terms])
+    sums = np.array([(_sum(values, wide.v), shares @ np.abs(wide.v)) for values, shares in terms])
     shape = (problem.n,) if problem.r == 1 else (problem.n, problem.r)
     if problem.tolerance:
         sizes = [np.abs(kernel.terms(x, wide.y)[0]) @ np.abs(wide.v) for x in wide.x]
@@ -123,7 +123,7 @@ def _product(problem: Problem, rows: np.ndarray, wide: Inputs, limit: float) -> 
 
 def _logsumexp(problem: Problem, rows: np.ndarray, wide: Inputs, limit: float) -> Sample:
     kernel = exact_kernel(problem)
-    exact = np.array([np.logaddexp.reduce(kernel.logs(x, wide.y)) for x in wide.x])
+    exact = np.array([_log_of_sum(kernel.logs(x, wide.y)) for x in wide.x])
     return Sample((problem.n,), (rows,), exact, 1 + np.abs(exact), limit)
 
 
@@ -138,7 +138,17 @@ def _gradient(problem: Problem, rows: np.ndarray, wide: Inputs, limit: float) ->
     exact, scale = [], []
     for x, u in zip(wide.x, wide.u, strict=True):
         slopes, shares = kernel.slopes(x, wide.y)
-        exact.append((wide.v @ u) @ slopes)
+        exact.append(_sum(wide.v @ u, slopes))
         scale.append((np.abs(wide.v) @ np.abs(u)) @ shares)
     index = np.ix_(rows, kernel.features)
     return Sample((problem.n, problem.d), index, np.array(exact), np.array(scale), limit)
+
+
+def _sum(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`weights @ rows`, added in pairs. Where long double is float64, a running sum would drift."""
+    return np.multiply(rows.T, weights, order="C").sum(axis=1)
+
+
+def _log_of_sum(logs: np.ndarray) -> np.ndarray:
+    peak = np.nan_to_num(logs.max())
+    return peak + np.log(np.exp(logs - peak).sum())
