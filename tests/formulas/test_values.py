@@ -15,6 +15,7 @@ from tests.formulas.zoo import (
     NUMBERS,
     TURN,
     VECTORS,
+    Case,
     Drift,
     Gibbs,
     Gravity,
@@ -213,3 +214,55 @@ def test_a_long_distance_is_guarded(host_backend):
     y = x + (1e-3 * rng.normal(size=x.shape)).astype(np.float32)
     exact = np.exp(-1e4 * ((x.astype(float) - y) ** 2).sum(axis=1))
     close(Sharp().lazy(x, y).sum(axis=1), exact, 1e-4)
+
+
+def test_methods_take_a_symmetric_formula():
+    (x, new), kernel = NUMBERS["gibbs"].points(), Gibbs()
+    K, cross, y = entries(kernel, x), entries(kernel, new, x), np.sin(3 * x[:, 0])
+    alpha = np.linalg.solve(K + 0.1 * np.eye(len(x)), y)
+    close(gm.solve(kernel.lazy(x), y, ridge=0.1)[0], alpha, 1e-8)
+    close(gm.GaussianProcess(kernel, x, y, noise=0.1).predict(new)[0], cross @ alpha, 1e-8)
+    features = gm.Nystroem(kernel, x, rank=len(x))(x)
+    close(features @ features.T, K, 1e-6)
+    expected = K.mean() + entries(kernel, new).mean() - 2 * cross.mean()
+    close(gm.mmd2(kernel, x, new, unbiased=False), expected, 1e-9)
+
+
+def in_place(self, x, y, xp):
+    gap = x - y
+    before, total = gap, 0
+    gap *= 2
+    for entry in before:
+        total += entry
+    return total
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda self, x, y, xp: 2.5,
+        lambda self, x, y, xp: x[-1],
+        lambda self, x, y, xp: y[::-2],
+        lambda self, x, y, xp: x[0] < y[0],
+        lambda self, x, y, xp: xp.sum(x < y) + xp.any(x > y + 1) + 2 * xp.all(x > y - 1),
+        lambda self, x, y, xp: xp.prod(x - y) + (x - y).max() * x.mean(),
+        lambda self, x, y, xp: xp.linalg.cross(x[:3], y[:3]),
+        lambda self, x, y, xp: xp.linalg.trace(xp.linalg.outer(x, y).T) + xp.sum(xp.outer(x, y)),
+        lambda self, x, y, xp: (x[:6].reshape(2, 3) @ xp.reshape(y[:6], (2, 3)).mT).ravel(),
+        lambda self, x, y, xp: xp.asarray([[x[0], 1], [0, y[1]]]) @ (x - y)[:2],
+        lambda self, x, y, xp: (x - y) @ np.tri(14) @ (x - y),
+        lambda self, x, y, xp: np.tri(14)[:, :3] @ (x - y)[:3],
+        lambda self, x, y, xp: xp.sum(
+            xp.concat([x, y[:2], xp.ones(14)]) * xp.concat([y, x, x[:2]])
+        ),
+        lambda self, x, y, xp: xp.sum(xp.abs(x[::-1] - y[::-1]) / 3) - xp.sum(xp.roll(x, 1) * y),
+        lambda self, x, y, xp: xp.clip(x - y, -0.2, xp.full_like(x, 0.3)),
+        lambda self, x, y, xp: xp.where(np.arange(14) % 2 == 0, x, y) ** -2.5,
+        lambda self, x, y, xp: xp.acos(x @ y / xp.linalg.norm(x) / xp.linalg.norm(y)) ** x[0],
+        in_place,
+    ],
+)
+def test_what_a_formula_may_use(function, host_backend):
+    kernel = type("Mine", (gm.Pairwise,), {"pair": function})()
+    x, y = Case(kernel, (14, 14)).points(3, 5)
+    close(kernel.lazy(x, y).sum(axis=1), entries(kernel, x, y).sum(axis=1))

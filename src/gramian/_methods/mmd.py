@@ -28,7 +28,7 @@ from gramian._arrays.libraries import (
 from gramian._arrays.memory import require_memory
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded
-from gramian._arrays.points import as_points
+from gramian._arrays.points import as_points, require_same_features
 from gramian._arrays.tensors import detached, outside_transforms, uncompiled
 from gramian._core.job import leader
 from gramian._core.options import LazyOptions, Options, parse_options
@@ -281,6 +281,7 @@ def _checked_samples(
     require_kernel(kernel)
     y, _ = as_points(Y, "Y", vector_is_point=False, batches=True)
     matrix, _, _ = checked_matrix(kernel, X, y, parse_options(options), vectors_are_points=False)
+    require_same_features(matrix.rows, matrix.columns)  # a pair formula alone would take any
     if not batches:
         matrix.require_unbatched("mmd_test")
     n, m = matrix.shape[-2:]

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gramian._arrays.libraries import Array
+from gramian._core.formula import reads_columns
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.reductions import Product
-from gramian._engines.host import compiled
+from gramian._engines.host import compiled, derivatives
 from gramian._engines.host import numpy as numpy_engine
 from gramian._engines.host.compiled import gradients as compiled_gradients
 from gramian._engines.host.compiled import require_compiler
@@ -31,6 +32,8 @@ def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:
     """Only the compiled engine has a backward pass."""
     if job.options.backend == "numpy":
         return Refusal("backend='numpy' compiles nothing")
+    if reads_columns(job.kernel):
+        return derivatives.prepare_backward(job, wanted, prepare)
     try:
         loops = compiled_gradients.prepare(job, wanted)
     except Obstacle as reason:

@@ -1,0 +1,128 @@
+"""Σ cotangent ∘ result of a job, as the sum of one formula over all pairs.
+
+Its gradients are row sums of other formulas, and its derivative in a direction is a total again. So
+this gives every order of derivative, of a pair formula or of any other kernel.
+"""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramian._core.embeddings import Chain, Columns, Embedding, Sphere
+from gramian._core.expression import Unrecordable
+from gramian._core.formula import Formula, bindings_of
+from gramian._core.gradients import with_leaves
+from gramian._core.job import Job
+from gramian._core.pairs.gradients import along
+from gramian._core.pairs.program import Program, Trace, X, Y
+from gramian._core.pairs.symbolic import MOST_STEPS, Symbolic, lifted
+from gramian._core.reductions import Average, LogSumExp, Product, VectorSum
+
+# Arrays go by the name of a job's field, the place of a leaf, or one of these.
+COTANGENT, PEAKS = "cotangent", "peaks"
+_MOST_DERIVED_STEPS = 10 * MOST_STEPS
+
+
+class Source(NamedTuple):
+    name: Hashable
+    side: str | None = None  # which of a pair's points chooses the row; None for a parameter
+
+
+class Total(NamedTuple):
+    """Reads are of a `Source`, or of numbers."""
+
+    program: Program
+    is_doubled: bool  # each pair has its mirror image's term too, so rows stand for columns as well
+
+    def along(self, directions: Mapping[Hashable, Hashable]) -> "Total":
+        """Its derivative as each named array moves in the direction of another."""
+        moves = [(s, s._replace(name=directions[s.name])) for s in self.sources(directions)]
+        program = along(self.program, tuple(moves))
+        if len(program.graph) > _MOST_DERIVED_STEPS:
+            raise Unrecordable(f"has a derivative of more than {_MOST_DERIVED_STEPS:,} steps")
+        return self._replace(program=program)
+
+    def sources(self, names: Collection[Hashable]) -> list[Source]:
+        read = dict.fromkeys(read.source for read in self.program.reads)
+        return [source for source in read if isinstance(source, Source) and source.name in names]
+
+
+@np.errstate(all="ignore")
+def total_of(job: Job, moving: Collection[Hashable]) -> Total:
+    """Or `Unrecordable`. Parameters that are not `moving` become constants.
+
+    For `logsumexp` and `average`, the result is taken to be the sums below some fixed `PEAKS`.
+    """
+    if type(job.reduction) not in _TERMS:
+        raise Unrecordable(f"is reduced by {type(job.reduction).__name__}")
+    trace, leaves = Trace(job.dtype), job.kernel._leaves()
+
+    def read(name: Hashable, side: str | None, *shape: int) -> Symbolic:
+        return Symbolic.reading(trace, Source(name, side), shape)
+
+    symbols = {p: read(p, None, *np.shape(leaves[p])) for p in moving if isinstance(p, int)}
+    x, y = read(X, X, 1, job.x.shape[1]), read(X if job.symmetric else Y, Y, 1, job.y.shape[1])
+    is_doubled = job.symmetric and type(job.reduction) is Product
+    try:
+        formula = Formula(with_leaves(job.kernel, symbols)._apart())
+        for statistic in formula.statistics:
+            _require_plain(statistic.embedding)
+        tiles = [s.paired(s.embed(x, np)[0], s.embed(y, np)[0], np) for s in formula.statistics]
+        view = lifted(trace, job.reduction.view(formula, tiles, np))
+    except Unrecordable:
+        raise
+    except Exception as error:  # if it is a real fault, real arrays will meet it too
+        raise Unrecordable(f"raises {type(error).__name__} on a symbolic array") from error
+    term = _TERMS[type(job.reduction)](job, view, read)
+    total = Total(trace.program(term.pieces()), is_doubled)
+    is_held = any(binding.holds_parameters for binding in bindings_of(job.kernel))
+    if is_held and len(total.sources(symbols)) < len(symbols):
+        raise Unrecordable("takes the value of a parameter as a plain number")
+    return total
+
+
+def _require_plain(embedding: Embedding | None) -> None:
+    """A circle, for one, needs more care than the chain rule takes."""
+    if type(embedding) is Chain:
+        _require_plain(embedding.first)
+        _require_plain(embedding.second)
+    elif embedding is not None and type(embedding) not in (Columns, Sphere):
+        raise Unrecordable(f"has the embedding {type(embedding).__name__}")
+
+
+def _of_product(job: Job, value: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
+    def factor(own: str, other: str) -> Symbolic:
+        return read(COTANGENT, own, job.vectors) @ read("operand", other, job.vectors)
+
+    return value * (factor(X, Y) + factor(Y, X) if job.symmetric else factor(X, Y))
+
+
+def _of_vectors(job: Job, values: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
+    return values @ read(COTANGENT, X, values.size)
+
+
+def _of_shares(job: Job, log: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
+    reduction: Any = job.reduction
+    operand = None
+    if job.operand is not None:
+        operand = read("operand", Y, 1, *job.operand.shape[1:])
+    weights, vectors = reduction.split(operand)
+    if weights is not None and reduction.logarithmic:
+        log = log + weights[0]
+    below = log - read(PEAKS, X)
+    if weights is None or reduction.logarithmic:
+        share = np.exp(below)
+    else:  # only a term without weight can lie far above the peak
+        share = weights[0] * np.exp(np.minimum(below, math.log(np.finfo(job.dtype).max) - 9))
+    cotangent = read(COTANGENT, X, job.partial_size - 1)
+    return share * (cotangent[0] if vectors is None else cotangent[0] + cotangent[1:] @ vectors[0])
+
+
+_TERMS: dict[type, Callable[..., Symbolic]] = {
+    Product: _of_product,
+    VectorSum: _of_vectors,
+    LogSumExp: _of_shares,
+    Average: _of_shares,
+}
