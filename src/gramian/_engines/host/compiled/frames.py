@@ -4,6 +4,7 @@ A stray pointer kills the process, so every array's address comes from `located`
 """
 
 import ctypes
+import math
 import struct
 import threading
 from collections.abc import Sequence
@@ -76,6 +77,13 @@ def located(array: np.ndarray, dtype: np.dtype, shape: Sequence[int]) -> tuple[i
             f"got {array.dtype} of shape {array.shape} and strides {array.strides}"
         )
     return array.ctypes.data, array.strides[0] // dtype.itemsize
+
+
+def on_cache_line(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros, none of whose vectors straddles two lines."""
+    size = math.prod(shape)
+    room = np.zeros(size + CACHE_LINE, dtype)
+    return room[-room.ctypes.data % CACHE_LINE // dtype.itemsize :][:size].reshape(shape)
 
 
 class _Kept(threading.local):

@@ -3,6 +3,7 @@
 NumPy works out the first, in O(n + m). The loops read its results from *slots*.
 """
 
+import collections
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -73,6 +74,8 @@ def hoisted(
     program = _traced(view, statistics, width, _ForLoops(dtype, folds=True))
     if any(map(_is_step, program.graph)):  # where the last digit of a folded number would matter
         program = _traced(view, statistics, width, _ForLoops(dtype))
+    else:
+        program = _with_shared_divisions(program, Trace(dtype, folds=True))
     graph, lengths = program.graph, program.lengths
     sides, nonnegative = _facts(program, statistics)
     nodes, needed, alone = list(graph), set(program.results), list[int]()
@@ -113,6 +116,21 @@ def _traced(
     except Exception as error:  # if it is a real fault, real arrays will meet it too
         raise Unrecordable(f"raises {type(error).__name__} on a symbolic array") from error
     return trace.program(result.pieces(), is_vector=result.ndim == 1)
+
+
+def _with_shared_divisions(program: Program, trace: Trace) -> Program:
+    """One reciprocal serves all quotients with the same divisor, and all entries of a run."""
+    uses, lengths = collections.Counter[int](), program.lengths
+    for place, (operation, arguments, _) in enumerate(program.graph):
+        if operation is np.divide:
+            uses[arguments[1]] += lengths[place] // lengths[arguments[1]]
+
+    def apply(node: Node, arguments: list[Any]) -> Any:
+        if node.operation is np.divide and uses[node.arguments[1]] > 1:
+            return arguments[0] * np.reciprocal(arguments[1])
+        return trace.call(node, arguments)
+
+    return trace.like(program, program.values(trace.read, apply))
 
 
 def _is_step(node: Node) -> bool:

@@ -6,7 +6,7 @@ of its rows, and meets the profile's values in registers.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 from gramian._core.expression import Graph
@@ -186,19 +186,30 @@ class Sweep(NamedTuple):
     def values(self, j: Value) -> Value:
         return emit(self.nest.profile.graph, self.inputs(j), self.nest.constants, self.nest.caps)
 
-    def masking(self) -> Callable[[Value, list[Variable], float], None]:
-        """A function that fills, in the step at a place, the lanes that do not count."""
-        code, step = self.nest.code, self.nest.registers.step
-        skipped = self.row - self.nest.rows.start + self.nest.given.skipped_diagonal - self.column
-        ragged_step, skipping_step = self.width & -step, skipped & -step
-        kind = self.nest.registers.vector(step)
+    def masking(self) -> "Masking":
+        return Masking(self)
 
-        def mask(j: Value, variables: list[Variable], masked: float) -> None:
-            with code.branch((j == ragged_step) | (j == skipping_step), rarely=True):
-                places = code.lane_numbers(Type(f"i{kind.bits}", step))
-                other = places != (skipped - j).at_most(step).at_least(-1).to(places.type.element)
-                counted = other & code.first_lanes(self.width - j, kind)
-                for variable in variables:
-                    variable.value = counted.select(variable.value, masked)
 
-        return mask
+class Masking:
+    """Fills the lanes that do not count: those past a ragged edge, and a skipped pair's."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        nest, step = sweep.nest, sweep.nest.registers.step
+        self._code, self._width, self._kind = nest.code, sweep.width, nest.registers.vector(step)
+        self._skipped = sweep.row - nest.rows.start + nest.given.skipped_diagonal - sweep.column
+        self._steps = sweep.width & -step, self._skipped & -step
+
+    def __call__(self, j: Value, variables: list[Variable], masked: float) -> None:
+        with self._code.branch(self.is_needed(j), rarely=True):
+            counted = self.counted(j)
+            for variable in variables:
+                variable.value = counted.select(variable.value, masked)
+
+    def is_needed(self, j: Value) -> Value:
+        return (j == self._steps[0]) | (j == self._steps[1])
+
+    def counted(self, j: Value) -> Value:
+        kind = self._kind
+        places = self._code.lane_numbers(Type(f"i{kind.bits}", kind.lanes))
+        skipped = (self._skipped - j).at_most(kind.lanes).at_least(-1).to(places.type.element)
+        return (places != skipped) & self._code.first_lanes(self._width - j, kind)

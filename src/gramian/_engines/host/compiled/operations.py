@@ -32,7 +32,7 @@ from gramian._engines.host.compiled.maths import (
 )
 from gramian._engines.host.compiled.runs import Run, entry_of, folded
 
-_DECAY = "decay"
+_DECAY, _QUICK = "decay", "quick exponential"
 
 
 class _Code(NamedTuple):
@@ -101,14 +101,18 @@ _OPERATIONS: dict[Any, _Code] = {
     np.arctanh: _Code(hyperbolic.atanh, 40),
     np.hypot: _Code(hyperbolic.hypot, 24),
     _DECAY: _Code(exponential.decay, 12),
+    _QUICK: _Code(lambda x, rate, low, high: exponential.decay(x.at_least(low), rate, high), 13),
     RESULTS: _Code(lambda *values: values, 0),
 }
 
 
-def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) -> Recording:
+def lowered(
+    recording: Recording, distances: Sequence[bool], dtype: np.dtype, quick: bool = False
+) -> Recording:
     """The graph to emit, given which inputs are never negative; or `Unrecordable`.
 
-    An exponential whose argument cannot be positive becomes the cheaper `decay`.
+    An exponential whose argument cannot be positive becomes the cheaper `decay`. With `quick` any
+    other does too, and so gives 0 for what is subnormal and infinity for the last half binade.
     """
     limits = np.finfo(dtype)
     huge, bias = float(limits.max), limits.maxexp - 1
@@ -127,13 +131,12 @@ def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) ->
         constants.append(value)
         return add(Node(CONSTANT, (len(constants) - 1,)))
 
-    def rate_of(node: Node) -> float:
-        """If the node is a negative multiple of something nonnegative, the factor in base 2."""
-        if node.operation is np.multiply and nonnegative[node.arguments[0]]:
-            factor = graph[node.arguments[1]]
-            if factor.operation is CONSTANT:
-                return constants[factor.arguments[0]] * math.log2(math.e)
-        return math.nan
+    def as_power(place: int) -> tuple[int, float]:
+        """The node whose multiple this one is, and the factor that makes its exponential 2ˣ."""
+        operation, arguments, _ = graph[place]
+        if operation is np.multiply and (factor := graph[arguments[1]]).operation is CONSTANT:
+            return arguments[0], constants[factor.arguments[0]] * math.log2(math.e)
+        return place, math.log2(math.e)
 
     for node in graph:
         operation, arguments, is_mask = node
@@ -151,10 +154,13 @@ def lowered(recording: Recording, distances: Sequence[bool], dtype: np.dtype) ->
         nonnegative.append(
             is_mask or is_nonnegative(operation, [nonnegative[a] for a in arguments])
         )
-        rate = rate_of(graph[arguments[0]]) if operation is np.exp else math.nan
-        if 1e6 * bias / huge < -rate < huge:
-            source = places[graph[arguments[0]].arguments[0]]
-            places.append(add(Node(_DECAY, (source, constant(rate), constant(-bias / rate)))))
+        source, rate = as_power(arguments[0]) if operation is np.exp else (0, math.nan)
+        is_moderate = 1e6 * bias / huge < abs(rate) < huge
+        if is_moderate and rate < 0 and nonnegative[source]:
+            places.append(add(Node(_DECAY, (places[source], *map(constant, (rate, -bias / rate))))))
+        elif is_moderate and quick:
+            numbers = rate, *sorted((-bias / rate, (bias + 1) / rate))
+            places.append(add(Node(_QUICK, (places[source], *map(constant, numbers)))))
         else:
             places.append(add(Node(operation, tuple(places[a] for a in arguments), is_mask)))
     return pruned(nodes, constants, places[-1])

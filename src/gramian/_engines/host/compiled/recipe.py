@@ -196,7 +196,7 @@ class Recipe:
                     given = hoisted(view, formula.statistics, key.features, key.dtype)
                     recording, nonnegative, slots = given.recording, given.nonnegative, given.slots
                     sides = Sides(given, registers, key.features)
-            graph, constants = lowered(recording, nonnegative, key.dtype)
+            graph, constants = lowered(recording, nonnegative, key.dtype, quick=bool(slots))
         except Unrecordable as reason:
             raise Obstacle(f"the profile {reason}") from None
         self.ingredients: list[Any] = [summed.get(i, sides) for i in range(len(distances))]

@@ -1,14 +1,16 @@
 """The row sums of a formula that gives each pair a vector."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64
+from gramian._arrays.memory import CACHE_LINE
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, located
+from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, located, on_cache_line
 from gramian._engines.host.compiled.ir import Pointer, Value
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.operations import emit_each
@@ -16,8 +18,6 @@ from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.runs import entry_of
 from gramian._engines.host.schedule import Appetite
-
-_MOST_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class AddVectors(Reducer):
 
     def reduce(self, call: Call, operand: Any) -> Partial:
         totals = np.zeros((call.shape[0], self.length))
-        sums = np.zeros((1, _MOST_LANES * self.length), call.dtype)
+        # No vector register is wider than a cache line.
+        sums = on_cache_line((1, CACHE_LINE // call.dtype.itemsize * self.length), call.dtype)
         fields = *located(totals, FLOAT64, totals.shape), *located(sums, call.dtype, sums.shape)
         call(self.frame.pack(*fields))
         return (totals,)
@@ -52,33 +53,37 @@ class _AddVectors(Emitter):
         self.given, self.length = AddVectors.frame.read(frame, self.registers.element), length
 
     def row(self, sweep: Sweep) -> None:
-        code, nest, (lanes, step) = (
-            self.code,
-            self.nest,
-            (self.registers.lanes, self.registers.step),
-        )
-        assert nest.profile.slots is not None
-        assert lanes <= _MOST_LANES
-        sums, mask = self.given.sums.start, sweep.masking()
-
-        def add(j: Value, values: list[Value], first: Any) -> None:
-            variables = [code.variable(value.wide(step)) for value in values]
-            mask(j, variables, 0.0)
-            for place, variable in enumerate(variables):
-                (sums + (first[place] * lanes)).increase(variable.value.sum(lanes))
-
-        starts = np.cumsum([0, *nest.profile.slots.pieces]).tolist()
-        with code.loop(0, sweep.width, step, never_empty=True) as j:
-            results = emit_each(nest.profile.graph, sweep.inputs(j), nest.constants, nest.caps)
-            # Runs of one length share a loop, and so what they have in common.
-            for length in dict.fromkeys(nest.profile.slots.pieces):
-                own = [p for p, each in enumerate(nest.profile.slots.pieces) if each == length]
-                if length == 1:
-                    add(j, [results[p] for p in own], [starts[p] for p in own])
-                    continue
-                with code.loop(0, length, never_empty=True) as k:
-                    add(j, [entry_of(results[p], k) for p in own], [k + starts[p] for p in own])
+        code, lanes, masking = self.code, self.registers.lanes, sweep.masking()
+        # The step is written twice: a mask between a product and its sum would keep them apart.
+        with code.loop(0, sweep.width, self.registers.step, never_empty=True) as j:
+            is_masked = masking.is_needed(j)
+            with code.branch(is_masked, rarely=True):
+                self._step(sweep, j, masking.counted(j))
+            with code.branch(~is_masked):
+                self._step(sweep, j, None)
         with code.loop(0, self.length, never_empty=True) as k:
-            partial = (sums + k * lanes).load(lanes)
-            (self.given.totals.row(sweep.row) + k).increase(partial.sum())
-            (sums + k * lanes).store(code.like(0, partial.type))
+            sums = self.given.sums.start + k * lanes
+            (self.given.totals.row(sweep.row) + k).increase(sums.load(lanes).sum())
+            sums.store(code.like(0, self.registers.vector(lanes)))
+
+    def _step(self, sweep: Sweep, j: Value, counted: Value | None) -> None:
+        nest, profile = self.nest, self.nest.profile
+        assert profile.slots is not None
+        results = emit_each(profile.graph, sweep.inputs(j), nest.constants, nest.caps)
+        pieces = profile.slots.pieces
+        each = list(zip(results, pieces, itertools.accumulate((0, *pieces)), strict=False))
+        for result, _, start in (piece for piece in each if piece[1] == 1):
+            self._add(result, start, counted)
+        for length in sorted(set(pieces) - {1}):  # runs of one length share what they can
+            with self.code.loop(0, length, never_empty=True) as k:
+                for result, _, start in (piece for piece in each if piece[1] == length):
+                    self._add(entry_of(result, k), k + start, counted)
+
+    def _add(self, values: Value, entry: Any, counted: Value | None) -> None:
+        lanes, step = self.registers.lanes, self.registers.step
+        values = values.wide(step) if counted is None else counted.select(values, 0)
+        sums = self.given.sums.start + entry * lanes
+        total = sums.load(lanes)
+        for start in range(0, step, lanes):
+            total += values.pick(range(start, start + lanes))
+        sums.store(total)

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import Array, host_block
-from gramian._arrays.memory import CACHE_LINE
 from gramian._core.job import Job
 from gramian._core.pairs.evaluation import results_of
 from gramian._core.pairs.program import X, Y
 from gramian._core.statistics import Pairs
-from gramian._engines.host.compiled.frames import Scratch, located
+from gramian._engines.host.compiled.frames import Scratch, located, on_cache_line
 from gramian._engines.host.compiled.nest import SLOTS_FRAME
 from gramian._engines.host.compiled.recipe import Sides, SidesForm
 from gramian._engines.host.compiled.sources.base import Feed, Source
@@ -68,7 +67,7 @@ class _Slots:
         points[:, :, :count] = block.T.reshape(features, members, count)
         points[:, :, count:] = points[:, :, count - 1 : count]
         shape = members, points.shape[2] // step, self._sides.form.slots.width(Y), step
-        panels = _on_cache_line(shape, block.dtype)
+        panels = on_cache_line(shape, block.dtype)
         self._fill(Y, points.reshape(features, members, -1, step), panels.transpose(2, 0, 1, 3))
         return panels.reshape(members, -1)
 
@@ -81,10 +80,3 @@ class _Slots:
         x = located(rows, dtype, (len(rows), slots.width(X)))
         # The nest reads a row of every statistic's tile, so the panels stand in for this one's.
         return SLOTS_FRAME.pack(y[0], 0, SLOTS_FRAME.slots, 0.0, 0, 0, 0, *x, *y)
-
-
-def _on_cache_line(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = int(np.prod(shape))
-    room = np.zeros(size + CACHE_LINE, dtype)
-    start = -room.ctypes.data % CACHE_LINE // dtype.itemsize
-    return room[start : start + size].reshape(shape)
