@@ -26,6 +26,7 @@ Y = np.sin(2 * X[:, :2]) + 0.1 * RANDOM.standard_normal((300, 2))
 RBF = gm.RBF(gamma=0.3)
 
 
+@pytest.mark.filterwarnings("ignore:.*(explains nothing|nothing to learn)")  # of random targets
 @parametrize_with_checks([GaussianProcessRegressor(), KernelRidge(), Nystroem(n_components=10)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -23,8 +24,8 @@ from gramian._arrays.moving import host_parameter, to_host
 from gramian._core.options import with_device_found, with_device_named
 from gramian._features.arguments import require_kernel
 from gramian._kernels.parameters import whole_number
-from gramian._methods.gaussian.learning import learnt
-from gramian._methods.gaussian.model import model_of, settings_for
+from gramian._methods.gaussian.learning import Search, learnt
+from gramian._methods.gaussian.model import model_of
 from gramian._methods.ridge import fit_ridge
 from gramian._methods.solver.arguments import checked_diagonal
 from gramian._methods.solver.tolerance import predictions
@@ -153,21 +154,31 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _KernelEstimator):
         )
 
 
-class GaussianProcessRegressor(RegressorMixin, _KernelEstimator):
+class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, _KernelEstimator):
     """`gramian.GaussianProcess`, with the kernel's parameters and the noise fitted by likelihood.
 
-    `kernel` and `noise` are where the search starts; None is `1.0 * RBF(lengthscale=1)`. A noise
-    of 0, or one per row, is kept as it is. With `normalize_y` both describe the standardised
-    targets. Steps are reported on standard error every ten seconds, or as `progress` says.
+    The search starts from `kernel` and `noise`, and from `restarts` more points in the data's own
+    scales, by default a few. With no kernel it fits a multiple of `RBF`, the same in any units.
+    `bounds` maps names of parameters, and "noise", to (low, high) or "fixed". A noise of 0, or one
+    per row, is kept as it is. With `normalize_y` all of these describe the standardised targets.
+    Steps are reported on standard error every ten seconds, or as `progress` says.
     """
+
+    # For pickles that lack them.
+    restarts: int | None = None
+    trend: str | None = None
+    bounds: Mapping[str, Any] | None = None
 
     def __init__(
         self,
         kernel: gramian.Kernel | None = None,
         *,
         noise: Any = 0.1,
+        trend: str | None = None,
         normalize_y: bool = False,
         optimize: bool = True,
+        bounds: Mapping[str, Any] | None = None,
+        restarts: int | None = None,
         random_state: Any = None,
         max_memory: int | str | None = None,
         device: Any = None,
@@ -176,8 +187,11 @@ class GaussianProcessRegressor(RegressorMixin, _KernelEstimator):
     ) -> None:
         self.kernel = kernel
         self.noise = noise
+        self.trend = trend
         self.normalize_y = normalize_y
         self.optimize = optimize
+        self.bounds = bounds
+        self.restarts = restarts
         self.random_state = random_state
         self.max_memory = max_memory
         self.device = device
@@ -185,49 +199,62 @@ class GaussianProcessRegressor(RegressorMixin, _KernelEstimator):
         self.tolerance = tolerance
 
     def fit(self, X: Any, y: Any) -> Self:
-        default = 1.0 * gramian.RBF(lengthscale=1.0)
-        kernel = _for_frame(default if self.kernel is None else self.kernel, X)._map(host_parameter)
+        """y has shape (n,), or (n, t) for targets that share the kernel and the noise."""
+        is_given = self.kernel is not None
+        kernel = self.kernel if is_given else 1.0 * gramian.RBF(lengthscale=1.0)
+        kernel = _for_frame(kernel, X)._map(host_parameter)
         _require_numbers(X=X, y=y)
-        X, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64)
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=np.float64)
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y").reshape(len(X), -1)
         noise = np.array(to_host(checked_diagonal(self.noise, "noise", len(y))), np.float64)
-        centre, spread = (y.mean(), y.std()) if self.normalize_y else (0.0, 1.0)
-        if spread <= 4 * np.spacing(abs(centre)):  # constant, but for rounding
-            spread = 1.0
-        y, seed = (y - centre) / spread, check_random_state(self.random_state).randint(2**31 - 1)
-        options: dict[str, Any] = {
-            name: getattr(self, name) for name in ("max_memory", "device", "tolerance")
-        }
+        centre, spread = np.zeros(y.shape[1]), np.ones(y.shape[1])
+        if self.normalize_y:
+            y, centre, spread = _standardised(y, by_size=self.optimize and not is_given)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        options = {name: getattr(self, name) for name in ("max_memory", "device", "tolerance")}
+        model, fit = model_of(kernel.lazy(X, **options), noise, y, 0.0, X), None
         if self.optimize:
-            start = model_of(kernel.lazy(X, **options), noise, y, 0.0, X)
-            settings = settings_for(start.matrix, "noise", noise.ndim > 0, seed)
-            kernel, noises, doubt = learnt(start, settings, self.progress)
-            if doubt:
+            restarts = None if self.restarts is None else whole_number(self.restarts, "restarts", 0)
+            search = Search(
+                self.trend, self.bounds, restarts, is_given, noise.ndim > 0, seed, self.progress
+            )
+            model, fit, doubts = learnt(model, search)
+            for doubt in doubts:
                 warnings.warn(f"GaussianProcessRegressor {doubt}", ConvergenceWarning, stacklevel=2)
-            noise = noises if noise.ndim else noises[0]
-        process = gramian.GaussianProcess(kernel, X, y, noise, seed=seed, **options)
+        process = gramian.GaussianProcess._around(model, self.trend, seed, fit)
         self.log_marginal_likelihood_value_ = float(process.log_likelihood())
-        self.kernel_, self.noise_ = kernel, noise if noise.ndim else float(noise)
-        self._process, self._units = process, (float(centre), float(spread))
+        self.kernel_ = model.matrix.kernel
+        self.noise_ = noise if noise.ndim else float(model.noise[0])
+        self._process, self._units = process, (centre.squeeze()[()], spread.squeeze()[()])
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The posterior mean, and its standard deviation, which leaves out the noise."""
-        check_is_fitted(self, "kernel_")
-        found = self._process.predict(self._checked_new(X), variance=return_std)
-        centre, spread = self._units
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The posterior mean, and its standard deviation or covariance, which leave out the noise.
+
+        As in scikit-learn, several targets give each of these a last axis.
+        """
+        if return_std and return_cov:
+            raise ValueError("ask for return_std or return_cov, not both")
+        X, (centre, spread) = self._checked_new(X), self._units
+        found = self._process.predict(X, variance=return_std, covariance=return_cov)
         if return_std:
-            return centre + spread * found[0], spread * np.sqrt(found[1])
+            return centre + spread * found[0], np.multiply.outer(np.sqrt(found[1]), spread)
+        if return_cov:
+            return centre + spread * found[0], np.multiply.outer(found[1], spread**2)
         return centre + spread * found
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
-        """Draws from the posterior, with shape (len(X), n_samples)."""
-        check_is_fitted(self, "kernel_")
-        count = whole_number(n_samples, "n_samples", least=0)
+        """Draws from the posterior, with shape (len(X), n_samples), or (len(X), t, n_samples)."""
+        X, count = self._checked_new(X), whole_number(n_samples, "n_samples", least=0)
         seed, (centre, spread) = check_random_state(random_state).randint(2**31 - 1), self._units
-        return centre + spread * self._process.sample(self._checked_new(X), count, seed=seed).T
+        return np.moveaxis(centre + spread * self._process.sample(X, count, seed=seed), 0, -1)
 
     def _checked_new(self, X: Any) -> Any:
+        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.size
+        is_ready = "kernel_" in vars(self) and "feature_names_in_" not in vars(self)
+        if is_plain and is_ready and X.shape[1:] == (self.n_features_in_,) and np.isfinite(X).all():
+            return X  # scikit-learn takes longer to find that than one prediction does
+        check_is_fitted(self, "kernel_")
         _require_numbers(X=X)
         return validate_data(self, X, reset=False, dtype=np.float64)
 
@@ -301,6 +328,14 @@ def _for_frame(kernel: gramian.Kernel, X: Any) -> gramian.Kernel:
     require_kernel(kernel)
     columns = column_names(X)
     return kernel if columns is None else kernel._in_order_of(columns)
+
+
+def _standardised(y: np.ndarray, by_size: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """With each column's centre and spread. That of a constant is 1, or `by_size` its own size."""
+    centre, spread = y.mean(axis=0), y.std(axis=0)
+    varies = spread > 4 * np.spacing(abs(centre))  # by more than rounding
+    spread = np.where(varies, spread, np.where(by_size & (centre != 0), abs(centre), 1.0))
+    return (y - centre) / spread * varies, centre, spread
 
 
 def _checked_alphas(alpha: Any, targets: int) -> np.ndarray:

@@ -89,6 +89,7 @@ def test_estimators_on_a_jax_device(duplicate, device, name):
     given = {"alpha": [0.1], "rtol": 1e-9, "max_memory": "9MB", "n_components": 3}
     given |= {"kernel": KERNEL, "random_state": 1, "device": device, "tolerance": 1e-6}
     given |= {"noise": 0.2, "normalize_y": True, "optimize": True, "progress": False}
+    given |= {"trend": "constant", "bounds": {"noise": "fixed"}, "restarts": 1}
     kind = getattr(gramian.sklearn, name)
     parameters = {key: given[key] for key in inspect.signature(kind).parameters}
     fitted = kind(**parameters).fit(X, TARGETS)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn import gaussian_process
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import kernels
@@ -28,7 +29,7 @@ def theirs(x=X, y=Y, kernel=THEIRS, **options):
 @pytest.mark.parametrize("backend", [None, "numpy"], ids=["compiled", "by differences"])
 def test_the_gradient_agrees_with_scikit_learn(backend):
     matrix = KERNEL.lazy(X, backend=backend, max_memory="2MB")
-    fit = HostFit(model_of(matrix, NOISE, Y, 0.0, X), settings_for(matrix, "noise", False, 0))
+    fit = HostFit(model_of(matrix, NOISE, Y, 0.0, X), settings_for(matrix, "noise", 0))
     by_leaves, by_noise = log_gradients(fit)
     wanted = theirs(optimizer=None).log_marginal_likelihood(THEIRS.theta, eval_gradient=True)[1]
     assert_allclose(np.hstack([*by_leaves, by_noise]) / -2, wanted, rtol=1e-8)
@@ -54,7 +55,8 @@ def test_a_stiff_period_does_not_slow_the_other_parameters(capsys):
     y = 0.02 * t**2 + 3 * np.sin(2 * np.pi * t) + 0.3 * np.sin(2 * t) + 0.2 * cases.Y[:200]
     seasons = 4 * gm.RBF(lengthscale=100) * gm.Periodic(period=1)
     start = 2500 * gm.RBF(lengthscale=50) + seasons + 0.25 * gm.Matern(nu=1.5)
-    ours = GaussianProcessRegressor(start, noise=0.05, progress=True).fit(t[:, None], y)
+    ours = GaussianProcessRegressor(start, noise=0.05, restarts=0, progress=True)
+    ours.fit(t[:, None], y)
     assert ours.kernel_.parameters["1__1__period"] == pytest.approx(1, abs=1e-3)
     assert capsys.readouterr().err.count("step") < 60
 
@@ -89,11 +91,59 @@ def test_exact_targets_and_duplicate_rows_leave_a_tiny_noise():
 
 
 def test_a_kernel_with_no_parameters_and_one_with_labels():
-    assert 0.1 < GaussianProcessRegressor(gm.Linear()).fit(X, Y).noise_ < 1
+    assert 0.1 < GaussianProcessRegressor(gm.Linear()).fit(X, Y + X[:, 0]).noise_ < 1
     labelled = gm.RBF(lengthscale=pd.Series({"b": 9.0, "a": 1.0}))
     ours = GaussianProcessRegressor(labelled).fit(pd.DataFrame(X, columns=["a", "b"]), Y)
     plain = GaussianProcessRegressor(gm.RBF(lengthscale=[1.0, 9.0])).fit(X, Y)
     assert_array_equal(ours.kernel_.lengthscale, plain.kernel_.lengthscale)
+
+
+def test_bounds_hold_and_a_fit_that_ends_on_one_warns():
+    x, y = X[:60], Y[:60]
+    bounds = {"factor": "fixed", "lengthscale": (0.5, [9, 1.3]), "noise": (NOISE, np.inf)}
+    with pytest.warns(ConvergenceWarning, match="bounds of lengthscale, noise"):
+        ours = GaussianProcessRegressor(KERNEL, noise=NOISE, bounds=bounds).fit(x, y)
+    limited = kernels.ConstantKernel(1.5, "fixed") * kernels.Matern(
+        [0.8, 1.3], [(0.5, 9), (0.5, 1.3)], nu=2.5
+    ) + kernels.WhiteKernel(NOISE, (NOISE, 1e3))
+    with pytest.warns(ConvergenceWarning):
+        wanted = np.exp(theirs(x, y, limited).kernel_.theta)
+    assert ours.kernel_.factor == 1.5
+    assert_allclose([*ours.kernel_.parameters["lengthscale"], ours.noise_], wanted, rtol=2e-3)
+
+
+def test_a_trend_and_several_targets():
+    x, y = X[:50], np.c_[Y[:50] + 30 * X[:50, 0], Y[:50] * X[:50, 0] + 1e3]
+    ours = GaussianProcessRegressor(1.0 * gm.RBF(lengthscale=1), trend="linear").fit(x, y)
+
+    def kriged(logs):
+        factor, lengthscale, noise = np.exp(logs)
+
+        def kernel(a, b):
+            return factor * np.exp(-cdist(a, b, "sqeuclidean") / lengthscale**2 / 2)
+
+        return cases.kriging(np, kernel, x, y, NEW[:4], noise, "linear")
+
+    found = np.log([*ours.kernel_.parameters.values(), ours.noise_])
+    likelihood, means, covariance = kriged(found)
+    assert ours.log_marginal_likelihood_value_ == pytest.approx(likelihood, abs=1e-6)
+    assert all(kriged(found + move)[0] < likelihood for move in np.r_[np.eye(3), -np.eye(3)] / 100)
+    assert_allclose(ours.predict(NEW[:4]), means)
+    assert_allclose(ours.predict(NEW[:4], return_cov=True)[1], np.dstack([covariance] * 2))
+    assert ours.sample_y(NEW[:4], 3).shape == (4, 2, 3)
+    with pytest.raises(ValueError, match="not both"):
+        ours.predict(NEW, return_std=True, return_cov=True)
+
+
+def test_each_target_is_normalised_by_itself():
+    x, y = X[:30], np.c_[Y[:30], 100 * Y[30:60] + 5]
+    ours = GaussianProcessRegressor(KERNEL, noise=NOISE, normalize_y=True, optimize=False).fit(x, y)
+    wanted = theirs(x, y, THEIRS.k1, alpha=NOISE, normalize_y=True, optimizer=None)
+    for asked in {"return_std": True}, {"return_cov": True}:
+        for pair in zip(
+            ours.predict(NEW[:3], **asked), wanted.predict(NEW[:3], **asked), strict=True
+        ):
+            assert_allclose(*pair)
 
 
 def test_without_optimize_it_is_the_process_as_given():
@@ -120,7 +170,7 @@ def test_it_warns_when_it_has_not_converged():
         GaussianProcessRegressor().fit(X, Y)
     x = np.linspace(0, 1, 30)[:, None]
     with pytest.warns(ConvergenceWarning, match="so alike.*raise noise"):
-        GaussianProcessRegressor(gm.RBF(lengthscale=0.03), noise=0).fit(x, x[:, 0])
+        GaussianProcessRegressor(gm.RBF(lengthscale=0.03), noise=0, restarts=0).fit(x, x[:, 0])
 
 
 @pytest.mark.parametrize(
@@ -137,7 +187,20 @@ def test_a_long_fit_shows_its_progress(capsys, progress, patience, shown):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"kernel": THEIRS}, "gramian kernel"), ({"noise": -1}, "noise"), ({"noise": [1, 2]}, "row")],
+    [
+        ({"kernel": THEIRS}, "gramian kernel"),
+        ({"noise": -1}, "noise"),
+        ({"noise": [1, 2]}, "row"),
+        ({"restarts": -1}, "restarts"),
+        ({"trend": 1}, "'constant' or 'linear'"),
+        ({"bounds": (0, 1)}, "must be a dict"),
+        ({"bounds": {"gamma": "fixed"}}, "no parameter 'gamma'.*'lengthscale', 'noise'"),
+        ({"bounds": {"factor": "12"}}, "'fixed', or a pair"),
+        ({"bounds": {"factor": (2, 1)}}, "low ≤ high"),
+        ({"bounds": {"noise": (1, 2)}}, "starts at 0.1, outside"),
+        ({"kernel": KERNEL, "bounds": {"lengthscale": (1, 2)}}, "outside its bounds"),
+        ({"noise": X[:, 0] ** 2, "bounds": {"noise": (0, 99)}}, "takes no bounds"),
+    ],
 )
 def test_bad_arguments(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
@@ -146,11 +209,11 @@ def test_bad_arguments(changes, message):
 
 @pytest.mark.parametrize("noise", [0.01, np.linspace(0.01, 0.03, 600)], ids=["scalar", "per-row"])
 def test_estimated_gradients_have_no_bias_and_little_scatter(noise):
-    matrix, is_per_row = KERNEL.lazy(cases.X), np.ndim(noise) > 0
+    matrix = KERNEL.lazy(cases.X)
     model = model_of(matrix, noise, cases.Y, 0.0, X)
 
     def gradient(seed, rank):
-        fit = HostFit(model, settings_for(matrix, "noise", is_per_row, seed, rank=rank))
+        fit = HostFit(model, settings_for(matrix, "noise", seed, rank=rank))
         by_leaves, by_noise = log_gradients(fit)
         return np.hstack([*by_leaves, by_noise])
 

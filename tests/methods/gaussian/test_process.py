@@ -15,7 +15,7 @@ import gramian as gm
 from gramian._methods.solver import on_host
 from tests import oracle
 from tests.allocations import allocated
-from tests.engine_fixtures import require_torch
+from tests.engine_fixtures import host, require_torch
 from tests.methods.gaussian.cases import (
     ITERATIVE,
     KERNEL,
@@ -236,8 +236,8 @@ def test_results_are_in_the_library_of_the_input(library, rank):
     results = gp.log_likelihood(), *gp.predict(xp.asarray(new)), gp.sample(new[:2], 1)
     assert {(type(r), r.dtype) for r in results} == {(type(xp.asarray(x)), xp.asarray(x).dtype)}
     assert float(results[0]) == pytest.approx(likelihood, abs=0.2 if rank else 1e-5)
-    assert_allclose(np.from_dlpack(results[1]), means, atol=1e-5)
-    assert_variances(np.from_dlpack(results[2]), covariance.diagonal())
+    assert_allclose(host(results[1]), means, atol=1e-5)
+    assert_variances(host(results[2]), covariance.diagonal())
 
 
 @RANGES

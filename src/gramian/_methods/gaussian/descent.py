@@ -1,19 +1,23 @@
-"""BFGS for an objective whose value is noisy, and which may not exist everywhere.
+"""BFGS within bounds, for an objective whose value is noisy, and which may not exist everywhere.
 
 SciPy's line searches need the gradient to be the value's derivative, and stop at a point with no
 value. Here the gradient steers, and the value only vetoes a step that is worse beyond its error.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 MOST_STEPS = 300
+NEGLIGIBLE = 0.01  # a gain
 _LONGEST_STEP = 2.0  # in any coordinate
 _TRIALS = 12  # of one line search
-_FLAT = 0.005  # a slope that is level, for an exact value
-_NEGLIGIBLE = 0.01  # a gain, where no step can be found
+_FLAT, _FLAT_PER_ROOT = 0.005, 5e-4  # a slope that is level, for an exact value
+_SLIGHT = 0.1  # a slope that is let pass where rounding allows no step
+_ROUNDING = 1e-9  # of a value, for each row
+_ON_BOUND = 1e-9
 # Of the first inverse Hessian. One stiff parameter, such as a period, would hold back all others.
 _LEAST_INVERSE = 0.03
 
@@ -24,16 +28,12 @@ class Sounding(NamedTuple):
     error: float  # the value's standard error
     gradient: np.ndarray
 
-    @property
-    def steepest(self) -> float:
-        return float(np.abs(self.gradient).max(initial=0))
-
-    @property
-    def is_level(self) -> bool:
-        return self.steepest <= _FLAT + self.error / 4
-
 
 class Objective(Protocol):
+    lower: np.ndarray
+    upper: np.ndarray
+    size: int  # the value is a sum of so many terms, and curves about that much at most
+
     def at(self, position: np.ndarray) -> Sounding | None:
         """None where there is no value."""
 
@@ -41,37 +41,73 @@ class Objective(Protocol):
         """After each step, and so between comparisons, the objective may change its estimates."""
 
 
+class Descent(NamedTuple):
+    end: Sounding
+    inverse: np.ndarray | None  # of the Hessian
+    slope: float  # the steepest that is left; 0 at a minimum
+
+
 def descended(
-    objective: Objective, here: Sounding, report: Callable[[int, Sounding], None]
-) -> tuple[Sounding, bool]:
-    """The last point, and whether it is a minimum."""
-    inverse = None  # of the Hessian
-    for step in range(1, MOST_STEPS + 1):
-        if here.is_level:
+    objective: Objective,
+    here: Sounding,
+    inverse: np.ndarray | None,
+    report: Callable[[Sounding], None],
+) -> Descent:
+    flat, restarted_at = max(_FLAT, _FLAT_PER_ROOT * math.sqrt(objective.size)), math.inf
+    for steps_left in range(MOST_STEPS, -1, -1):
+        free = ~_leaves_bounds(objective, here.position, -here.gradient)
+        steepest = float(np.abs(here.gradient[free]).max(initial=0))
+        if steepest <= flat + here.error / 4:
+            return Descent(here, inverse, 0.0)
+        direction = -here.gradient * free / steepest
+        if inverse is not None:
+            direction[free] = -_reduced(inverse, free) @ here.gradient[free]
+            direction[_leaves_bounds(objective, here.position, direction)] = 0
+        # A gain that the Hessian promises is believed only if the slope could belong to it.
+        is_slight = steepest <= _SLIGHT + math.sqrt(objective.size * here.error)
+        gain = -direction @ here.gradient / 2
+        if is_slight and inverse is not None and gain <= here.error / 20:
+            return Descent(here, inverse, 0.0)
+        there = _searched(objective, here, direction) if steps_left else None
+        if there is not None:
+            moved, turned = there.position - here.position, there.gradient - here.gradient
+            inverse, here = _updated(inverse, moved, turned), objective.settled(there)
+            report(here)
+        elif steps_left and is_slight and gain <= _SLIGHT + here.error:
+            return Descent(here, inverse, 0.0)
+        elif inverse is None or here.value > restarted_at - NEGLIGIBLE:
             break
-        direction = -here.gradient / here.steepest if inverse is None else -inverse @ here.gradient
-        there = _searched(objective, here, direction)
-        if there is None:
-            if inverse is None:
-                break
-            if -direction @ here.gradient / 2 <= _NEGLIGIBLE + here.error:
-                return here, True
-            inverse = None
-            continue
-        inverse = _updated(inverse, there.position - here.position, there.gradient - here.gradient)
-        here = objective.settled(there)
-        report(step, here)
-    return here, here.is_level
+        else:
+            inverse, restarted_at = None, here.value
+    return Descent(here, inverse, steepest)
+
+
+def _leaves_bounds(objective: Objective, position: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    room = np.where(direction > 0, objective.upper - position, position - objective.lower)
+    return room <= _ON_BOUND
+
+
+def _reduced(inverse: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The inverse of the Hessian among the free coordinates."""
+    if free.all():
+        return inverse
+    across, held = inverse[np.ix_(free, ~free)], inverse[np.ix_(~free, ~free)]
+    return inverse[np.ix_(free, free)] - across @ np.linalg.lstsq(held, across.T, rcond=None)[0]
 
 
 def _searched(objective: Objective, here: Sounding, direction: np.ndarray) -> Sounding | None:
     """Wolfe's conditions, in Hager and Zhang's form that needs no exact difference of values."""
-    slope, longest = direction @ here.gradient, _LONGEST_STEP / np.abs(direction).max()
+    slope, moving = direction @ here.gradient, direction != 0
+    if not slope < 0:
+        return None
+    room = np.abs(np.where(direction > 0, objective.upper, objective.lower) - here.position)
+    longest = np.min(np.minimum(room, _LONGEST_STEP)[moving] / np.abs(direction[moving]))
+    highest = here.value + 2 * here.error + _ROUNDING * objective.size
     length, best, near, far = min(1.0, longest), None, (0.0, slope), None
     for _ in range(_TRIALS):
         there = objective.at(here.position + length * direction)
         along = np.nan if there is None else direction @ there.gradient
-        if there is None or there.value > here.value + 2 * here.error or along > -0.9 * slope:
+        if there is None or there.value > highest or along > -0.9 * slope:
             far = length, along
         elif along >= 0.9 * slope or length == longest:
             return there

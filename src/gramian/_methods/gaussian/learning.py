@@ -1,135 +1,189 @@
-"""The kernel's parameters and the noise that make host arrays most likely."""
+"""The kernel's parameters and the noise that make host arrays most likely.
+
+On few rows, every start is followed to its end. On many, a sample does that. The best end is then
+followed on the sparse factor's likelihood, where that is close, and last on the exact one.
+"""
 
 import contextlib
+import itertools
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.gradients import with_leaves
 from gramian._engines.blas import serial_blas
-from gramian._kernels.parameters import continuous
-from gramian._methods.gaussian.descent import MOST_STEPS, Sounding, descended
-from gramian._methods.gaussian.host_gradients import log_gradients
-from gramian._methods.gaussian.model import Model, Settings
+from gramian._methods.gaussian.coordinates import Coordinates
+from gramian._methods.gaussian.descent import MOST_STEPS, NEGLIGIBLE, Descent, Sounding, descended
+from gramian._methods.gaussian.model import Model, settings_for
+from gramian._methods.gaussian.objectives import Exact, Guided, Likelihood
 from gramian._methods.gaussian.on_host import HostFit
-from gramian._methods.solve import ConvergenceError
+from gramian._methods.gaussian.starts import Scales, sample_of
+from gramian._methods.gaussian.trend import Regression, detrended
 
-_LEAST_NOISE = 1e-8  # of the targets' variance: exact targets would lead on to a singular matrix
-_DRIFT = 1.0  # of a logarithm, after which the pivots no longer suit the kernel
-_NEAR = 0.25  # in each logarithm, of a point with no likelihood
-_PATIENCE = 10.0  # seconds of silence
 # Rows. BLAS threads gain little on so few, and on a busy machine wait for each other at each block.
-_MOST_SERIAL = 1000
+_FEW_ROWS = 1000
+_SAMPLE = 400  # rows
+_BYTES_PER_SAMPLED_PAIR = 64
+_SAME_PEAK = 0.1  # in the sample's log likelihood
+_PLAUSIBLE = 30  # the most by which a given start may trail there
+_EXPLAINED = 1.0  # what a kernel must gain over noise alone
+_ROUNDINGS = 64
+_PATIENCE = 10.0  # seconds of silence
+
+Report = Callable[[Sounding], None]
+
+
+class Search(NamedTuple):
+    trend: str | None
+    bounds: Any
+    restarts: int | None
+    is_kernel_given: bool  # or even the first start comes from the data
+    is_per_row: bool
+    seed: int
+    progress: bool | None
 
 
 class Learnt(NamedTuple):
-    kernel: Any
-    noise: np.ndarray  # (n,)
-    doubt: str | None  # why it may not be a maximum
+    model: Model  # as it was given, but for the kernel and the noise
+    fit: HostFit | None
+    doubts: list[str]
 
 
-def learnt(start: Model, settings: Settings, progress: bool | None) -> Learnt:
-    """Raises if the start has no likelihood. A noise of 0, or one per row, is kept."""
-    objective = _Objective(start, settings)
-    report = _reporter(progress, len(start.noise))
-    with serial_blas() if len(start.noise) <= _MOST_SERIAL else contextlib.nullcontext():
-        end, converged = descended(objective, objective.with_new_pivots(objective.origin), report)
-    matrix, noise, _, _ = objective.model(end.position)
-    failure = objective.failure_near(end.position)
-    if converged and (failure is None or end.is_level):  # else rounding made the gain look small
-        return Learnt(matrix.kernel, noise, None)
-    cause = f"it takes at most {MOST_STEPS} steps, and stops where rounding hides the slope"
-    if failure is not None:
-        cause = f"just beyond, {failure}"
-    return Learnt(
-        matrix.kernel,
-        noise,
-        f"has not converged: the log likelihood still has a slope of {end.steepest:.2g} in the "
-        f"logarithm of a parameter; {cause}. Scale X and y, or start from other parameters",
-    )
+def learnt(given: Model, search: Search) -> Learnt:
+    """Raises if no start has a likelihood."""
+    model, trend = detrended(given, search.trend, np.zeros(()))
+    rows, count = model.targets.shape
+    coordinates = Coordinates(model, search.is_per_row, search.bounds, search.is_kernel_given)
+    is_blank = np.abs(model.targets).max() <= _ROUNDINGS * np.spacing(np.abs(given.targets).max())
+    height = float(np.mean((given if is_blank else model).targets ** 2)) or 1.0
+    starts, is_few = [coordinates.origin], rows <= _FEW_ROWS
+    report = _reporter(search.progress, -count / 2 * trend.constant(rows))
+
+    def exact(model: Model) -> Exact:
+        settings = settings_for(model.matrix, "noise", search.seed)
+        return Exact(model, coordinates, settings)
+
+    with serial_blas(), np.errstate(all="ignore"):
+        if search.restarts != 0 or not search.is_kernel_given:
+            room = (model.matrix.options.max_memory or sys.maxsize) // _BYTES_PER_SAMPLED_PAIR
+            sample = sample_of(model, min(_SAMPLE, math.isqrt(room)))
+            scales = Scales(sample, coordinates, height)
+            starts = starts if search.is_kernel_given else [scales.plain()]
+        if is_blank:
+            kept = coordinates.model(given, starts[0]) if not search.is_kernel_given else given
+            return Learnt(kept, None, [_NOTHING_TO_LEARN])
+        if search.restarts != 0 and len(coordinates.free):
+            starts += scales.starts(search.restarts)
+        leads = [(start, None) for start in starts]
+        if not is_few and len(starts) > 1:
+            leads = _screened(exact(sample), starts, rows)
+    whole = exact(model)
+    with serial_blas() if is_few else contextlib.nullcontext():
+        best = _best(whole, starts, report) if is_few else _followed(whole, leads, report)
+    position = best.end.position
+    found = coordinates.model(given, position)
+    return Learnt(found, whole.fit_at(position), list(_doubts(whole, best)))
 
 
-class _Objective:
-    """Minus the log likelihood, less its constant. A position holds logarithms of factors on the
-    starting values, so each parameter keeps its sign, and its units do not matter.
+Lead = tuple[np.ndarray, np.ndarray | None]  # a position, and the inverse Hessian there if known
 
-    Probes and pivots are held, which makes the estimates smooth in the position.
-    """
 
-    def __init__(self, start: Model, settings: Settings) -> None:
-        self._start, self._settings = start, settings
-        self._fits_noise = not settings.is_per_row and bool(start.noise[0])
-        self._leaves = start.matrix.kernel._leaves()
-        self._ends = np.cumsum([np.size(leaf) for leaf in self._leaves], dtype=int)
-        self._floor = min(start.noise[0] / 2, _LEAST_NOISE * (start.targets.var() or 1))
-        self.origin = self._anchor = np.zeros(sum(map(np.size, self._leaves)) + self._fits_noise)
-        self._failures: list[tuple[np.ndarray, str]] = []
+def _descents(objective: Likelihood, starts: list[np.ndarray], report: Report) -> list[Descent]:
+    begun = (objective.begun(start) for start in starts)
+    return [descended(objective, here, None, report) for here in begun if here is not None]
 
-    def failure_near(self, position: np.ndarray) -> str | None:
-        near = (why for at, why in self._failures[::-1] if np.abs(at - position).max() <= _NEAR)
-        return next(near, None)
 
-    def model(self, position: np.ndarray) -> Model:
-        matrix, noise, targets, basis = self._start
-        *factors, last = np.split(np.exp(position), self._ends)
-        leaves = (
-            continuous(leaf * factor.reshape(np.shape(leaf)), "a parameter")
-            for leaf, factor in zip(self._leaves, factors, strict=True)
+def _best(objective: Likelihood, starts: list[np.ndarray], report: Report) -> Descent:
+    """A later start must gain something, and an end on a slope more."""
+    if not (descents := _descents(objective, starts, report)):
+        raise objective.failures[0][1]
+    ranks = [d.end.value + NEGLIGIBLE * (at + 10 * bool(d.slope)) for at, d in enumerate(descents)]
+    return descents[np.argmin(ranks)]
+
+
+def _screened(sample: Likelihood, starts: list[np.ndarray], rows: int) -> list[Lead]:
+    """The sample's peaks, the best last. The first start stays too, if it may be better still."""
+    descents = sorted(_descents(sample, starts, lambda here: None), key=lambda d: d.end.value)
+    share, leads, last = len(sample.model.noise) / rows, [], -math.inf
+    for end, inverse, _ in descents:
+        if end.value > last + _SAME_PEAK:
+            leads.append((end.position, None if inverse is None else inverse * share))
+            last = end.value
+    first = sample.at(starts[0])
+    if not descents or (first is not None and first.value < descents[0].end.value + _PLAUSIBLE):
+        leads.append((starts[0], leads[0][1] if leads else None))
+    return leads[::-1]
+
+
+def _followed(whole: Exact, leads: list[Lead], report: Report) -> Descent:
+    guided = Guided.near(whole.model, whole.coordinates, leads[-1][0])
+    first = guided and _from_likeliest(guided, leads, report)
+    if descent := first and _from_likeliest(whole, [(first.end.position, first.inverse)], report):
+        return descent
+    if descent := _from_likeliest(whole, leads, report):
+        return descent
+    raise whole.failures[0][1]
+
+
+def _from_likeliest(objective: Likelihood, leads: list[Lead], report: Report) -> Descent | None:
+    soundings = [objective.begun(position) for position, _ in leads]
+    at = int(np.argmin([math.inf if here is None else here.value for here in soundings]))
+    here = soundings[at]
+    if here is not None and here.error and at < len(leads) - 1:  # it holds another's pattern
+        here = objective.begun(here.position)
+    return None if here is None else descended(objective, here, leads[at][1], report)
+
+
+_NOTHING_TO_LEARN = (
+    "has nothing to learn from, since y does not vary about its mean or trend, and keeps its start"
+)
+
+
+def _doubts(objective: Likelihood, descent: Descent) -> Iterator[str]:
+    coordinates, position = objective.coordinates, descent.end.position
+    if descent.slope:
+        cause = f"it takes at most {MOST_STEPS} steps, and stops where rounding hides the slope"
+        if (failure := objective.failure_near(position)) is not None:
+            cause = f"just beyond, {failure}"
+        yield (
+            f"has not converged: the log likelihood still has a slope of {descent.slope:.2g} in "
+            f"the logarithm of a parameter; {cause}. If y lies far from 0, give it a trend"
         )
-        kernel = with_leaves(matrix.kernel, dict(enumerate(leaves)))
-        if self._fits_noise:
-            noise = self._floor + (noise - self._floor) * last
-        return Model(matrix.with_kernel(kernel), noise, targets, basis)
-
-    def with_new_pivots(self, position: np.ndarray) -> Sounding:
-        fit = HostFit(self.model(position), self._settings)
-        self._anchor, self._pattern = position, fit.system.pattern
-        return self._sounding(fit, position)
-
-    def at(self, position: np.ndarray) -> Sounding | None:
-        try:
-            with np.errstate(all="ignore"):
-                found = self._sounding(
-                    HostFit(self.model(position), self._settings, self._pattern), position
-                )
-        except (ValueError, ConvergenceError) as error:  # LinAlgError is a ValueError
-            self._failures.append((position, str(error)))
-            return None
-        return found if np.isfinite([found.value, *found.gradient]).all() else None
-
-    def settled(self, reached: Sounding) -> Sounding:
-        if (
-            self._pattern.rung.rank is not None
-            and np.abs(reached.position - self._anchor).max() > _DRIFT
-        ):
-            with contextlib.suppress(np.linalg.LinAlgError, ConvergenceError):
-                return self.with_new_pivots(reached.position)
-        return reached
-
-    def _sounding(self, fit: HostFit, position: np.ndarray) -> Sounding:
-        value, error = fit.estimate(refined=False)
-        by_leaves, by_noise = log_gradients(fit)
-        last = [by_noise * (1 - self._floor / fit.model.noise[0])] if self._fits_noise else []
-        gradient = np.concatenate([*map(np.ravel, by_leaves), last])
-        return Sounding(position, float(value) / 2, float(error) / 2, gradient / 2)
+    if names := coordinates.on_bounds(position):
+        yield f"ended on the bounds of {', '.join(names)}; wider ones may give a likelier fit"
+    if _white(objective.model, coordinates.fits_noise) - descent.end.value < _EXPLAINED:
+        yield (
+            "found a kernel that explains nothing: y is about as likely as noise alone. Try "
+            "another kernel, one lengthscale for each feature, or more restarts"
+        )
 
 
-def _reporter(progress: bool | None, rows: int) -> Callable[[int, Sounding], None]:
+def _white(model: Model, fits_noise: bool) -> float:
+    """The objective's value for rows that are independent, with the variance that they show."""
+    rows, count = model.targets.shape
+    known = np.zeros(rows) if fits_noise else model.noise
+    shown = np.sum(model.targets**2) / count / (rows - model.basis.shape[1])
+    variances = known + max(0, shown - known.mean()) + np.spacing(shown)
+    regression = Regression.of(model.basis, model.columns / variances[:, None])
+    return float(count / 2 * (np.log(variances).sum() + regression.misfit(model.targets)))
+
+
+def _reporter(progress: bool | None, constant: float) -> Report:
     """Lines and not a bar, since nobody knows how many steps there will be."""
     began = last = time.monotonic()
+    steps = itertools.count(1)
 
-    def report(step: int, here: Sounding) -> None:
+    def report(here: Sounding) -> None:
         nonlocal last
-        now = time.monotonic()
+        now, step = time.monotonic(), next(steps)
         if progress or (progress is None and now - last >= _PATIENCE):
-            last, likelihood = now, -here.value - rows / 2 * math.log(2 * math.pi)
+            last = now
             print(
-                f"step {step}, {now - began:.0f} s: log likelihood {likelihood:.2f}, "
-                f"steepest slope {here.steepest:.2g}",
+                f"step {step}, {now - began:.0f} s: log likelihood {constant - here.value:.2f}, "
+                f"steepest slope {np.abs(here.gradient).max():.2g}",
                 file=sys.stderr,
             )
 

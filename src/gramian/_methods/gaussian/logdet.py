@@ -27,7 +27,7 @@ def logdet(K: KernelMatrix, ridge: Any = 0.0, *, seed: int = 0) -> tuple[Array, 
     ridge = checked_diagonal(ridge, "ridge", size)
     require_in_one_piece({"X": points, "ridge": ridge}, "logdet")
     lead = leader(K.kernel, [points, ridge])
-    settings = settings_for(K, "ridge", ridge.ndim > 0, seed)
+    settings = settings_for(K, "ridge", seed)
     home, results = Workspace.of(lead, [points]), (0.0, 0.0)
     if size:
         results = fit_of(model_of(K, ridge, np.zeros(size), 0.0, lead), settings).deviance()

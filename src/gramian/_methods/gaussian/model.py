@@ -53,11 +53,10 @@ class Settings:
     workspace: int  # bytes beside the inverse, for variances, samples and gradients
     seed: int
     knob: str  # the caller's name for the noise
-    is_per_row: bool  # whether the noise was given for each row
 
 
 def settings_for(
-    matrix: KernelMatrix, knob: str, is_per_row: bool, seed: Any, rtol: Any = None, rank: Any = None
+    matrix: KernelMatrix, knob: str, seed: Any, rtol: Any = None, rank: Any = None
 ) -> Settings:
     size, budget, width = matrix.shape[0], matrix.options.max_memory, COLUMNS
     while budget and width > 1 and 3 * VECTORS_ALIVE * 8 * size * width > budget:
@@ -71,7 +70,7 @@ def settings_for(
     minds_mean, room = rtol is None, room if rank is None else 0
     strategy = Strategy(rungs, engine, checked_rtol(rtol, FLOAT64), 1000, minds_mean, width, room)
     seed = whole_number(seed, "seed", least=0)
-    return Settings(strategy, width, workspace, seed, knob, is_per_row)
+    return Settings(strategy, width, workspace, seed, knob)
 
 
 def model_of(matrix: KernelMatrix, noise: Array, y: Array, mean: Array, lead: Array) -> Model:

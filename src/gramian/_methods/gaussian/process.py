@@ -1,9 +1,8 @@
 """Regression with a Gaussian process whose kernel, noise and mean are given."""
 
 import functools
-import math
 import sys
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 
@@ -76,9 +75,19 @@ class GaussianProcess:
         lead = matrix.lead(y, noise, mean)
         with Workspace(lead, FLOAT64).scope():
             given, mean = model_of(matrix, noise, y, mean, lead), widened(mean)
-        self._hold(given, mean, trend, (noise.ndim > 0, seed, rtol, rank))
+        self._hold(given, mean, trend, (seed, rtol, rank))
         self._dtype, self._is_vector = result_dtype([matrix.x, y], library_of(lead)), y.ndim == 1
         self._fit  # noqa: B018  (so that a failure is raised now)
+
+    @classmethod
+    def _around(cls, given: Model, trend: str | None, seed: int, fit: Fit | None) -> Self:
+        """For the estimator, whose search has checked the model and may have fitted it."""
+        process = cls.__new__(cls)
+        process._hold(given, np.zeros(()), trend, (seed, None, None))
+        process._dtype, process._is_vector = FLOAT64, given.targets.shape[1] == 1
+        if fit is not None:
+            process._fit = fit
+        return process
 
     def _hold(self, given: Model, mean: Array, trend: str | None, asked: tuple[Any, ...]) -> None:
         self._given, self._trend_name, self._asked = given, trend, asked
@@ -93,11 +102,10 @@ class GaussianProcess:
         where the matrix is factorised. Elsewhere its gradient is an estimate of the exact one, and
         its standard error, which `return_error` adds, is at most 5e-4 for each value in y.
         """
-        (deviance, error), (_, _, targets, basis) = self._fit.deviance(), self._model
+        (deviance, error), targets = self._fit.deviance(), self._model.targets
         (rows, count), home = targets.shape, self._home(targets, is_tracer(deviance))
         with Workspace(targets, FLOAT64).scope():
-            constant = (rows - basis.shape[1]) * math.log(2 * math.pi) + self._trend.log_volume()
-            value = home.array(-count / 2 * (deviance + constant))[()]
+            value = home.array(-count / 2 * (deviance + self._trend.constant(rows)))[()]
             return (value, home.array(count / 2 * error)[()]) if return_error else value
 
     def predict(self, X: Any, variance: bool = True, *, covariance: bool = False) -> Any:
@@ -191,7 +199,7 @@ class GaussianProcess:
     def _predictor(self, spread: Spread, points: int) -> Predictor:
         if spread:
             self._require_room(points, self._model.noise.shape[0], "A differentiable variance")
-        solving = dict(zip(("rtol", "rank"), self._asked[2:], strict=True))
+        solving = dict(zip(("rtol", "rank"), self._asked[1:], strict=True))
         if any(map(must_stay, self._model.arrays)):
             return Predictor(spread, solving)
         return Predictor(spread, solving, self._solution, spread and self._fit.on_host()[0])
@@ -249,10 +257,10 @@ class GaussianProcess:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"trend": None, "vector": True} | state  # older pickles have neither
+        state = {"trend": None, "vector": True} | state  # older ones lack these, and ask for more
         noise, targets, mean = state["arrays"]
         given = Model(state["matrix"], noise, targets, targets[:, :0])
-        self._hold(given, mean, state["trend"], state["asked"])
+        self._hold(given, mean, state["trend"], state["asked"][-3:])
         self._dtype, self._is_vector = np.dtype(state["dtype"]), state["vector"]
         self._solution = state["weights"]
 

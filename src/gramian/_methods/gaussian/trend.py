@@ -28,10 +28,11 @@ class Trend(NamedTuple):
         monomials = _monomials(points, self.origin, self.to_basis.shape[0])
         return matmul(monomials, self.to_basis, namespace_of(points))
 
-    def log_volume(self) -> Array:
-        """What the deviance gains if the prior is flat in the coefficients of [1, x], not of Q."""
-        xp = namespace_of(self.to_basis)
-        return -2 * xp.sum(xp.log(xp.abs(xp.linalg.diagonal(self.to_basis))))
+    def constant(self, rows: int) -> Array:
+        """−2 log p(y) less the deviance. The prior is flat in the coefficients of [1, x]."""
+        xp, scales = namespace_of(self.to_basis), self.to_basis
+        volume = -2 * xp.sum(xp.log(xp.abs(xp.linalg.diagonal(scales))))
+        return (rows - scales.shape[0]) * math.log(2 * math.pi) + volume
 
 
 def detrended(model: Model, name: Any, mean: Array) -> tuple[Model, Trend]:

@@ -1,0 +1,122 @@
+"""Minus the log likelihood of host arrays, less its constant, as `descent` needs it."""
+
+import contextlib
+from typing import TypeAlias
+
+import numpy as np
+
+from gramian._methods.gaussian.coordinates import Coordinates
+from gramian._methods.gaussian.descent import Sounding
+from gramian._methods.gaussian.guide import Guide
+from gramian._methods.gaussian.host_gradients import log_gradients
+from gramian._methods.gaussian.model import Model, Settings
+from gramian._methods.gaussian.on_host import HostFit
+from gramian._methods.gaussian.trend import Regression
+from gramian._methods.solve import ConvergenceError
+from gramian._methods.solver.strategy import Pattern
+
+_DRIFT = 1.0  # of a logarithm, after which a preconditioner's pattern no longer suits the kernel
+_NEAR = 0.25  # in each logarithm, of a point with no likelihood
+_FAILURES = ValueError, ConvergenceError  # LinAlgError is a ValueError
+
+# A deviance, its standard error, and its slopes in the logarithms of the leaves and of the noise.
+Estimate: TypeAlias = tuple[float, float, list[np.ndarray], float]
+
+
+class Likelihood:
+    def __init__(self, model: Model, coordinates: Coordinates) -> None:
+        self.model, self.coordinates, self.size = model, coordinates, model.targets.size
+        self.lower, self.upper = coordinates.lower, coordinates.upper
+        self.failures: list[tuple[np.ndarray, Exception]] = []
+
+    def estimate(self, model: Model, position: np.ndarray) -> Estimate:
+        raise NotImplementedError
+
+    def at(self, position: np.ndarray) -> Sounding | None:
+        share = self.model.targets.shape[1] / 2
+        try:
+            with np.errstate(all="ignore"):
+                model = self.coordinates.model(self.model, position)
+                value, error, *slopes = self.estimate(model, position)
+            gradient = share * self.coordinates.gradient(*slopes)  # type: ignore[arg-type]
+            if not np.isfinite(value + gradient.sum()):
+                raise ValueError(f"the likelihood of {model.matrix.kernel!r} has no finite slope")
+        except _FAILURES as failure:
+            self.failures.append((position, failure.with_traceback(None)))
+            return None
+        return Sounding(position, share * float(value), share * float(error), gradient)
+
+    def begun(self, position: np.ndarray) -> Sounding | None:
+        """At a start, with more noise if that has no likelihood and the noise is free."""
+        while (found := self.at(position)) is None and self.coordinates.fits_noise:
+            if position[-1] >= min(self.upper[-1], np.log(np.mean(self.model.targets**2))):
+                break
+            position = self.coordinates.within(np.append(position[:-1], position[-1] + 5))
+        return found
+
+    def settled(self, reached: Sounding) -> Sounding:
+        return reached
+
+    def failure_near(self, position: np.ndarray) -> Exception | None:
+        near = (why for at, why in self.failures[::-1] if np.abs(at - position).max() <= _NEAR)
+        return next(near, None)
+
+
+class Exact(Likelihood):
+    """Probes, pivots and neighbours are held, which makes the estimates smooth in the position."""
+
+    def __init__(self, model: Model, coordinates: Coordinates, settings: Settings) -> None:
+        super().__init__(model, coordinates)
+        self._settings = settings
+        self._held: tuple[np.ndarray, Pattern] | None = None
+        self._last: tuple[np.ndarray, HostFit] | None = None
+
+    def estimate(self, model: Model, position: np.ndarray) -> Estimate:
+        self._last = None  # there may be no room for two
+        fit = HostFit(model, self._settings, self._held and self._held[1])
+        self._last, self._held = (position, fit), self._held or (position, fit.system.pattern)
+        return *fit.estimate(refined=False), *log_gradients(fit)
+
+    def begun(self, position: np.ndarray) -> Sounding | None:
+        self._held = None
+        return super().begun(position)
+
+    def settled(self, reached: Sounding) -> Sounding:
+        if (held := self._held) is None or not reached.error:
+            return reached
+        if np.abs(reached.position - held[0]).max() > _DRIFT:
+            self._held = None
+            reached, self._held = self.at(reached.position) or reached, self._held or held
+        return reached
+
+    def fit_at(self, position: np.ndarray) -> HostFit | None:
+        """If it is the last that was made."""
+        return self._last[1] if self._last and self._last[0] is position else None
+
+
+class Guided(Likelihood):
+    """That of the sparse factor alone."""
+
+    def __init__(self, model: Model, coordinates: Coordinates, guide: Guide) -> None:
+        super().__init__(model, coordinates)
+        self._guide = guide
+
+    @classmethod
+    def near(cls, model: Model, coordinates: Coordinates, position: np.ndarray) -> "Guided | None":
+        """None where the factor is far from the matrix."""
+        there, guide = coordinates.model(model, position), None
+        with contextlib.suppress(*_FAILURES):
+            guide = Guide.of(there.matrix, there.noise)
+        return None if guide is None else cls(model, coordinates, guide)
+
+    def estimate(self, model: Model, position: np.ndarray) -> Estimate:
+        matrix, noise, targets, basis = model
+        columns, correction = targets / np.sqrt(targets.shape[1]), 0.0
+        if basis.size:
+            solved = self._guide.inverse(matrix, noise).solve(model.columns)
+            regression = Regression.of(basis, solved)
+            weights, coefficients = regression.balanced()
+            columns = np.hstack([columns, 0 * basis]) - basis @ coefficients
+            correction = regression.misfit(targets) - np.vdot(columns, weights)
+        value, by_leaves, by_noise = self._guide.deviance(matrix, noise, columns)
+        return value + correction, 0.0, by_leaves, by_noise
