@@ -158,3 +158,25 @@ def test_a_skipped_diagonal_that_outweighs_the_rest_leaves_no_trace(method):
         with matrix.job(Product(), True, v) as job:
             results.append(gm._engines.route.run(job))
     assert np.abs(results[0] - results[1]).max() <= 1e-6 * results[1].max()
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "filled"),
+    [
+        ("grid", "rbf", np.s_[:1]),
+        ("tree", "matern", np.s_[:1]),
+        ("tree", "matern", np.s_[::3, 1]),
+        ("tree", "long tail", np.s_[1000:]),
+    ],
+)
+def test_fill_values_leave_few_entries_to_compute(method, name, filled):
+    random, kernel = np.random.default_rng(0), (smooth_kernels(2) | rough_kernels(2))[name]
+    x, v = 3 * random.standard_normal((30_000, 2)), random.standard_normal((30_000, 1))
+    x[filled], x[-1] = 1e20, -3e38
+    matrix = forced(method, kernel, x, tolerance=1e-3)
+    assert_product(kernel, x, x, v, matrix @ v, 1e-3, random)
+    assert "summed apart" in str(matrix.plan)
+    with matrix.job(Product(), operand=v) as job:
+        summation = Summation(job, kernel_of(job))
+    every_entry = len(x) ** 2 * summation.kernel.direct.nanoseconds
+    assert summation.method(Accuracy(5e-4, 1e-3), 1).nanoseconds < every_entry / 3

@@ -12,7 +12,7 @@ from gramian._arrays.libraries import spans
 from gramian._engines.drivers.approximating.method import Problem, Side
 from gramian._engines.threads import map_in_threads
 
-_DEPTHS = {1: 40, 2: 31, 3: 21}  # that 63 bits hold, and float64 resolves
+DEPTHS = {1: 40, 2: 31, 3: 21}  # that 63 bits hold, and float64 resolves
 _BITS_AT_ONCE = 12
 _POINTS_AT_ONCE = 1 << 15
 
@@ -33,7 +33,7 @@ class Root(NamedTuple):
         widths = shape * 2.0 ** np.frexp(1.25 * span)[1]
         corner = np.floor((low - (widths - (high - low)) / 4) / widths * 64) * (widths / 64)
         resolved = 40 - np.frexp(np.max(largest * shape / widths))[1]
-        return cls(tuple(corner), tuple(widths), int(min(_DEPTHS[len(low)], resolved)))
+        return cls(tuple(corner), tuple(widths), int(min(DEPTHS[len(low)], resolved)))
 
     @classmethod
     def of(cls, problem: Problem) -> "Root":

@@ -1,6 +1,6 @@
 """What the methods are asked for, and what each of them offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ ROUNDING = 2e-15  # of a method's own arithmetic, relative to the entries that i
 class Side:
     """The features that count, in float64, with a column for each point."""
 
-    def __init__(self, points: np.ndarray, axes: tuple[int, ...]) -> None:
+    def __init__(self, points: np.ndarray, axes: Sequence[int]) -> None:
         self.points = np.empty((len(axes), len(points)))
         for row, axis in zip(self.points, axes, strict=True):
             row[:] = points[:, axis]
@@ -59,6 +59,10 @@ class Problem(NamedTuple):
     @property
     def points(self) -> int:
         return len(self.x) + len(self.y)
+
+    @property
+    def entries(self) -> int:
+        return len(self.x) * len(self.y)
 
 
 class Method(Protocol):

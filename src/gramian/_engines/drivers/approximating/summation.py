@@ -12,7 +12,7 @@ from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.reductions import Product
 from gramian._engines.drivers import skipping
-from gramian._engines.drivers.approximating import grid, tree
+from gramian._engines.drivers.approximating import grid, strays, tree
 from gramian._engines.drivers.approximating.method import Accuracy, Advance, Method, Problem, Side
 from gramian._engines.drivers.approximating.scope import FASTER, is_small
 from gramian._engines.drivers.approximating.stationary import Metric, Stationary
@@ -142,7 +142,9 @@ class Summation:
             self._every_tile,
             type(self.job.reduction) is Product,  # for which the exact engine skips other tiles
         )
-        found = remembered(self.job.x_cache, __name__, key, lambda: self._search(accuracy), 2)
+        found = remembered(
+            self.job.x_cache, __name__, key, lambda: self._search(accuracy, problem), 2
+        )
         if found is None:
             within = " within max_memory" if self.job.options.max_memory else ""
             raise Obstacle(f"no method that keeps the tolerance is faster{within}")
@@ -152,14 +154,19 @@ class Summation:
             raise Obstacle(FASTER)
         return found
 
-    def _search(self, accuracy: Accuracy) -> Method | None:
-        problem, forced = self.problem, self._forced
-        usual = self._every_tile if forced == "grid" else tree.usual_nanoseconds(problem)
+    def _search(self, accuracy: Accuracy, problem: Problem) -> Method | None:
+        """For the whole matrix, or a block of it."""
+        forced, share = self._forced, problem.entries / self.problem.entries
+        if blocks := strays.blocks(problem):
+            cut = strays.Blockwise(problem, blocks, accuracy, self._search)
+            return cut if cut.name and cut.memory <= problem.memory else None
+        every_tile = self._every_tile * share
+        usual = every_tile if forced == "grid" else tree.usual_nanoseconds(problem)
         found: Method | None = None
         if forced != "tree":
-            found = grid.cheapest(problem, accuracy, min(usual, self._every_tile / 2))
-        if found is None and forced != "grid" and self._beats_exact(usual):
-            found = tree.cheapest(problem, accuracy, self._exact)
+            found = grid.cheapest(problem, accuracy, min(usual, every_tile / 2))
+        if found is None and forced != "grid" and self._beats_exact(usual / share):
+            found = tree.cheapest(problem, accuracy, self._exact * share)
         return found
 
     def batches(self, count: int, method: Method | None = None) -> list[slice]:
