@@ -1,3 +1,5 @@
+import re
+
 import dask.array as da
 import jax
 import numpy as np
@@ -6,8 +8,11 @@ import scipy.sparse
 
 import gramian as gm
 from gramian._core.options import overridden
+from gramian._core.reductions import TopK
+from gramian._engines import route
+from gramian._engines.drivers import neighbours
 from tests import datasets, oracle
-from tests.engine_fixtures import host
+from tests.engine_fixtures import host, require_compiler
 from tests.spies import spy
 
 GRID = 1000.0 + np.random.default_rng(0).integers(0, 12, (90, 2))  # with ties and duplicates
@@ -70,3 +75,74 @@ def test_a_row_whose_distances_overflow_is_not_its_own_neighbour(engine):
     assert (indices[0] != 0).all()
     assert (distances[0] > 9e19).all()
     assert distances[1:].tolist() == [[1, 3], [1, 2], [2, 3]]
+
+
+@pytest.fixture
+def trees(monkeypatch):
+    """Makes a tree take jobs of any size, and lists those that it has run."""
+    require_compiler()
+    for cost in ("_CALL", "_QUERY", "_SCANNED_POINT", "_SORTED_COORDINATE"):
+        monkeypatch.setattr(neighbours, cost, 0)
+    return spy(monkeypatch, neighbours._Ranking, "run")
+
+
+@pytest.mark.parametrize("size", [2, 33, 257, 700])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_tree_keeps_the_order_of_ties_and_duplicates(trees, size, dtype):
+    x = 1000 + np.random.default_rng(size).integers(0, 15, (size, 2)).astype(dtype)
+    for count in {1, min(size - 1, 11), min(size - 1, 40)}:
+        assert_nearest(gm.knn(x, k=count), x, None, count)
+        assert_nearest(gm.knn(x[:9] + 0.5, x[::-1], k=count), x[:9] + 0.5, x[::-1], count)
+    assert len(trees) >= 2
+
+
+CLOUD = np.random.default_rng(0).random((300, 3)) * [1, 20, 3]
+FALLING = {
+    "per feature": (
+        gm.RBF(lengthscale=[0.01, 1, 0.1]),
+        lambda x, y: -oracle.sqdist(x, y, [0.01, 1, 0.1]) / 2,
+    ),
+    "Manhattan, on some": (
+        gm.Laplacian(gamma=2.0).on([2, 0]),
+        lambda x, y: np.log(oracle.laplacian(x[:, ::2], y[:, ::2], 2)),
+    ),
+    "counts": (gm.Chi2(), lambda x, y: -oracle.chi2_statistic(x, y)),
+    "two distances": (
+        gm.Periodic(period=7).on([1]) * gm.Matern(nu=1.5),
+        lambda x, y: np.log(oracle.periodic(x[:, 1:2], y[:, 1:2], 7) * oracle.matern(x, y, 1.5)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FALLING)
+def test_a_tree_ranks_any_decreasing_kernel(trees, name):
+    kernel, logs = FALLING[name][0], FALLING[name][1](CLOUD[:40] + 0.01, CLOUD)
+    values, columns = kernel.lazy(CLOUD[:40] + 0.01, CLOUD).topk(3)
+    assert trees
+    assert (columns == np.argsort(-logs, axis=1)[:, :3]).all()
+    oracle.assert_entries(values, np.exp(np.take_along_axis(logs, columns, axis=1)))
+
+
+def test_trees_serve_blocks_and_points_keep_theirs(trees, monkeypatch):
+    found = da.compute(*gm.knn(da.from_array(GRID, (40, 2)), k=12), scheduler="sync")
+    assert_nearest(found, GRID, None, 12)
+    assert trees
+    reference, grown = gm.Points(CLOUD), spy(monkeypatch, neighbours.Tree, "of")
+    for query in (CLOUD[:2] + 1, CLOUD[:3] - 1):
+        assert_nearest(gm.knn(query, reference, k=3), query, CLOUD, 3)
+    assert len(grown) == 1
+
+
+@pytest.mark.parametrize("distinct", [1, 8000])
+def test_a_tree_meets_few_points_also_among_copies_of_one(distinct):
+    require_compiler()
+    x = np.random.default_rng(0).random((distinct, 2))[np.arange(8000) % distinct]
+    with gm.RBF(lengthscale=1).lazy(x).job(TopK(3), skip_diagonal=True) as job:
+        (note,) = route.prepare(job).plan().notes
+    assert int(re.fullmatch(r"a k-d tree: each row meets about (\d+) columns", note)[1]) < 800
+
+
+def test_no_tree_where_boxes_rule_little_out():
+    x = np.random.default_rng(0).standard_normal((4000, 16))
+    with gm.RBF(lengthscale=1).lazy(x, gm.Points(x + 1)).job(TopK(10)) as job:
+        assert "tree" not in str(route.prepare(job).plan())

@@ -20,6 +20,7 @@ from gramian._engines.drivers import (
     approximating,
     backward,
     factored,
+    neighbours,
     origins,
     overflow,
     separating,
@@ -59,6 +60,7 @@ _HOST = Route(
     stacks.prepare,
     approximating.prepare,
     factored.prepare,
+    neighbours.prepare,
     skipping.prepare,
     engine=host.prepare,
 )

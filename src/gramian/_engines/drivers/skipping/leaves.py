@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace, spans
 from gramian._core.formula import Formula
+from gramian._engines.threads import map_in_threads
+
+_POINTS_A_BRANCH = 1 << 14  # or up to twice as many, which one thread divides within its cache
 
 
 class Boxes(NamedTuple):
@@ -42,26 +45,38 @@ def feature_weights(formula: Formula, features: int) -> np.ndarray:
     return weights / weights.max()
 
 
-def sort_into_leaves(points: np.ndarray, size: int, weights: np.ndarray, dtype: np.dtype) -> Leaves:
+def sort_into_leaves(
+    points: np.ndarray, size: int, weights: np.ndarray, dtype: np.dtype, threads: int = 1
+) -> Leaves:
     """Halves each node along its widest feature. Within a leaf, rows keep the caller's order."""
     count, features = points.shape
     coordinates = np.array(points.T, dtype, order="C")
     order = np.arange(count)
-    node = size << ((count - 1) // size).bit_length()
-    while node > size:
-        whole = count - count % node
-        if whole:
-            _halve(coordinates[:, :whole], order[:whole], node, node // 2, weights)
-        if count - whole > node // 2:
-            _halve(coordinates[:, whole:], order[whole:], count - whole, node // 2, weights)
-        node //= 2
-    del coordinates
+    root = size << ((count - 1) // size).bit_length()
+    branch = min(root, size << (_POINTS_A_BRANCH // size).bit_length())
+    _divide(coordinates, order, root, branch, weights)
+    branches = [(coordinates[:, span], order[span]) for span in spans(count, branch)]
+    map_in_threads(lambda b: _divide(*b, branch, size, weights), branches, threads, uses_blas=False)
+    del coordinates, branches
     order = np.pad(order, (0, -count % size), constant_values=order[-(count % size or 1) :].max())
     order = np.sort(order.reshape(-1, size), axis=1)
-    ordered = points[order].astype(dtype, copy=False)
+    ordered = points.take(order, axis=0).astype(dtype, copy=False)
     # A feature at a time: NumPy is slow to reduce past a short last axis.
     corners = [Boxes.around(ordered[:, :, k], np) for k in range(features)]
     return Leaves(order, ordered, Boxes(*(np.stack(c, axis=1) for c in zip(*corners, strict=True))))
+
+
+def _divide(
+    coordinates: np.ndarray, order: np.ndarray, node: int, size: int, weights: np.ndarray
+) -> None:
+    """From runs of `node` points down to runs of `size`, in place."""
+    while node > size:
+        whole = len(order) - len(order) % node
+        if whole:
+            _halve(coordinates[:, :whole], order[:whole], node, node // 2, weights)
+        if (rest := len(order) - whole) > node // 2:
+            _halve(coordinates[:, whole:], order[whole:], rest, node // 2, weights)
+        node //= 2
 
 
 def _halve(
