@@ -54,7 +54,7 @@ class Points:
         return self._array.shape[-2], self._array.shape[-1]
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return self._array.shape[-2]
 
     def __repr__(self) -> str:
         shape, dtype = (getattr(self._array, name, None) for name in ("shape", "dtype"))

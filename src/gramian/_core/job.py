@@ -1,9 +1,9 @@
 """One checked request, as engines receive it."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from gramian._core.options import Options
 from gramian._core.reductions import Partial, Reduction, RowReduction
 from gramian._core.stack import Stack
 
-# The dense matrix of any X and Y that are laid out like one job's.
-Repeat: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+_ON_HOST = frozenset({np.ndarray, float})
 
 
 def leader(kernel: Expression, arrays: Sequence[Array]) -> Array | None:
     """The array whose library and device the result takes; None for the host."""
-    tracked = [leaf for leaf in kernel._leaves() if is_tracked(leaf)]
-    return leading_array([*arrays, *tracked])
+    leaves = kernel._leaves()
+    if _ON_HOST.issuperset(map(type, (*arrays, *leaves))):  # asked many times in every call
+        return None
+    return leading_array([*arrays, *filter(is_tracked, leaves)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,6 @@ class Job:
     out: np.ndarray | None = None  # its last entry is written last
     finish: bool = True  # False returns the partial, for a driver to merge
     members: int = 1  # with more it is a `Stack`, and every array holds their rows in turn
-    memo: Cache = field(default_factory=dict, init=False)  # what engines work out about this job
 
     @property
     def shape(self) -> tuple[int, int]:

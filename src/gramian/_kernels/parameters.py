@@ -144,7 +144,8 @@ class Parameterised:
         return hash(self._key())
 
     def _key(self) -> tuple[Any, ...]:
-        return type(self), frozenset((name, _comparable(v)) for name, v in vars(self).items())
+        state = vars(self)
+        return type(self), frozenset(zip(state, map(_comparable, state.values()), strict=True))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():
@@ -184,7 +185,9 @@ class Parameterised:
 
 def continuous(value: Any, name: str) -> Any:
     """A Python float, which never widens float32; a frozen copy; or another library's array."""
-    if value is None or isinstance(value, Parameterised) or library_of(value) != "host":
+    if value is None or type(value) is float:
+        return value
+    if isinstance(value, Parameterised) or library_of(value) != "host":
         return value
     require_unmasked(value, name)
     require_untracked_items(value, name)
@@ -205,6 +208,8 @@ def require_number(
 
 
 def check_number(value: Any, where: str, positive: bool = True, per_feature: bool = False) -> None:
+    if type(value) is float and 0 < value < np.inf:
+        return
     if value is None or isinstance(value, Parameterised):
         raise TypeError(f"{where} must be a number, got {value!r}")
     shape = tuple(getattr(value, "shape", ()))
@@ -235,6 +240,8 @@ def show(value: Any) -> str:
 
 
 def _comparable(value: Any) -> Any:
+    if type(value) is float:
+        return value
     if is_tracer(value) or library_of(value) == "other":
         return id(value)
     if hasattr(value, "tolist"):

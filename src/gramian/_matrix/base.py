@@ -12,11 +12,12 @@ from gramian._arrays.inputs import result_dtype
 from gramian._arrays.libraries import Array, keeping_float64, library_of
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
-from gramian._core.formula import Expression, is_symmetric, reads_columns
+from gramian._core.formula import Expression, is_self_contained, is_symmetric, reads_columns
 from gramian._core.job import Job, leader
 from gramian._core.options import Options
 from gramian._core.pairs.binding import Setting
 from gramian._core.reductions import Reduction
+from gramian._engines import route
 from gramian._matrix.formulas import require_suited
 from gramian._matrix.kept import Call, layout_of, run_and_keep
 
@@ -57,7 +58,14 @@ class MatrixBase:
 
     @property
     def ndim(self) -> int:
-        return max(self.x.ndim, self.y.ndim)
+        return max(self.rows._array.ndim, self.columns._array.ndim)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it needs no other library, and what is prepared for it may be kept."""
+        if self._calls:
+            return True
+        return type(self.x) is type(self.y) is np.ndarray and is_self_contained(self.kernel)
 
     @property
     def _other(self) -> Points | None:
@@ -91,7 +99,7 @@ class MatrixBase:
         return Workspace.of(self.lead(*operands), self._arrays(*operands))
 
     def _arrays(self, *operands: Array | None) -> list[Array]:
-        return [self.x, self.y, *(a for a in operands if a is not None)]
+        return [self.rows._array, self.columns._array, *[a for a in operands if a is not None]]
 
     def require_unbatched(self, use: str) -> None:
         if self.ndim > 2:
@@ -108,12 +116,13 @@ class MatrixBase:
         out: np.ndarray | None = None,
     ) -> Any:
         """What is prepared for each kind of use is kept, so a repeat asks no engine."""
-        x, y = self.x, self.y
-        use = reduction, skip_diagonal, out is None, layout_of(x), layout_of(y), layout_of(operand)
-        if call := self._calls.get(use):
+        x, y = self.rows._array, self.columns._array
+        use = reduction, skip_diagonal, layout_of(x), layout_of(y), layout_of(operand)
+        if out is None and (call := self._calls.get(use)):
             return call(x, y, operand)
         with self.job(reduction, skip_diagonal, operand, out) as job:
-            return run_and_keep(job, self._calls, use)
+            keeps = out is None and self.is_plain
+            return run_and_keep(job, self._calls, use) if keeps else route.run(job)
 
     @contextmanager
     def job(
@@ -128,8 +137,9 @@ class MatrixBase:
         if skip_diagonal and not self.one_sided:
             raise ValueError("skip_diagonal needs the symmetric matrix: use k.lazy(X), with no Y")
         pytrees.register_declared()
-        library = library_of(self.lead(operand))
-        dtype = result_dtype(self._arrays(operand), library)
+        arrays = self._arrays(operand)
+        library = library_of(leader(self.kernel, arrays))
+        dtype = result_dtype(arrays, library)
         kernel, symmetric = self.bound(dtype), self.one_sided
         if kernel is not self.kernel:
             require_suited(kernel, reduction)

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gramian._arrays.libraries import Array
-from gramian._core.formula import is_self_contained
 from gramian._core.job import Job
 from gramian._engines import route
 
@@ -26,9 +25,9 @@ def layout_of(array: Any) -> Hashable:
 
 
 def run_and_keep(job: Job, calls: dict[Hashable, Call], key: Hashable) -> Any:
+    """For a self-contained kernel between NumPy arrays, with no `out`."""
     prepared = route.prepare(job)
-    is_plain = job.out is None and all(type(array) is np.ndarray for array in job.arrays)
-    if is_plain and not prepared.read_values and is_self_contained(job.kernel):
+    if not prepared.read_values and (job.operand is None or type(job.operand) is np.ndarray):
         if len(calls) >= _MOST_KEPT:
             calls.clear()
         run, hollow = prepared.run, job.on(None, None, None)

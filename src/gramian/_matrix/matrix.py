@@ -37,6 +37,8 @@ from gramian._matrix.operands import checked_vectors, checked_weights, with_room
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
+_PRODUCT = Product()
+
 
 @with_uncompiled_methods
 class KernelMatrix(MatrixBase):
@@ -121,6 +123,8 @@ class KernelMatrix(MatrixBase):
 
     def _multiply(self, vectors: Any, name: str, from_left: bool) -> Array:
         given = checked_vectors(vectors, name, len(self.columns), from_left)
+        if self.is_plain and type(given) is np.ndarray and given.ndim == 1 and self.ndim == 2:
+            return self.run(_PRODUCT, given[:, None])[:, 0]  # the step of a solver
 
         def product(matrix: Self, group: Group, operand: Array) -> Array:
             return matrix.run(Product(), operand)

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
@@ -35,11 +35,6 @@ _MOST_TRACED_BLOCKS = 32  # JAX unrolls the loop over blocks
 _COST_OF_ENTRY, _COST_OF_MONOMIAL, _COST_OF_CALL = 32, 128, 4_000_000
 
 
-@runtime_checkable
-class _Factorable(Protocol):
-    def _power(self) -> Power | None: ...
-
-
 @dataclass(frozen=True)
 class _Combination:
     """Weighted powers. Passed through a kernel's own sums and multiples, it records them."""
@@ -60,7 +55,7 @@ def _weighted_powers(
 ) -> tuple[tuple[Any, Power], ...] | None:
     terms = []
     for term, selections, _ in job.kernel._uses():
-        power = term._power() if isinstance(term, _Factorable) and not selections else None
+        power = term._power() if hasattr(term, "_power") and not selections else None
         if power is None or power.degree > _HIGHEST_DEGREE:
             return None
         if power.degree > 1 and (power.known_coef0 or 0) < 0:

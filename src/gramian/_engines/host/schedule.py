@@ -111,7 +111,6 @@ class Schedule(NamedTuple):
     piece: int
     block: int
     chunk: int
-    is_whole: bool  # one call does it all
     half: bool  # only the upper triangle is computed
     sums: int  # of a product that is so halved
     shares: bool  # all of Y is prepared once
@@ -165,7 +164,6 @@ class Scheduler:
             piece,
             block // chunk * chunk,
             chunk,
-            (strip, piece) == (members * n, m),
             half,
             sums,
             shared > 0,

@@ -1,7 +1,5 @@
 """The compiled CPU engine: a kernel's statistic, profile and reduction as vector loops."""
 
-from typing import Any
-
 import numpy as np
 
 from gramian._arrays.libraries import Array
@@ -12,7 +10,6 @@ from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.reducers import Multiply
 from gramian._engines.host.compiled.shortlist import Shortlist
 from gramian._engines.host.compiled.sources import require_distinct_scores
-from gramian._engines.host.execution import execute
 from gramian._engines.host.numpy.small import takes_differences
 from gramian._engines.host.symmetric import multiply_both_ways
 from gramian._engines.interface import Prepared, Refusal
@@ -36,14 +33,11 @@ def prepare(job: Job) -> Prepared | Refusal:
     if job.reduction.ranks and (shortlist := Shortlist(job, loops)).repays(job):
         return Prepared(shortlist.run, loops.plan, read_values=True)
 
-    @np.errstate(all="ignore")
-    def run(job: Job) -> Any:
-        if is_thin:
-            return np.ascontiguousarray(execute(loops.tiles(job.transposed())).T)
-        return execute(loops.tiles(job))
+    def run_transposed(job: Job) -> np.ndarray:
+        return np.ascontiguousarray(loops.run(job.transposed()).T)
 
     read_values = loops.read_values or job.reduction.ranks or not loops.recipe.is_kept
-    return Prepared(run, loops.plan, read_values)
+    return Prepared(run_transposed if is_thin else loops.run, loops.plan, read_values)
 
 
 @np.errstate(all="ignore")
@@ -56,7 +50,7 @@ def both_ways(job: Job, row_operand: Array) -> tuple[np.ndarray, np.ndarray] | N
     if type(tiles.layout.reducer) is Multiply:
         return multiply_both_ways(tiles, row_operand)
     mirror = job.transposed(row_operand)
-    return execute(tiles)[0], execute(Loops(mirror).tiles(mirror))[0]
+    return loops.run(job)[0], Loops(mirror).run(mirror)[0]
 
 
 @np.errstate(all="ignore")

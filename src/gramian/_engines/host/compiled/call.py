@@ -11,6 +11,7 @@ from gramian._core.reductions import Partial
 from gramian._engines.host.compiled import nest
 from gramian._engines.host.compiled.frames import Scratch
 from gramian._engines.host.compiled.recipe import Recipe
+from gramian._engines.host.schedule import Schedule
 from gramian._engines.host.tiles import Tiles
 from gramian._engines.threads import raise_if_stopped
 
@@ -69,14 +70,11 @@ class Call:
         self._strip, self.columns, rows, setting = strip, columns, strip.span, strip.setting
         self.shape = rows.stop - rows.start, columns.stop - columns.start
         self.dtype, stack = setting.job.dtype, setting.layout.stack
-        self.points = columns  # the rows of Y
-        self._members, self._shape, self._shift = 1, self.shape, rows.start - columns.start
-        if stack.members > 1:
-            self.points, self._shift = stack.points(rows, columns), stack.shift(rows, columns)
-            self._members = stack.count(rows)
-            self._shape = self.shape[0] // self._members, self.shape[1]
-            if self._members > 1 and self._shape != (stack.rows, stack.columns):
-                raise AssertionError(f"a call takes whole members of {stack}, got {self.shape}")
+        self.points = stack.points(rows, columns)  # the rows of Y
+        self._members, self._shift = stack.count(rows), stack.shift(rows, columns)
+        self._shape = self.shape[0] // self._members, self.shape[1]
+        if self._members > 1 and self._shape != (stack.rows, stack.columns):
+            raise AssertionError(f"a call takes whole members of {stack}, got {self.shape}")
         self._scratch = Scratch(setting.layout.scratch_bytes, self.dtype)
 
     def scratch(self, rows: int) -> tuple[int, int]:
@@ -87,18 +85,22 @@ class Call:
     def __call__(self, reducer_frame: bytes, upper: bool = False) -> None:
         """With `upper`, entries left of the matrix's diagonal may be left out."""
         strip, setting = self._strip, self._strip.setting
-        job, layout, schedule = setting.job, setting.layout, setting.schedule
-        shape, offset, skipped = self._shape, self._shift, job.skipped_diagonal
-        frame = nest.FRAME.pack(
-            self._members,
-            *shape,
-            schedule.block,
-            schedule.chunk,
-            offset if upper else nest.NO_DIAGONAL,
-            offset if job.symmetric else nest.NO_DIAGONAL,
-            nest.NO_DIAGONAL if skipped is None else offset + skipped,
-        )
+        sizes = self._members, *self._shape
+        frame = head_of(setting.job, setting.schedule, sizes, self._shift, upper)
         frame += reducer_frame + setting.recipe.constants
         for feed, rows in zip(setting.feeds, strip.points, strict=True):
-            frame += feed.frame(rows, self.points, shape, self._scratch)
-        layout.routine.run(frame)
+            frame += feed.frame(rows, self.points, self._shape, self._scratch)
+        setting.layout.routine.run(frame)
+
+
+def head_of(job: Job, schedule: Schedule, sizes: tuple[int, ...], shift: int, upper: bool) -> bytes:
+    """The nest's frame, for so many members, rows and columns. (i, i + `shift`) is the diagonal."""
+    skipped = job.skipped_diagonal
+    return nest.FRAME.pack(
+        *sizes,
+        schedule.block,
+        schedule.chunk,
+        shift if upper else nest.NO_DIAGONAL,
+        shift if job.symmetric else nest.NO_DIAGONAL,
+        nest.NO_DIAGONAL if skipped is None else shift + skipped,
+    )

@@ -1,6 +1,7 @@
 """A kernel's recipe with a job's layout: all that is decided before the points are read."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.call import Setting
 from gramian._engines.host.compiled.layout import Layout, Request
 from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.host.compiled.recipe import recipe_for
+from gramian._engines.host.compiled.packed import Packed
+from gramian._engines.host.compiled.recipe import Recipe, recipe_for
 from gramian._engines.host.compiled.reducers import Reducer
 from gramian._engines.host.compiled.sources import special_source
+from gramian._engines.host.execution import execute
 from gramian._engines.host.schedule import Traits
 from gramian._engines.host.tiles import is_passable
 from gramian._engines.threads import available_threads
@@ -42,6 +45,7 @@ class Loops:
             self._layout = self._lay_out(options.threads or available_threads())
         else:
             self._layout = self._lay_out(options.threads or 1)
+        self._packed: dict[Layout, Packed | None] = {}
         self._is_fixed = options.threads or self.read_values or self._is_small
         if self._layout.is_cramped and options.max_memory and options.backend is None:
             raise Obstacle("max_memory leaves tiles too small to repay setting them up")
@@ -58,5 +62,18 @@ class Loops:
     def tiles(self, job: Job) -> Setting:
         return Setting(job, self.recipe, self.layout)
 
+    def run(self, job: Job) -> Any:
+        layout = self.layout
+        if layout not in self._packed:
+            suits = Packed.suits(job, layout)
+            self._packed[layout] = Packed(job, self.recipe, layout) if suits else None
+        packed = self._packed[layout]
+        return _executed(job, self.recipe, layout) if packed is None else packed.run(job)
+
     def plan(self) -> Plan:
         return self.layout.plan(self.recipe.target.instruction_set)
+
+
+@np.errstate(all="ignore")
+def _executed(job: Job, recipe: Recipe, layout: Layout) -> Any:
+    return execute(Setting(job, recipe, layout))

@@ -1,5 +1,6 @@
 """How the loops fill a target's vector registers."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ class Registers(NamedTuple):
     constraint: str  # a vector register as an operand of inline assembly, for `Value.in_step`
 
     @classmethod
+    @functools.cache
     def of(cls, target: Target, dtype: np.dtype) -> "Registers":
         lanes = target.lanes(dtype)
         panel = lanes * target.registers // 8

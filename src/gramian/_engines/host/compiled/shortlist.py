@@ -94,7 +94,7 @@ class Shortlist:
             # `take` is the faster, but would first copy a strided array whole.
             candidates = job.y.take(listed, axis=0) if job.y.flags.c_contiguous else job.y[listed]
             members = stack.holding(job.x[rows], candidates, None, None, length(rows))
-            result[0][rows], places = execute(Loops(members).tiles(members))
+            result[0][rows], places = Loops(members).run(members)
             result[1][rows] = np.take_along_axis(columns[rows], places, axis=1)
 
         at_once = _GATHERED_BYTES // (width * job.y[0].nbytes)
@@ -108,7 +108,7 @@ class Shortlist:
         skipped = job.skipped_diagonal
         count = self._count + (skipped is not None)
         some = replace(job, reduction=TopK(count)).holding(job.x[rows], job.y, None, None)
-        scores, columns = execute(Loops(some).tiles(some))
+        scores, columns = Loops(some).run(some)
         if skipped is None:
             return scores, columns
         kept = np.argsort(columns == rows[:, None] + skipped, axis=1, stable=True)[:, :-1]

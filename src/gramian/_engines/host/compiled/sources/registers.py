@@ -29,6 +29,7 @@ class InRegisters(Source):
             traits.tile is not None or min(traits.shape) >= form.fewest_points
         )
         self.reads_x, self.reads_y = (given and not form.embeds for given in as_given)
+        self.reads_both = self.reads_x and self.reads_y
         self.is_symmetric = not expands
         self.formulation = "expansion" if expands or form.is_product else "cdist"
         if expands and form.fewest_points:
@@ -53,28 +54,41 @@ class InRegisters(Source):
         regions = statistics.Regions.sizes(
             registers, height, schedule.block, self.form.features, self.expands
         )
-        self.pitch = schedule.chunk + registers.step
-        self.scratch_size = registers.rows * self.pitch + sum(regions)
-        return self.scratch_size
+        self._pitch, self._block = schedule.chunk + registers.step, schedule.block
+        self._scratch_size = registers.rows * self._pitch + sum(regions)
+        return self._scratch_size
 
     def feed(self, job: Job, ingredient: Ingredient, schedule: Schedule) -> Feed:
+        return _Points(self, job, ingredient, schedule)
+
+    def frame(
+        self, ingredient: Ingredient, height: int, points: tuple[int, ...], scratch: Scratch
+    ) -> bytes:
+        """`points` are the matrix fields of the rows and of the columns."""
         if self._routine is None:
             routine = jit.compiled(statistics.write, self.form.summand, self.form.registers)
-            self.functions = tuple(routine.addresses[name] for name in statistics.FUNCTIONS)
+            self._functions = tuple(routine.addresses[name] for name in statistics.FUNCTIONS)
             self._routine = routine
-        return _Points(self, job, ingredient, schedule)
+        return statistics.FRAME.pack(
+            scratch.take(self._scratch_size),
+            self._pitch,
+            statistics.FRAME.slots,
+            ingredient.cap,
+            *self._functions,
+            height,
+            self._block,
+            self.expands,
+            *ingredient.fields,
+            *points,
+        )
 
 
 class _Points:
     def __init__(
         self, source: InRegisters, job: Job, ingredient: Ingredient, schedule: Schedule
     ) -> None:
-        self._source, self._job, self._ingredient, self._schedule = (
-            source,
-            job,
-            ingredient,
-            schedule,
-        )
+        self._source, self._job, self._ingredient = source, job, ingredient
+        self._threads = schedule.threads
         self._x, self._y = job.x if source.reads_x else None, job.y if source.reads_y else None
         if self._y is None and job.y_cache is not None and not is_sparse(job.y):
             key = key_of(ingredient.statistic.embedding), job.dtype
@@ -88,7 +102,7 @@ class _Points:
         return sides.read(side, span, self._ingredient.statistic, self._job.dtype, sparse=False)
 
     def _converted(self) -> np.ndarray:
-        job, threads = self._job, self._schedule.threads
+        job, threads = self._job, self._threads
         whole = np.empty((job.y.shape[0], self._ingredient.features), job.dtype)
         room = min(_BYTES_CONVERTED_AT_ONCE, job.options.budget() // 4 // threads)
         parts = spans(len(whole), max(1, room // self._source.converting))
@@ -99,19 +113,8 @@ class _Points:
         return self._read(self._job.x, span) if self._x is None else self._x[span]
 
     def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
-        source, ingredient = self._source, self._ingredient
-        dtype, features = self._job.dtype, ingredient.features
+        dtype, features = self._job.dtype, self._ingredient.features
         columns = scratch.keep(self._read(self._job.y, span)) if self._y is None else self._y[span]
-        return statistics.FRAME.pack(
-            scratch.take(source.scratch_size),
-            source.pitch,
-            statistics.FRAME.slots,
-            ingredient.cap,
-            *source.functions,
-            shape[0],
-            self._schedule.block,
-            source.expands,
-            *ingredient.fields,
-            *located(rows, dtype, (len(rows), features)),
-            *located(columns, dtype, (span.stop - span.start, features)),
-        )
+        points = located(rows, dtype, (len(rows), features))
+        points += located(columns, dtype, (span.stop - span.start, features))
+        return self._source.frame(self._ingredient, shape[0], points, scratch)
