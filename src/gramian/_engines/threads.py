@@ -42,51 +42,61 @@ def raise_if_stopped() -> None:
 def map_in_threads(
     function: Callable[[T], R], items: Sequence[T], threads: int, uses_blas: bool = True
 ) -> list[R]:
-    """`function` of each item, in order. The calling thread works too, so it sees Ctrl-C.
+    """As `share_out`, for a function that uses NumPy.
 
     BLAS is held to one thread underneath, unless the function is known not to use it.
     """
     if len(items) == 1 and not uses_blas:
         return [function(items[0])]
+
+    # Overflow and underflow in a tile are expected, and dealt with where they matter.
+    @np.errstate(all="ignore")
+    def around(work: Callable[[], None], is_helper: bool) -> None:
+        np.setbufsize(_UFUNC_BUFFER)  # until the errstate ends
+        with serial_blas_in_helper() if uses_blas and is_helper else contextlib.nullcontext():
+            work()
+
+    with serial_blas() if uses_blas else contextlib.nullcontext():
+        return share_out(function, items, threads, around)
+
+
+def share_out(
+    function: Callable[[T], R],
+    items: Sequence[T],
+    threads: int,
+    around: Callable[[Callable[[], None], bool], None] = lambda work, is_helper: work(),
+) -> list[R]:
+    """`function` of each item, in order. The calling thread works too, so it sees Ctrl-C."""
     results: list[Any] = [None] * len(items)
-    queue = iter(range(len(items)))
-    taking = threading.Lock()
+    queue, taking = iter(range(len(items))), threading.Lock()
     failures: list[BaseException] = []
     outer = getattr(_current, "stops", ())
 
     def work() -> None:
         _current.stops = (*outer, failures)
         try:
-            # Overflow and underflow in a tile are expected, and dealt with where they matter.
-            with np.errstate(all="ignore"):
-                np.setbufsize(_UFUNC_BUFFER)  # until the errstate ends
-                while not failures:
-                    with taking:
-                        index = next(queue, None)
-                    if index is None:
-                        return
-                    results[index] = function(items[index])
+            while not failures:
+                with taking:
+                    index = next(queue, None)
+                if index is None:
+                    return
+                results[index] = function(items[index])
         except BaseException as error:
             failures.append(error)
         finally:
             _current.stops = outer
 
-    def assist() -> None:
-        with serial_blas_in_helper() if uses_blas else contextlib.nullcontext():
-            work()
-
-    with serial_blas() if uses_blas else contextlib.nullcontext():
-        errands = []
-        try:
-            for _ in range(min(threads, len(items)) - 1):
-                errands.append(delegate(assist))
-            work()
-            for errand in errands:
-                errand.finish()
-        except BaseException as error:
-            failures.append(error)
-            for errand in errands:
-                errand.finish()
+    errands = []
+    try:
+        for _ in range(min(threads, len(items)) - 1):
+            errands.append(delegate(lambda: around(work, True)))
+        around(work, False)
+        for errand in errands:
+            errand.finish()
+    except BaseException as error:
+        failures.append(error)
+        for errand in errands:
+            errand.finish()
     if failures:
         raise failures[0]
     return results

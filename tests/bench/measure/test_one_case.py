@@ -92,7 +92,8 @@ def test_studies(method, fields, name):
 @on_host_engines
 @pytest.mark.parametrize("n", [3, 300])
 def test_the_recorded_engine_is_the_one_that_runs(name, n, monkeypatch):
-    monkeypatch.delattr(numpy_engine if name == "compiled" else compiled, "run")
+    other = numpy_engine if name == "compiled" else compiled.Loops
+    monkeypatch.delattr(other, "prepare" if name == "compiled" else "run")
     assert measured("auto", name, n=n).status == "ok"
 
 

@@ -16,7 +16,7 @@ from gramian._engines.host.compiled.layout import Layout
 from gramian._engines.host.compiled.recipe import Recipe
 from gramian._engines.host.compiled.reducers import Multiply, Store
 from gramian._engines.host.compiled.sources import InRegisters
-from gramian._engines.threads import map_in_threads
+from gramian._engines.threads import share_out
 
 _MOST_ENTRIES = 1 << 21
 
@@ -80,7 +80,10 @@ class Packed:
                 frame += source.frame(ingredient, height, points, scratch)
             layout.routine.run(frame)
 
-        map_in_threads(call, self._places, layout.schedule.threads, uses_blas=False)
+        if len(self._places) == 1:
+            call(self._places[0])
+        else:
+            share_out(call, self._places, layout.schedule.threads)
         return result if result.dtype == dtype else _narrowed(result, dtype)
 
 
