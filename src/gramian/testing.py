@@ -11,16 +11,16 @@ from gramian._arrays.libraries import FLOAT32, FLOAT64
 from gramian._core.accuracy import TOLERANCE
 from gramian._core.embeddings import Sphere
 from gramian._core.formula import (
+    DERIVATIVE,
+    LOG,
+    PROFILE,
     Formula,
     Term,
+    evaluated,
     is_built_in,
-    plain_derivative,
-    plain_log_profile,
-    plain_profile,
 )
 from gramian._core.options import overridden
 from gramian._kernels.base import Kernel
-from gramian._kernels.families import Elementary
 
 __all__ = ["check_kernel"]
 
@@ -86,18 +86,18 @@ def _check_hooks(term: Term) -> None:
     _require(elementwise, term, "has a profile that is not elementwise")
     widens = not is_constant and term.profile(grid.astype(FLOAT32), np).dtype == FLOAT64
     _require(not widens, term, "turns float32 into float64; use math for constants")
-    values, at_zero = plain_profile(term, grid, np), plain_profile(term, np.zeros(1), np)
+    values, at_zero = evaluated(term, PROFILE, grid, np), evaluated(term, PROFILE, np.zeros(1), np)
     _require(np.isfinite(at_zero).all(), term, f"has a profile of {at_zero[0]} at 0")
     floor = 1e-9 * np.abs(values).max()
-    if type(term).log_profile is not Elementary.log_profile:
-        agrees = np.allclose(np.exp(plain_log_profile(term, grid, np)), values, 1e-9, floor)
+    if term._has_log:
+        agrees = np.allclose(np.exp(evaluated(term, LOG, grid, np)), values, 1e-9, floor)
         _require(agrees, term, "has a log_profile that is not the log of its profile")
     if term._has_derivative:
         step = 1e-6
-        slopes = (plain_profile(term, grid + step, np) - plain_profile(term, grid - step, np)) / (
-            2 * step
-        )
-        agrees = np.allclose(plain_derivative(term, grid, np), slopes, 1e-5, 10 * floor)
+        slopes = (
+            evaluated(term, PROFILE, grid + step, np) - evaluated(term, PROFILE, grid - step, np)
+        ) / (2 * step)
+        agrees = np.allclose(evaluated(term, DERIVATIVE, grid, np), slopes, 1e-5, 10 * floor)
         _require(agrees, term, "has a profile_derivative that is not the slope of its profile")
     if term.decreasing:
         _require((np.diff(values) <= floor).all(), term, "says it is decreasing, but it rises")

@@ -12,9 +12,6 @@ import numpy as np
 from gramian._core.expression import CONSTANT, INPUT, Unrecordable, record
 from gramian._core.functions import FUNCTIONS, ONE
 
-# A root of parameter × r² has no derivative at exactly zero, though its limit is zero.
-BESIDE_ZERO = 1e-30
-
 
 class Dual(NamedTuple):
     """A value, and its slope in each direction where that may not be 0."""

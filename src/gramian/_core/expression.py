@@ -4,7 +4,8 @@ The numbers that the function uses are kept beside the graph, not in it. So kern
 in their parameters have equal graphs, and share whatever an engine builds from one.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -66,18 +67,25 @@ class Recording(NamedTuple):
 
 def record(function: Callable[[Sequence[Any]], Any], inputs: int, dtype: np.dtype) -> Recording:
     """What `function` does to a list of `inputs` arrays, with NumPy as its namespace."""
-    recording = _record(function, inputs, Tape(dtype, folds=True))
+    folded = _record(function, inputs, Tape(dtype, folds=True))
     # Folding changes the last digit, and at a step of the profile that decides the value.
-    steps = any(node.is_mask or node.operation is np.sign for node in recording.graph)
-    return _record(function, inputs, Tape(dtype, folds=False)) if steps else recording
+    steps = any(node.is_mask or node.operation is np.sign for node in folded.graph)
+    return _record(function, inputs, Tape(dtype, folds=False)) if steps else folded
 
 
 def _record(function: Callable[[Sequence[Any]], Any], inputs: int, tape: "Tape") -> Recording:
-    try:
+    with recording():
         result = function([Symbol(tape, tape.add(Node(INPUT, (i,)))) for i in range(inputs)])
         if isinstance(result, Results):
             result = Symbol(tape, tape.add(Node(RESULTS, tuple(map(tape.number, result)))))
         return pruned(tape.nodes, tape.constants, tape.number(result))
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    """Whatever goes wrong with symbolic arrays means that the function needs real ones."""
+    try:
+        yield
     except Unrecordable:
         raise
     except Exception as error:  # if it is a real fault, real arrays will meet it too
@@ -100,6 +108,16 @@ def pruned(nodes: Sequence[Node], constants: Sequence[float], result: int) -> Re
             arguments = tuple(places[argument] for argument in arguments)
         graph.append(Node(operation, arguments, is_mask))
     return Recording(tuple(graph), tuple(kept))
+
+
+def steps_of(result: "Symbol", given: Container[int]) -> list[tuple[int, Node]]:
+    """The nodes that lead from those `given` to a result, in order, each with its place."""
+    found, waiting = dict[int, Node](), [result.index]
+    while waiting:
+        if (index := waiting.pop()) not in found and index not in given:
+            found[index] = node = result.tape.nodes[index]
+            waiting += () if node.operation in (INPUT, CONSTANT) else node.arguments
+    return sorted(found.items())
 
 
 class Tape:
@@ -202,6 +220,8 @@ class Symbol(NDArrayOperatorsMixin):
         return np  # so that a symbolic parameter is not taken for a plain number
 
     def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # another library's operator asks what it is
+            raise AttributeError(name)
         raise Unrecordable(f"reads its statistic's {name}")
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:

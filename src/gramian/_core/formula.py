@@ -1,5 +1,6 @@
 """A kernel as engines see it: a few statistics, and elementwise arithmetic on their tiles."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,12 +10,17 @@ import numpy as np
 
 from gramian._arrays.inputs import require_nonnegative
 from gramian._arrays.libraries import Array, Namespace
+from gramian._core import logarithm
 from gramian._core.embeddings import Columns, chained
+from gramian._core.expression import Symbol, Unrecordable, recording
+from gramian._core.logarithm import Split
 from gramian._core.pairs.binding import Binding, Setting
 from gramian._core.pieces import key_of
+from gramian._core.recorder import Recorder
 from gramian._core.statistics import COORDINATES, Coordinates, Statistic
 
 _HIGH_POWER = 32
+PROFILE, LOG, DERIVATIVE = "profile", "log_profile", "profile_derivative"
 _WIDEST_SHARED_RATIO = 1e6  # of two scales; the driver `separating` checks those that are arrays
 
 
@@ -28,6 +34,7 @@ class Term(Protocol):
     _is_length: ClassVar[bool]  # ± the Euclidean distance, which `_in_units` keeps in range
     _has_long_tail: ClassVar[bool]  # a built-in profile that is not 0 at the `ceiling`
     _signed: ClassVar[bool]  # known to take negative values
+    _has_log: ClassVar[bool]  # these two say which hooks it has
     _has_derivative: ClassVar[bool]
     _per_feature: ClassVar[tuple[str, ...]]  # parameters that may have one value per feature
 
@@ -43,6 +50,7 @@ class Term(Protocol):
     def _binding(self) -> Binding | None: ...
     def _swapped(self) -> Self: ...
     def _statistic(self) -> Statistic: ...
+    def _map(self, convert: Callable[[Any], Any]) -> Self: ...
     def _leaves(self) -> list[Any]: ...
     def profile(self, statistic: Array, xp: Namespace, /) -> Array: ...
     def log_profile(self, statistic: Array, xp: Namespace, /) -> Array: ...
@@ -96,7 +104,6 @@ class Expression(Protocol):
     def _terms(self) -> tuple[Term, ...]: ...
     def _uses(self) -> tuple[Use, ...]: ...
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array: ...
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array: ...
     def _leaves(self) -> list[Any]: ...
     def _map(self, convert: Callable[[Any], Any]) -> Self: ...
     def _apart(self) -> "Expression": ...
@@ -161,37 +168,33 @@ def evaluated(term: Term, hook: str, statistic: Array, xp: Namespace) -> Array:
     return value if value.dtype == statistic.dtype else xp.astype(value, statistic.dtype)
 
 
-Evaluate: TypeAlias = Callable[[Term, Array, Namespace], Array]
+# As `evaluated`, for the profile or its log. Others attach derivative rules.
+Rule: TypeAlias = Callable[[Term, str, Array, Namespace], Array]
 
 
-def plain_profile(term: Term, statistic: Array, xp: Namespace) -> Array:
-    return evaluated(term, "profile", statistic, xp)
-
-
-def plain_log_profile(term: Term, statistic: Array, xp: Namespace) -> Array:
-    return evaluated(term, "log_profile", statistic, xp)
-
-
-def plain_derivative(term: Term, statistic: Array, xp: Namespace) -> Array:
-    return evaluated(term, "profile_derivative", statistic, xp)
+def recorded_profile(term: Term, statistic: Array, recorder: Recorder, rule: Rule) -> Symbol:
+    """If the profile needs real arrays it is given them, and nothing is known of its result."""
+    try:
+        with recording():
+            lifted, symbol = term._map(recorder.parameter), recorder.symbol(statistic)
+            return rule(lifted, PROFILE, symbol, recorder.xp)
+    except Unrecordable:
+        if recorder.is_nested:
+            raise
+    return recorder.symbol(rule(term, PROFILE, statistic, recorder.library))
 
 
 class Formula:
     """Turns one tile per entry of `statistics` into a tile of kernel values.
 
     Terms that differ only in a scalar lengthscale share a statistic. An engine that
-    differentiates passes its own `profile` and `log_profile`, to attach derivative rules.
+    differentiates passes a `rule`, for the profiles that need care at 0.
     """
 
-    def __init__(
-        self,
-        kernel: Expression,
-        profile: Evaluate = plain_profile,
-        log_profile: Evaluate = plain_log_profile,
-    ) -> None:
+    def __init__(self, kernel: Expression, rule: Rule = evaluated) -> None:
         self.kernel = kernel
         self.terms = kernel._terms()
-        self._profile, self._log_profile = profile, log_profile
+        self._rule = rule
         uses = kernel._uses()
         # A constant takes its shape from a tile that is made anyway.
         lead = next((use for use in uses if not use.term._is_constant), uses[0])
@@ -217,6 +220,15 @@ class Formula:
                 return index
         self.statistics.append(statistic)
         return len(self.statistics) - 1
+
+    def term_by_term(self, kernel: Expression, rule: Rule = evaluated) -> "Formula":
+        """For a kernel of the same structure, with one tile for each term, in its own units."""
+        formula = copy.copy(self)
+        formula.kernel, formula.terms, formula._rule = kernel, kernel._terms(), rule
+        formula.statistics = [self.statistics[source] for source in self._sources]
+        formula._sources = list(range(len(self.terms)))
+        formula._ratios = [None] * len(self.terms)
+        return formula
 
     @property
     def ratios_unseen(self) -> list[tuple[Array, Array]]:
@@ -270,31 +282,72 @@ class Formula:
         # The farthest neighbour must still outrank a skipped entry, which scores −inf.
         return largest if self.terms[0].decreasing else math.inf
 
+    @property
+    def values_are_from_logs(self) -> bool:
+        return has_high_power(self.kernel) and self.kernel._positive
+
     def values(self, tiles: Sequence[Array], xp: Namespace) -> Array:
-        if has_high_power(self.kernel) and self.kernel._positive:
+        if self.values_are_from_logs:
             return xp.exp(self.logs(tiles, xp))
-        return self.kernel._combine(self._each(self._profile, tiles, xp), xp)
+        values = (rule(term, PROFILE, tile, xp) for term, rule, tile in self._each(tiles))
+        return self.kernel._combine(values, xp)
 
     def logs(self, tiles: Sequence[Array], xp: Namespace) -> Array:
-        return self.kernel._combine_logs(self._each(self._log_profile, tiles, xp), xp)
+        """Right also where the values underflow, and NaN where they are negative."""
+        recorder, _, parts = self._split(tiles, xp)
+        return recorder.array(parts.logarithm)
 
     def scores(self, tiles: Sequence[Array], xp: Namespace) -> Array:
         """Ordered as the values are, also where those underflow."""
         if self.ranks_by_distance:
             return -tiles[0]
-        if not self.kernel._positive:
+        if self.kernel._positive:
+            # A value of 0 must still outrank a skipped entry, which scores −inf.
+            return xp.maximum(self.logs(tiles, xp), float(xp.finfo(tiles[0].dtype).min))
+        if self._ranks_by_value:
             return self.values(tiles, xp)
-        # A value of 0 must still outrank a skipped entry, which scores −inf.
-        return xp.maximum(self.logs(tiles, xp), float(xp.finfo(tiles[0].dtype).min))
+        recorder, value, parts = self._split(tiles, xp)
+        return recorder.array(parts.score(value))
 
     def values_of_scores(self, scores: Array, xp: Namespace) -> Array:
         if self.ranks_by_distance:
             return self.values([-scores], xp)
-        return xp.exp(scores) if self.kernel._positive else scores
+        if self.kernel._positive:
+            return xp.exp(scores)
+        return scores if self._ranks_by_value else logarithm.value_of_score(scores, xp)
 
-    def _each(self, evaluate: Evaluate, tiles: Sequence[Array], xp: Namespace) -> Iterator[Array]:
-        for term, statistic in zip(self.terms, self.arguments(tiles), strict=True):
-            yield evaluate(term, statistic, xp)
+    @property
+    def _ranks_by_value(self) -> bool:
+        """Built-in signed profiles have no tail. A pair formula's log knows no sign."""
+        is_plain = all(term._signed or term._is_constant for term in self.terms)
+        return is_plain or any(term._reads_columns and not term._positive for term in self.terms)
+
+    def _split(self, tiles: Sequence[Array], xp: Namespace) -> tuple[Recorder, Symbol, Split]:
+        """The kernel as a graph, in which a term that gives its log is the exponential of that."""
+        each = [
+            (term, rule, rule(term, LOG, tile, xp) if term._has_log else tile)
+            for term, rule, tile in self._each(tiles)
+        ]
+        recorder = Recorder(each[0][2], xp)
+        kernel = self.kernel._map(recorder.parameter)
+        of_leaves = logarithm.POSITIVE_PARAMETER if kernel._positive else logarithm.PARAMETER
+        known, values = [(leaf, of_leaves) for leaf in kernel._leaves()], []
+        for (term, rule, tile), source in zip(each, self._sources, strict=True):
+            if term._has_log:
+                values.append(np.exp(recorder.symbol(tile)))
+                continue
+            values.append(recorded_profile(term, tile, recorder, rule))
+            if self.statistics[source].is_distance:
+                known.append((recorder.symbol(tile), logarithm.DISTANCE))
+        value = kernel._combine(iter(values), recorder.xp)
+        return recorder, value, logarithm.split(value, known)
+
+    def _each(self, tiles: Sequence[Array]) -> Iterator[tuple[Term, Rule, Array]]:
+        for term, source, tile in zip(
+            self.terms, self._sources, self.arguments(tiles), strict=True
+        ):
+            needs_care = term._has_derivative or self.statistics[source].is_distance
+            yield term, self._rule if needs_care else evaluated, tile
 
     def arguments(self, tiles: Sequence[Array]) -> Iterator[Array]:
         """What each term's profile is given."""

@@ -28,11 +28,16 @@ class Function(NamedTuple):
     powers: tuple[float, ...] = ()  # its size is the product of its arguments' sizes to these
     log: Callable[..., Any] | None = None  # of a positive result, from the arguments
     starts_as_argument: bool = False  # f(x) / x tends to 1 at 0
+    far_log: Callable[..., Any] | None = None  # and where x is large, the log of f(x)'s size
     jumps: bool = False  # so that the last digit of an argument may decide the result
 
 
 def _log_cosh(a: Any) -> Any:
     return np.logaddexp(a, -a) - math.log(2)
+
+
+def _log_expm1(a: Any) -> Any:
+    return np.maximum(a, 0.0)
 
 
 def _like_identity(name: str, call: Any, slope: Callable[..., Any], rises: bool = True) -> Function:
@@ -93,7 +98,7 @@ _TABLE = (
         nonnegative="always",
     ),
     Function("exp", np.exp, (lambda r, a: r,), nonnegative="always", log=lambda a: a),
-    _like_identity("expm1", np.expm1, lambda r, a: np.exp(a)),
+    _like_identity("expm1", np.expm1, lambda r, a: np.exp(a))._replace(far_log=_log_expm1),
     Function("log", np.log, (lambda r, a: 1 / a,)),
     Function("log2", np.log2, (lambda r, a: math.log2(math.e) / a,)),
     Function("log10", np.log10, (lambda r, a: math.log10(math.e) / a,)),
@@ -109,7 +114,7 @@ _TABLE = (
         np.arctan2,
         (lambda r, a, b: _over_squares(b, a, b), lambda r, a, b: -_over_squares(a, a, b)),
     ),
-    _like_identity("sinh", np.sinh, lambda r, a: np.cosh(a)),
+    _like_identity("sinh", np.sinh, lambda r, a: np.cosh(a))._replace(far_log=_log_cosh),
     Function("cosh", np.cosh, (lambda r, a: np.sinh(a),), nonnegative="always", log=_log_cosh),
     _like_identity("tanh", np.tanh, lambda r, a: (1 - r) * (1 + r)),
     _like_identity("asinh", np.arcsinh, lambda r, a: 1 / np.hypot(a, 1.0)),

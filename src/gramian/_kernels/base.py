@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import math
 import numbers
 import operator
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 import numpy as np
 
 from gramian._arrays.labels import Labels
-from gramian._arrays.libraries import Array, Namespace, library_of
+from gramian._arrays.libraries import Array, Namespace
 from gramian._arrays.tensors import uncompiled
 from gramian._core.embeddings import Columns
 from gramian._core.formula import Term, Use, reads_columns
@@ -181,9 +180,6 @@ class Kernel(Parameterised):
         """The kernel's value, given the value of each of its terms in turn."""
         return next(values)
 
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
-        return next(logs)
-
 
 class Pair(Kernel):
     left: Kernel
@@ -227,23 +223,12 @@ class Pair(Kernel):
 class Sum(Pair):
     _operator = operator.add
 
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
-        left, right = self.left._combine_logs(logs, xp), self.right._combine_logs(logs, xp)
-        if xp is np or self.left._positive or self.right._positive:
-            return xp.logaddexp(left, right)
-        # Where both have underflowed, the gradient would be NaN.
-        lost = (left == -math.inf) & (right == -math.inf)
-        return xp.where(lost, -math.inf, xp.logaddexp(xp.where(lost, 0.0, left), right))
-
     def __repr__(self) -> str:
         return f"{self.left!r} + {self.right!r}"
 
 
 class Product(Pair):
     _operator = operator.mul
-
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
-        return self.left._combine_logs(logs, xp) + self.right._combine_logs(logs, xp)
 
     def __repr__(self) -> str:
         return f"{_as_factor(self.left)} * {_as_factor(self.right)}"
@@ -284,9 +269,6 @@ class Wrapper(Kernel):
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return self.kernel._combine(values, xp)
 
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
-        return self.kernel._combine_logs(logs, xp)
-
 
 class Multiple(Wrapper):
     factor: Any
@@ -297,10 +279,6 @@ class Multiple(Wrapper):
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return self.kernel._combine(values, xp) * self.factor
-
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
-        log = math.log if library_of(self.factor) == "host" else xp.log
-        return self.kernel._combine_logs(logs, xp) + log(self.factor)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.mul, (self.kernel, self.factor)
@@ -321,10 +299,6 @@ class Quotient(Wrapper):
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return self.kernel._combine(values, xp) * (1 / self.divisor)
 
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
-        log = math.log if library_of(self.divisor) == "host" else xp.log
-        return self.kernel._combine_logs(logs, xp) - log(self.divisor)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.truediv, (self.kernel, self.divisor)
 
@@ -342,9 +316,6 @@ class Raised(Wrapper):
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return whole_power(self.kernel._combine(values, xp), self._exponent)
-
-    def _combine_logs(self, logs: Iterator[Array], xp: Namespace) -> Array:
-        return self.kernel._combine_logs(logs, xp) * float(self._exponent)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.pow, (self.kernel, self._exponent)

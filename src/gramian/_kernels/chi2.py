@@ -11,13 +11,10 @@ class Chi2(Elementary):
 
     gamma: Any = 1.0
 
-    decreasing = True
+    decreasing = _positive = True
 
     def profile(self, chi2: Array, xp: Namespace, /) -> Array:
-        return xp.exp(Chi2.log_profile(self, chi2, xp))
-
-    def log_profile(self, chi2: Array, xp: Namespace, /) -> Array:
-        return chi2 * -self.gamma
+        return xp.exp(chi2 * -self.gamma)
 
     def _statistic(self) -> Statistic:
         return ChiSquared()

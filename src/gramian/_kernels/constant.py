@@ -1,7 +1,6 @@
-import math
 from typing import Any
 
-from gramian._arrays.libraries import Array, Namespace, library_of
+from gramian._arrays.libraries import Array, Namespace
 from gramian._core.monomials import Power
 from gramian._core.pairs.binding import Setting
 from gramian._core.pairs.tracing import bound
@@ -16,16 +15,12 @@ class Constant(Elementary):
 
     value: Any = 1.0
 
-    decreasing = True
+    decreasing = _positive = True
     _is_constant = True
     _log_slope = 0.0
 
     def profile(self, statistic: Array, xp: Namespace, /) -> Array:
         return xp.zeros_like(statistic) + self.value
-
-    def log_profile(self, statistic: Array, xp: Namespace, /) -> Array:
-        log = math.log if library_of(self.value) == "host" else xp.log
-        return xp.zeros_like(statistic) + log(self.value)
 
     def _statistic(self) -> Statistic:
         return Dot()  # not a distance, by which topk would break the ties

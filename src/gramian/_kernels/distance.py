@@ -29,11 +29,6 @@ class Length(Elementary):
     def profile(self, r2: Array, xp: Namespace, /) -> Array:
         return xp.sqrt(r2) * (self._sign * self._unit)
 
-    def profile_derivative(self, r2: Array, xp: Namespace, /) -> Array:
-        at_zero = r2 == 0  # a cusp, where the slope counts as 0
-        root = xp.sqrt(xp.where(at_zero, xp.ones_like(r2), r2))
-        return xp.where(at_zero, xp.zeros_like(r2), 0.5 / root) * (self._sign * self._unit)
-
     def _statistic(self) -> Statistic:
         return SquaredDistance(1 / self._unit)
 
@@ -57,8 +52,6 @@ class Nearness(Euclidean):
         # Squares that overflow were capped, and must not pass for distances.
         is_capped = r2 > float(xp.finfo(r2.dtype).max) * (1 - 1e-6)
         return xp.where(is_capped, -math.inf, Length.profile(self, r2, xp))
-
-    profile_derivative = Length.profile_derivative
 
 
 def sqdist(X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:

@@ -3,13 +3,13 @@
 import math
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from gramian._arrays.labels import Labels, order_of
 from gramian._arrays.libraries import Array, Namespace, device_of, namespace_of
-from gramian._core.formula import Term, plain_profile
+from gramian._core.formula import Term, evaluated, recorded_profile
+from gramian._core.logarithm import split
 from gramian._core.pairs.binding import Binding, Setting
 from gramian._core.pieces import forget_facts
+from gramian._core.recorder import Recorder
 from gramian._core.statistics import Dot, SquaredDistance, Statistic
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import require_number
@@ -19,6 +19,7 @@ _FACTS_ABOUT_PROFILE = (
     "profile_derivative",
     "decreasing",
     "_log_slope",
+    "_positive",
     "_signed",
     "_is_constant",
     "_is_length",
@@ -34,12 +35,14 @@ class Elementary(Kernel):
     _is_length: ClassVar[bool] = False
     _has_long_tail: ClassVar[bool] = False
     _signed: ClassVar[bool] = False
+    _has_log: ClassVar[bool] = False
     _has_derivative: ClassVar[bool] = False
     _per_feature: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         forget_facts(cls, Elementary, "profile", _FACTS_ABOUT_PROFILE)
+        cls._has_log = cls.log_profile is not Elementary.log_profile
         cls._has_derivative = cls.profile_derivative is not Elementary.profile_derivative
 
     def profile(self, statistic: Array, xp: Namespace, /) -> Array:
@@ -47,16 +50,13 @@ class Elementary(Kernel):
         raise TypeError(f"{type(self).__name__} must define profile(self, statistic, xp)")
 
     def log_profile(self, statistic: Array, xp: Namespace, /) -> Array:
-        """Optional: the log of the profile, written so that it does not underflow."""
-        values = plain_profile(self, statistic, xp)
-        if xp is np:  # which takes no gradients
-            return xp.log(values)
-        # Below the normal range the log's slope is infinite, and would spoil a whole gradient.
-        lost = (values >= 0) & (values < xp.finfo(values.dtype).smallest_normal)
-        return xp.where(lost, -math.inf, xp.log(xp.where(lost, 1.0, values)))
+        """Optional: the log of the profile. By default it is derived, and does not underflow."""
+        recorder = Recorder(statistic, xp)
+        value = recorded_profile(self, statistic, recorder, evaluated)
+        return recorder.array(split(value, ()).logarithm)
 
     def profile_derivative(self, statistic: Array, xp: Namespace, /) -> Array:
-        """Optional: the profile's derivative, for profiles that take a square root."""
+        """Optional: the profile's derivative, in place of the one that is derived."""
         raise NotImplementedError
 
     @property
@@ -65,8 +65,8 @@ class Elementary(Kernel):
 
     @property
     def _positive(self) -> bool:
-        """Whether the log of the profile exists; a kernel says so by giving it."""
-        return type(self).log_profile is not Elementary.log_profile
+        """Whether the log of the profile is known to exist; a kernel may say so by giving it."""
+        return self._has_log
 
     @property
     def _sums(self) -> tuple[Statistic, ...]:

@@ -11,14 +11,11 @@ class Laplacian(Elementary):
 
     gamma: Any
 
-    decreasing = True
+    decreasing = _positive = True
     _per_feature = ("gamma",)
 
     def profile(self, distance: Array, xp: Namespace, /) -> Array:
         return xp.exp(-distance)
-
-    def log_profile(self, distance: Array, xp: Namespace, /) -> Array:
-        return -distance
 
     def _statistic(self) -> Statistic:
         return Manhattan(self.gamma)

@@ -16,15 +16,12 @@ class Periodic(Elementary):
     period: Any
     lengthscale: Any = 1.0
 
-    decreasing = True
+    decreasing = _positive = True
     _log_slope = 0.5
     _per_feature = ("period", "lengthscale")
 
     def profile(self, r2: Array, xp: Namespace, /) -> Array:
         return xp.exp(-0.5 * r2)
-
-    def log_profile(self, r2: Array, xp: Namespace, /) -> Array:
-        return -0.5 * r2
 
     def _statistic(self) -> Statistic:
         scale = 1 / self.lengthscale

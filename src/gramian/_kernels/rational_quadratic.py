@@ -15,13 +15,13 @@ class RationalQuadratic(Radial):
 
     alpha: Any
 
-    decreasing = _has_long_tail = True
+    decreasing = _positive = _has_long_tail = True
     _log_slope = 0.5
 
     def profile(self, r2: Array, xp: Namespace, /) -> Array:
-        return xp.exp(RationalQuadratic.log_profile(self, r2, xp))
+        return xp.exp(self._exponent(r2, xp))
 
-    def log_profile(self, r2: Array, xp: Namespace, /) -> Array:
+    def _exponent(self, r2: Array, xp: Namespace) -> Array:
         alpha = self.alpha
         if isinstance(alpha, float) and _MODERATE[0] <= alpha <= _MODERATE[1]:
             return xp.log1p(r2 * (0.5 / alpha)) * -alpha

@@ -28,16 +28,13 @@ class RBF(Radial):
     lengthscale: Any = _Derived(lambda kernel: (2 * kernel.gamma) ** -0.5)
     gamma: Any = _Derived(lambda kernel: 0.5 / kernel.lengthscale / kernel.lengthscale)
 
-    decreasing = True
+    decreasing = _positive = True
     _log_slope = 0.5
     _per_feature = ("lengthscale", "gamma")
     _positional_hint = _CONVENTIONS
 
     def profile(self, r2: Array, xp: Namespace, /) -> Array:
         return xp.exp(-0.5 * r2)
-
-    def log_profile(self, r2: Array, xp: Namespace, /) -> Array:
-        return -0.5 * r2
 
     def _statistic(self) -> Statistic:
         if "gamma" in vars(self):

@@ -11,7 +11,7 @@ import numpy as np
 from gramian._bench import user_code
 from gramian._bench.cases import POLYNOMIAL_DEGREE, Problem, is_users
 from gramian._bench.errors import JobError
-from gramian._core.formula import Use, evaluated
+from gramian._core.formula import Formula, Use, evaluated
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-13}
 WIDE = np.finfo(np.longdouble)
@@ -120,7 +120,8 @@ class Profiled(Decaying):
         if (values < 0).any():
             raise JobError("skipped", "logsumexp needs a kernel that is never negative")
         # `log_profile` is under test too, so it is trusted only where the profile underflows.
-        given = self.kernel._combine_logs(self._each("log_profile", statistics), np)
+        formula = Formula(self.kernel).term_by_term(self.kernel)
+        given = formula.logs([statistic.astype(np.float64) for statistic in statistics], np)
         return np.where(values > np.finfo(np.float64).tiny, np.log(values), given)
 
     def slopes(self, x: np.ndarray, y: np.ndarray) -> Pair:
@@ -160,16 +161,16 @@ class Profiled(Decaying):
         return values, self.tolerance * (10 * values if statistic.is_distance else _norms(x, y))
 
     def _combined(self, statistics: Any) -> np.ndarray:
-        return self.kernel._combine(self._each("profile", statistics), np)
+        return self.kernel._combine(self._each(statistics), np)
 
-    def _each(self, hook: str, statistics: Any) -> Any:
+    def _each(self, statistics: Any) -> Any:
         for use, statistic in zip(self.uses, statistics, strict=True):
             try:
-                values = evaluated(use.term, hook, statistic, np)
+                values = evaluated(use.term, "profile", statistic, np)
             except TypeError:  # SciPy's special functions have no long double
-                values = evaluated(use.term, hook, statistic.astype(np.float64), np)
+                values = evaluated(use.term, "profile", statistic.astype(np.float64), np)
             if values.shape != statistic.shape:
-                raise JobError("failed", f"{hook} turns shape {statistic.shape} to {values.shape}")
+                raise JobError("failed", f"profile turns shape {statistic.shape} to {values.shape}")
             yield values.astype(np.longdouble)
 
 

@@ -1,11 +1,10 @@
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from gramian._arrays.inputs import require_finite
 from gramian._arrays.libraries import Array, Namespace, device_of
 from gramian._core.formula import Formula
-from gramian._core.reductions.base import Part, Partial
+from gramian._core.reductions.base import Multiply, Part, Partial
 from gramian._core.reductions.logsumexp import NEGLIGIBLE_LOG, LogSumExp
 from gramian._core.reductions.product import multiply
 
@@ -18,6 +17,8 @@ class Average(LogSumExp):
     """
 
     weighted: bool = False
+
+    is_sum = True
 
     def parts(self, vectors: int) -> tuple[Part, ...]:
         return Part((), -math.inf), Part((vectors + 1 - self.weighted,), 0)
@@ -38,7 +39,7 @@ class Average(LogSumExp):
         operand: Array | None,
         start: Array,
         xp: Namespace,
-        multiply: Callable[[Array, Array, Namespace], Array] = multiply,
+        multiply: Multiply = multiply,
     ) -> Partial:
         peak, shifted = self.below_peak(tile, operand, xp)
         # Exactly 0, so that nothing of a column without weight gets through, however large.
@@ -53,6 +54,16 @@ class Average(LogSumExp):
         )
         means = sums / xp.where(unweighted, xp.ones_like(total), total)
         return xp.where(unweighted, xp.full_like(means, math.nan), means)
+
+    def summand(
+        self, tile: Array, operand: Array | None, fixed: Partial, xp: Namespace, multiply: Multiply
+    ) -> Array:
+        return multiply(self.shares(tile, operand, fixed[0], xp), self.summed(operand, xp), xp)
+
+    def pulled(self, partial: Partial, cotangent: Array, xp: Namespace) -> Array:
+        total, sums = partial[1][:, :1], partial[1][:, 1:]
+        by_sums = cotangent / total
+        return xp.concat([-xp.sum(by_sums * sums, axis=1, keepdims=True) / total, by_sums], axis=1)
 
     def check(self, operand: Array, first_row: int = 0) -> None:
         weights, vectors = self.split(operand)

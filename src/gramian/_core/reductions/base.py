@@ -14,8 +14,10 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.formula import Formula
+from gramian._core.pieces import forget_facts
 
 Partial: TypeAlias = tuple[Array, ...]
+Multiply: TypeAlias = Callable[[Array, Array, Namespace], Array]  # a tile by vectors
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,13 @@ class RowReduction(Reduction):
     # A driver may leave out what is negligible beside `floors`. Sums may lose a tolerance of it.
     may_drop: ClassVar[bool] = False
     underflows: ClassVar[bool] = False  # entries below the normal range may be dropped too
+    # With its other parts held fixed, a partial's last is the sum of each tile's `summand`. So
+    # derivatives go tile by tile. Those of any other reduction go through strips of whole rows.
+    is_sum: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        for method in ("reduce", "merge"):
+            forget_facts(cls, RowReduction, method, ["is_sum"])
 
     def reduce(self, tile: Array, operand: Array | None, start: Array, xp: Namespace) -> Partial:
         """Reduce a tile of the view whose first column is column `start` of the matrix."""
@@ -90,6 +99,12 @@ class RowReduction(Reduction):
     def finish(self, partial: Partial, formula: Formula, xp: Namespace) -> Any:
         """An array, or a tuple of them."""
         raise NotImplementedError
+
+    def summand(
+        self, tile: Array, operand: Array | None, fixed: Partial, xp: Namespace, multiply: Multiply
+    ) -> Array:
+        """For `is_sum`, in a form to differentiate. No result may depend on the `fixed` parts."""
+        return self.reduce(tile, operand, 0, xp)[-1]
 
     def check(self, operand: Array, first_row: int = 0) -> None:
         """Refuses values that rows of a host operand must not hold."""

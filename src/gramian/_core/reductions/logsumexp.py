@@ -3,9 +3,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gramian._arrays.inputs import require_finite, require_nonnegative, require_not_above_finite
-from gramian._arrays.libraries import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace, device_of, frozen
 from gramian._core.formula import Formula
-from gramian._core.reductions.base import Part, Partial, RowReduction
+from gramian._core.reductions.base import Multiply, Part, Partial, RowReduction
 from gramian._core.stack import by_column
 
 # Terms this far below a row's peak cannot matter, and exp is slow where it underflows.
@@ -33,7 +33,7 @@ class LogSumExp(RowReduction):
     logarithmic: bool = False
 
     masked = -math.inf
-    may_drop = True
+    may_drop = is_sum = True
 
     def view(self, formula: Formula, statistics: Sequence[Array], xp: Namespace) -> Array:
         return formula.logs(statistics, xp)
@@ -71,6 +71,28 @@ class LogSumExp(RowReduction):
     def finish(self, partial: Partial, formula: Formula, xp: Namespace) -> Array:
         peak, total = partial
         return peak + xp.log(xp.where(peak == -math.inf, xp.ones_like(total), total))
+
+    def shares(self, tile: Array, operand: Array | None, peak: Array, xp: Namespace) -> Array:
+        """w exp(log − peak), which is linear in w also where that is 0."""
+        weights, peak = self.split(operand)[0], finite(peak, xp)[:, None]
+        if weights is None or self.logarithmic:
+            return xp.exp((tile if weights is None else tile + by_column(weights, tile, xp)) - peak)
+        usual = xp.where(weights == 0, xp.ones_like(weights), frozen(weights))
+        logs = tile + by_column(xp.log(usual), tile, xp) - peak
+        # Only a term without weight can lie far above the peak.
+        largest = math.log(xp.finfo(tile.dtype).max) - 1
+        logs = xp.where(logs > largest, xp.full_like(logs, largest), logs)
+        return xp.exp(logs) * by_column(weights / usual, tile, xp)
+
+    def summand(
+        self, tile: Array, operand: Array | None, fixed: Partial, xp: Namespace, multiply: Multiply
+    ) -> Array:
+        ones = xp.ones((tile.shape[1], 1), dtype=tile.dtype, device=device_of(tile))
+        return multiply(self.shares(tile, operand, fixed[0], xp), ones, xp)[:, 0]
+
+    def pulled(self, partial: Partial, cotangent: Array, xp: Namespace) -> Array:
+        """The cotangent of the sums, as (rows, sums), for an engine that derives nothing itself."""
+        return (cotangent / partial[1])[:, None]
 
     def check(self, operand: Array, first_row: int = 0) -> None:
         if self.logarithmic:

@@ -7,7 +7,7 @@ from gramian._arrays.inputs import require_finite
 from gramian._arrays.libraries import Array, Namespace, fold_pairwise, matmul, spans
 from gramian._arrays.summation import is_openblas
 from gramian._core.formula import Formula
-from gramian._core.reductions.base import Part, Partial, RowReduction
+from gramian._core.reductions.base import Multiply, Part, Partial, RowReduction
 from gramian._core.reductions.logsumexp import log_of
 from gramian._core.stack import by_member
 
@@ -38,7 +38,7 @@ class Product(RowReduction):
     """K @ operand, for an operand of shape (m, r)."""
 
     masked = 0.0
-    may_drop = underflows = True
+    may_drop = underflows = is_sum = True
 
     def allowance(self, formula: Formula) -> tuple[float, float]:
         # −log k is concave in r² for mixtures of Gaussians, so r² |d log k| ≤ |log k|.
@@ -55,6 +55,11 @@ class Product(RowReduction):
 
     def finish(self, partial: Partial, formula: Formula, xp: Namespace) -> Array:
         return partial[0]
+
+    def summand(
+        self, tile: Array, operand: Array | None, fixed: Partial, xp: Namespace, multiply: Multiply
+    ) -> Array:
+        return multiply(tile, operand, xp)
 
     def check(self, operand: Array, first_row: int = 0) -> None:
         require_finite(operand, "V", first_row)

@@ -12,6 +12,7 @@ class VectorSum(RowReduction):
     length: int
 
     masked = 0.0
+    is_sum = True
 
     @property
     def layers(self) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 It takes a stack as one tile.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -26,11 +25,11 @@ from gramian._arrays.libraries import (
     spans,
 )
 from gramian._core.accuracy import allowance, centre_of, expansion_error
-from gramian._core.derivative import BESIDE_ZERO
 from gramian._core.embeddings import Embedding
-from gramian._core.formula import Formula, Term, plain_derivative, plain_log_profile, plain_profile
+from gramian._core.formula import Formula, evaluated
 from gramian._core.job import Job
 from gramian._core.plan import Plan
+from gramian._core.profiles import smooth
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Partial
 from gramian._core.stack import by_member
@@ -80,7 +79,8 @@ class _Run:
         self.job, self.xp, self.device = job, namespace_of(lead), device_of(lead)
         self.stack = job.stack
         self.dtype = getattr(self.xp, job.dtype.name)
-        formula = Formula(job.kernel._map(self._unrounded), _profile, _log_profile)
+        is_followed = any(map(is_tracked, [job.x, job.y, *job.kernel._leaves()]))
+        formula = Formula(job.kernel._map(self._unrounded), smooth if is_followed else evaluated)
         self.formula = formula.cast(self._parameter)
         self.has_moving_parameters = any(map(is_tracked, job.kernel._leaves()))
         self.plan = self._make_plan(lead is not None and array_api_compat.is_lazy_array(lead))
@@ -286,26 +286,3 @@ def _repaired(
     place = xp.cumulative_sum(xp.astype(xp.reshape(risky, (-1,)), rows.dtype))
     spread = xp.take(xp.concat([exact[0][:1], *exact]), place)
     return xp.where(risky, xp.reshape(spread, tile.shape), tile)
-
-
-def _linear_at_zero(term: Term, tile: Array, xp: Namespace, logarithm: bool) -> Array:
-    """Replaces the profile by its tangent at r² = 0, where autograd would meet a square root."""
-    evaluate = functools.partial(plain_log_profile if logarithm else plain_profile, term)
-    if not (term._has_derivative and any(map(is_tracked, [tile, *term._leaves()]))):
-        return evaluate(tile, xp)
-    zero = xp.zeros_like(tile[:1, ...][..., :1])
-    slope = plain_derivative(term, zero, xp)
-    if logarithm:
-        slope = slope / plain_profile(term, zero, xp)
-    beside = evaluate(zero + BESIDE_ZERO, xp)
-    level = evaluate(zero, xp).detach() + (beside - beside.detach())
-    elsewhere = evaluate(xp.where(tile == 0, xp.ones_like(tile), tile), xp)
-    return xp.where(tile == 0, level + slope * tile, elsewhere)
-
-
-def _profile(term: Term, tile: Array, xp: Namespace) -> Array:
-    return _linear_at_zero(term, tile, xp, logarithm=False)
-
-
-def _log_profile(term: Term, tile: Array, xp: Namespace) -> Array:
-    return _linear_at_zero(term, tile, xp, logarithm=True)

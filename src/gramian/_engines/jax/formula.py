@@ -12,19 +12,20 @@ from jax.custom_derivatives import SymbolicZero
 
 from gramian._arrays.libraries import Array, Namespace, keeping_float64, library_of
 from gramian._core.embeddings import Circle, SplitCircle
+from gramian._core.expression import Symbol
 from gramian._core.formula import (
+    DERIVATIVE,
+    LOG,
+    PROFILE,
     Expression,
     Formula,
     Term,
-    plain_derivative,
-    plain_log_profile,
-    plain_profile,
+    evaluated,
+    is_built_in,
 )
+from gramian._core.profiles import log_slope, smooth
 from gramian._core.statistics import Coordinates, Dot
 from gramian._engines.jax.calculus import tangent_of
-
-_BESIDE_ZERO = 1e-30
-_SMALLEST_DIVISOR = 1e-10
 
 
 @jax.tree_util.register_pytree_node_class
@@ -64,8 +65,7 @@ class DeviceFormula(Formula):
     def with_derivative_rules(self) -> Self:
         """A copy whose profiles have the right derivatives at zero distance."""
         copy = jax.tree.map(lambda leaf: leaf, self)
-        copy._profile = functools.partial(_differentiable, False)
-        copy._log_profile = functools.partial(_differentiable, True)
+        copy._rule = _differentiable
         return copy
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], Any]:
@@ -76,7 +76,7 @@ class DeviceFormula(Formula):
         formula = object.__new__(cls)
         formula.kernel, formula.statistics, formula._ratios = children
         formula.terms, formula._sources = formula.kernel._terms(), list(sources)
-        formula._profile, formula._log_profile = plain_profile, plain_log_profile
+        formula._rule = evaluated
         return formula
 
 
@@ -92,41 +92,38 @@ def _cast(value: Any, dtype: np.dtype) -> Array:
     return value.astype(dtype) if library_of(value) == "jax" else np.asarray(value, dtype)
 
 
-def _differentiable(logarithm: bool, term: Term, statistic: Array, xp: Namespace) -> Array:
-    return (_ruled if term._has_derivative else _plain)(logarithm, term, statistic)
+def _differentiable(term: Term, hook: str, statistic: Array, xp: Namespace) -> Array:
+    if isinstance(statistic, Symbol) or (is_built_in(term) and not term._has_derivative):
+        return smooth(term, hook, statistic, xp)
+    return _ruled(hook, term, statistic)
 
 
-def _plain(logarithm: bool, term: Term, statistic: Array) -> Array:
-    return (plain_log_profile if logarithm else plain_profile)(term, statistic, jnp)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _ruled(hook: str, term: Term, statistic: Array) -> Array:
+    return evaluated(term, hook, statistic, jnp)
 
 
-_ruled = jax.custom_jvp(_plain, nondiff_argnums=(0,))
+def _rule(hook: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (term, statistic), (of_term, of_statistic) = primals, tangents
 
+    def profile(at: tuple[Term, Array]) -> Array:
+        return smooth(at[0], hook, at[1], jnp)
 
-def _rule(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Under a caller's jit, JAX comes here after the scope of the call has closed.
-    with keeping_float64("jax", primals[1].dtype):
-        return _ruled(logarithm, *primals), _profile_tangent(logarithm, primals, tangents)
-
-
-def _profile_tangent(logarithm: bool, primals: Any, tangents: Any) -> Array:
-    (term, statistic), (term_tangent, statistic_tangent) = primals, tangents
-    # A root of parameter × r² has no derivative at exactly zero, though its limit is zero.
-    beside = jnp.where(statistic == 0, _BESIDE_ZERO, statistic)
-    tangent = tangent_of(lambda moved: _plain(logarithm, moved, beside), term, term_tangent)
-    if not isinstance(statistic_tangent, SymbolicZero):
-        slope = _log_slope(term, statistic) if logarithm else plain_derivative(term, statistic, jnp)
-        tangent = tangent + slope * statistic_tangent
-    return tangent
+    with keeping_float64("jax", statistic.dtype):
+        if not term._has_derivative or isinstance(of_statistic, SymbolicZero):
+            return _ruled(hook, *primals), tangent_of(profile, primals, tangents)
+        by_term = tangent_of(lambda moved: profile((moved, statistic)), term, of_term)
+        return _ruled(hook, *primals), by_term + _slope(hook, *primals) * of_statistic
 
 
 _ruled.defjvp(_rule, symbolic_zeros=True)
 
 
-def _log_slope(term: Term, statistic: Array) -> Array:
-    """From the given derivative near zero, and from the log profile where values underflow."""
-    near = (statistic == 0) | (plain_profile(term, statistic, jnp) > _SMALLEST_DIVISOR)
-    inside, outside = jnp.where(near, statistic, 0), jnp.where(near, 1, statistic)
-    quotient = plain_derivative(term, inside, jnp) / _ruled(False, term, inside)
-    far = jax.jvp(lambda r2: _plain(True, term, r2), (outside,), (jnp.ones_like(outside),))[1]
-    return jnp.where(near, quotient, far)
+def _slope(hook: str, term: Term, statistic: Array) -> Array:
+    def of_log(far: Array) -> Array:
+        return jax.jvp(lambda r2: evaluated(term, LOG, r2, jnp), (far,), (jnp.ones_like(far),))[1]
+
+    if hook == PROFILE:
+        return evaluated(term, DERIVATIVE, statistic, jnp)
+    return log_slope(term, statistic, jnp, _ruled(PROFILE, term, statistic), of_log)

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -27,7 +26,6 @@ from gramian._engines.jax.direct import matmul
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
 
-_LARGEST_LOG = 60.0
 _LANES = 8
 _COLUMNS_A_PRODUCT = (1024, 512, 256, 128)
 
@@ -125,10 +123,7 @@ _TILE_REDUCERS = {Product: _product_tile, Average: _average_tile}
 def reduced(layout: Layout, problem: Problem, differentiated: bool = False) -> Partial:
     """If `differentiated`, in a form that keeps O(n + m) values for the backward pass."""
     tiler, reduction, operand = Tiler(layout, problem), layout.row_reduction, problem.operand
-    blocks, vectors = (
-        _column_blocks(tiler, operand),
-        1 if operand is None else math.prod(operand.shape[1:]),
-    )
+    blocks, vectors = _column_blocks(tiler, operand), _vectors(problem)
     empty = reduction.empty(layout.tile[0], vectors, problem.x.dtype, jnp.int32, jnp)
     empty = tuple(varying(part, varying_axes(problem.x)) for part in empty)
     merge = functools.partial(reduction.merge, xp=jnp)
@@ -148,67 +143,31 @@ def reduced(layout: Layout, problem: Problem, differentiated: bool = False) -> P
     return map_rows(each, tiler.x.cut(layout.tile[0]), len(problem.x))
 
 
-def product(layout: Layout, problem: Problem) -> Array:
-    """`K @ operand` in a form that keeps O(n + m) values under any order of differentiation."""
-    return _summed(layout, problem, problem.operand, None, lambda tile, _, vectors: (tile, vectors))
-
-
-def total_below(peak: Array, layout: Layout, problem: Problem) -> Array:
-    """Σⱼ wⱼ exp(log Kᵢⱼ − peakᵢ) [1, Vⱼ]: for a fixed peak, these too are plain products."""
-    reduction: Any = layout.reduction
-    weights, vectors = reduction.split(problem.operand)
-    ones = jnp.ones_like(problem.y[:, :1])
-    summed = ones if vectors is None else jnp.concat([ones, vectors], axis=1)
-
-    def below(logs: Array, peak: Array) -> Array:
-        return logs - jnp.where(peak == -math.inf, 0, peak)[:, None]
-
-    def by_logs(logs: Array, peak: Array, block: Array) -> tuple[Array, Array]:
-        return jnp.exp(below(logs + block[None, :, 0], peak)), block[:, 1:]
-
-    def by_weights(logs: Array, peak: Array, block: Array) -> tuple[Array, Array]:
-        # Only a term without weight can lie far above the peak.
-        logs = below(logs, peak)
-        return jnp.exp(
-            jnp.where((block[None, :, 0] == 0) & (logs > _LARGEST_LOG), _LARGEST_LOG, logs)
-        ), block
-
-    if reduction.logarithmic:
-        operand = jnp.concat([weights[:, None], summed], axis=1)
-        totals = _summed(layout, problem, operand, peak, by_logs, summed.shape[1])
-    else:
-        operand = summed if weights is None else weights[:, None] * summed
-        totals = _summed(layout, problem, operand, peak, by_weights)
-    return totals[:, 0] if vectors is None else totals
-
-
-def _summed(
-    layout: Layout,
-    problem: Problem,
-    operand: Any,
-    per_row: Array | None,
-    factors: Callable[[Array, Array, Array], tuple[Array, Array]],
-    width: int | None = None,
-) -> Array:
+def summed(layout: Layout, fixed: Partial, problem: Problem) -> Array:
+    """The last part of a partial that `is_sum`. It keeps O(n + m) values, to any order."""
     tiler, height, reduction = Tiler(layout, problem), layout.tile[0], layout.row_reduction
-    blocks = _column_blocks(tiler, operand)
-    zeros = full((height, width or operand.shape[1]), 0, problem.x)
+    blocks = _column_blocks(tiler, problem.operand)
+    zeros = full((height, *reduction.parts(_vectors(problem))[-1].shape), 0, problem.x)
 
     @recomputed
-    def part(rows: Side, extra: Array, block: tuple[Side, Array]) -> Array:
-        columns, vectors = block
-        view = tiler.view(rows, columns, differentiated=True)
-        unused = tiler.uncounted(rows, columns) | (rows.index < 0)[:, None]
-        return _multiply(
-            layout, *factors(jnp.where(unused, reduction.masked, view), extra, vectors)
+    def part(rows: Side, fixed: Partial, block: tuple[Side, Array | None]) -> Array:
+        tile = tiler.masked_view(rows, block[0], differentiated=True)
+        padding = jnp.expand_dims(rows.index < 0, (*range(tile.ndim - 2), -1))
+        tile = jnp.where(padding, reduction.masked, tile)
+        return reduction.summand(
+            tile, block[1], fixed, jnp, lambda a, b, _: _multiply(layout, a, b)
         )
 
     @recomputed
-    def strip(block: tuple[Side, Array]) -> Array:
+    def strip(block: tuple[Side, Partial]) -> Array:
         return fold(operator.add, zeros, functools.partial(part, *block), blocks)
 
-    extras = jax.tree.map(lambda values: cut(values, height), per_row)
-    return map_rows(strip, (tiler.x.cut(height), extras), len(problem.x))
+    strips = tiler.x.cut(height), tuple(cut(values, height) for values in fixed)
+    return map_rows(strip, strips, len(problem.x))
+
+
+def _vectors(problem: Problem) -> int:
+    return 1 if problem.operand is None else math.prod(problem.operand.shape[1:])
 
 
 def _column_blocks(tiler: Tiler, operand: Array | None) -> tuple[Side, Array | None]:

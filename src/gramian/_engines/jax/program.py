@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gramian._arrays.libraries import Array, keeping_float64
-from gramian._core.reductions import Average, LogSumExp, Paired, Partial, Product, TopK
+from gramian._core.reductions import Paired, Partial, TopK
 from gramian._engines.jax import batches, fusion, loops, nearest, transposes
 from gramian._engines.jax.blocks import varying, varying_axes
 from gramian._engines.jax.calculus import moving_leaves, tangent_at, with_leaves
@@ -20,11 +20,6 @@ from gramian._engines.jax.pullback import Pullback
 from gramian._engines.jax.tiles import Problem
 
 _PROGRAMS: dict[type, Any] = {Paired: loops.paired, TopK: nearest.largest}
-_SUMS: dict[type, Any] = {
-    Product: lambda _, layout, problem: loops.product(layout, problem),
-    LogSumExp: loops.total_below,
-    Average: loops.total_below,
-}
 
 
 @functools.partial(jax.jit, static_argnames=("layout", "finish"))
@@ -68,16 +63,16 @@ def _rule(layout: Layout, primals: Any, tangents: Any) -> tuple[Any, Any]:
             known = known or (rows.product,)
         result = evaluate(layout, problem, known)
 
-        def tangent(value: Array, peak: Array | None = None) -> Array:
-            fixed, structure = jax.tree.flatten((peak, rows, problem))
+        def tangent(value: Array, held: Partial = ()) -> Array:
+            fixed, structure = jax.tree.flatten((held, rows, problem))
             linear = _linearised(layout, places, structure, fuses, value.dtype)
             return linear([value], fixed, moves)[0]
 
         if layout.reduction.stores_matrix:
             return result, tangent(result)
-        if type(layout.reduction) in _SUMS:  # any peak stays fixed, since no result depends on it
-            *peak, total = result
-            return result, (*map(jnp.zeros_like, peak), tangent(total, *peak))
+        if layout.row_reduction.is_sum:
+            *held, total = result
+            return result, (*map(jnp.zeros_like, held), tangent(total, tuple(held)))
         return result, _tangents_like(result, tangent(_side_by_side(result)))
 
 
@@ -92,12 +87,12 @@ def _early_sums(layout: Layout, places: tuple[int, ...], problem: Problem) -> Ro
     return _where_fused(layout, lambda _, problem: fused(problem), tiled, problem)
 
 
-def _tiled(layout: Layout, peak: Array | None, problem: Problem) -> Array:
+def _tiled(layout: Layout, held: Partial, problem: Problem) -> Array:
     """What is differentiated, as one array."""
     if layout.reduction.stores_matrix:
         return loops.dense_in_strips(layout, problem)
-    if type(layout.reduction) in _SUMS:
-        return _SUMS[type(layout.reduction)](peak, layout, problem)
+    if layout.row_reduction.is_sum:
+        return loops.summed(layout, held, problem)
     return _side_by_side(loops.reduced(layout, problem, differentiated=True))
 
 
@@ -124,14 +119,14 @@ def _linearised(
     """Tiles give the tangent. Reverse mode transposes it, by fused passes where it can."""
 
     def forward(fixed: Any, tangents: Any) -> list[Array]:
-        peak, _, problem = structure.unflatten(fixed)
-        return [tangent_at(functools.partial(_tiled, layout, peak), problem, places, tangents)]
+        held, _, problem = structure.unflatten(fixed)
+        return [tangent_at(functools.partial(_tiled, layout, held), problem, places, tangents)]
 
     def backward(fixed: Any, cotangents: Any) -> list[Array]:
-        peak, _, problem = structure.unflatten(fixed)
+        held, _, problem = structure.unflatten(fixed)
         values = [jax.tree.leaves(problem)[place] for place in places]
         moved = functools.partial(with_leaves, problem, places)
-        return jax.vjp(lambda at: _tiled(layout, peak, moved(at)), values)[1](*cotangents)[0]
+        return jax.vjp(lambda at: _tiled(layout, held, moved(at)), values)[1](*cotangents)[0]
 
     def by_passes(layout: Layout, inputs: Any) -> list[Array]:
         _, rows, problem = structure.unflatten(inputs[0])

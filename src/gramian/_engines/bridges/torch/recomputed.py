@@ -1,5 +1,6 @@
 """A job as an operation of PyTorch's own arithmetic, whose derivatives recompute each tile."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,11 +8,10 @@ import torch
 from array_api_compat import torch as xp
 from torch import Tensor
 
+from gramian._core.formula import Formula
 from gramian._core.job import Job
-from gramian._core.reductions import Average, LogSumExp, Product
-from gramian._core.reductions.logsumexp import finite
+from gramian._core.reductions import Partial, Product
 from gramian._core.reductions.product import multiply
-from gramian._core.stack import by_column
 from gramian._engines import array_api
 from gramian._engines.bridges.torch.operations import Composite, Operation, Tensors, apply
 from gramian._engines.bridges.torch.sweeps import COLUMNS, ENTRIES, ROWS, WHOLE, Cut, Sweep
@@ -32,26 +32,33 @@ def tile_of(job: Job, on_cpu: bool) -> tuple[tuple[int, int], int]:
     entries = min(_MOST_ENTRIES[on_cpu], job.options.budget(1 / 8 if on_cpu else 1) // per_entry)
     rows = max(1, min(n, math.isqrt(entries)), min(members * n, entries // m))
     tile = job.options.tile or (rows, max(1, min(m, entries // rows)))
+    if job.reduces_rows and not job.row_reduction.is_sum:
+        tile = max(1, min(members * n, math.prod(tile) // m)), m
     return tile, per_entry * math.prod(tile)
 
 
 def operation(job: Job, template: Template, on_cpu: bool) -> Operation:
-    """For the matrix, a product, `logsumexp` or `average`."""
-    tiles = _Tiles(job, template)
-    stack, tile = job.stack, tile_of(job, on_cpu)[0]
+    """For the matrix, or any reduction of its rows."""
+    tiles, stack, tile = _Tiles(job, template), job.stack, tile_of(job, on_cpu)[0]
     if job.reduction.stores_matrix:
         return Sweep(tiles.entries, stack, tile, tiles.cuts, (Cut(0, ENTRIES),))
-    if type(job.reduction) is Product:
-        return Sweep(tiles.product, stack, tile, tiles.cuts, (Cut(0, ROWS),))
-    cuts = *tiles.cuts, Cut(len(template.slots), ROWS)
-    below_peaks = Sweep(tiles.shares, stack, tile, cuts, (Cut(0, ROWS),))
+    if not job.row_reduction.is_sum:
+        outputs = tuple(Cut(part, ROWS) for part in range(len(_each(job.empty_result(1)))))
+        return Sweep(tiles.whole_rows, stack, tile, tiles.cuts, outputs)
+    count, fixed = len(template.slots), len(job.reduction.parts(job.vectors)) - 1
+    cuts = *tiles.cuts, *(Cut(count + part, ROWS) for part in range(fixed))
+    sums = Sweep(tiles.summand, stack, tile, cuts, (Cut(0, ROWS),))
 
     def finished(*tensors: Tensor) -> Tensors:
-        peaks = tiles.peaks(below_peaks._replace(inputs=tiles.cuts), tensors)
-        (sums,) = apply(below_peaks, *tensors, finite(peaks, xp))
-        return (tiles.reduction.finish((peaks, sums), None, xp),)
+        parts = tiles.fixed(sums._replace(inputs=tiles.cuts), tensors) if fixed else ()
+        partial = *parts, *apply(sums, *tensors, *parts)
+        return _each(tiles.reduction.finish(partial, Formula(template.job(tensors).kernel), xp))
 
-    return Composite(finished)
+    return sums if type(job.reduction) is Product else Composite(finished)
+
+
+def _each(result: Any) -> Tensors:
+    return result if isinstance(result, tuple) else (result,)
 
 
 class _Tiles:
@@ -63,35 +70,25 @@ class _Tiles:
             self.cuts += (Cut(self._slots.index("x"), COLUMNS),)
             self._slots.append("y")
 
-    def _tile(self, rows: slice, columns: slice, blocks: Any) -> tuple[Tensor, Any]:
-        given = dict(zip(self._slots, blocks, strict=True))
-        return array_api.tile(self._template.block(rows, columns, given))
+    def _block(self, rows: slice, columns: slice, blocks: Any) -> Job:
+        return self._template.block(rows, columns, dict(zip(self._slots, blocks, strict=False)))
 
     def entries(self, rows: slice, columns: slice, *blocks: Tensor) -> Tensors:
-        return (self._tile(rows, columns, blocks)[0],)
+        return (array_api.tile(self._block(rows, columns, blocks))[0],)
 
-    def product(self, rows: slice, columns: slice, *blocks: Tensor) -> Tensors:
-        return (multiply(*self._tile(rows, columns, blocks), xp),)
+    def whole_rows(self, rows: slice, columns: slice, *blocks: Tensor) -> Tensors:
+        job = dataclasses.replace(self._block(rows, columns, blocks), finish=True)
+        return _each(array_api.run(job))
 
-    def peaks(self, sweep: Sweep, tensors: Tensors) -> Tensor:
-        strips: dict[int, Tensor] = {}
+    def summand(self, rows: slice, columns: slice, *blocks: Tensor) -> Tensors:
+        tile, operand = array_api.tile(self._block(rows, columns, blocks))
+        return (self.reduction.summand(tile, operand, blocks[len(self._slots) :], xp, multiply),)
+
+    def fixed(self, sweep: Sweep, tensors: Tensors) -> Tensors:
+        """From the very tiles that are then summed, so that a peak has their bits."""
+        strips: dict[int, Partial] = {}
         for rows, columns, blocks in sweep.blocks(*(tensor.detach() for tensor in tensors)):
-            peak = self.reduction.below_peak(*self._tile(rows, columns, blocks), xp)[0]
-            strips[rows.start] = torch.maximum(strips.get(rows.start, peak), peak)
-        return torch.cat(list(strips.values()))
-
-    def shares(self, rows: slice, columns: slice, *blocks: Tensor) -> Tensors:
-        """Σ w exp(log − peak) [1, V], which is linear in w also where that is 0."""
-        reduction: LogSumExp = self.reduction
-        (logs, operand), peaks = self._tile(rows, columns, blocks[:-1]), blocks[-1][:, None]
-        weights = reduction.split(operand)[0]
-        weights = None if weights is None else by_column(weights, logs, xp)
-        if weights is None or reduction.logarithmic:
-            shares = torch.exp((logs if weights is None else logs + weights) - peaks)
-        else:
-            usual = torch.where(weights == 0, 1, weights.detach())
-            largest = math.log(torch.finfo(logs.dtype).max) - 1
-            shares = torch.exp((logs + usual.log() - peaks).clamp(max=largest)) * (weights / usual)
-        if isinstance(reduction, Average):
-            return (multiply(shares, reduction.summed(operand, xp), xp),)
-        return (shares.sum(dim=1),)
+            own = self.reduction.reduce(*array_api.tile(self._block(rows, columns, blocks)), 0, xp)
+            earlier = strips.get(rows.start)
+            strips[rows.start] = self.reduction.merge(earlier, own, xp) if earlier else own
+        return tuple(map(torch.cat, zip(*strips.values(), strict=True)))[:-1]

@@ -54,13 +54,11 @@ def of_shares(job: Job, cotangent: Array, partial: Partial) -> Factoring:
 
     def factors(rows: slice, columns: slice, points: slice) -> Factors:
         peaks = partial[0][rows, None]
-        sums, given = (part[rows].reshape(len(peaks), -1) for part in (partial[1], cotangent))
-        left = given / sums[:, :1].astype(np.float64)
+        left = reduction.pulled((peaks, partial[1][rows].astype(np.float64)), cotangent[rows], np)
         operand = None if job.operand is None else host_block(job.operand, points, job.dtype)
         right = np.ones((points.stop - points.start, 1), job.dtype)
         if type(reduction) is Average:
-            by_total = -np.sum(left * sums[:, 1:], axis=1, keepdims=True) / sums[:, :1]
-            left, right = np.hstack([by_total, left]), reduction.summed(operand, np)
+            right = reduction.summed(operand, np)
         left = np.where(peaks == -np.inf, 0, left).astype(job.dtype, order="C")
         logs = reduction.log_weights(operand, np)
         return Factors(left, right, finite(peaks, np), None if logs is None else logs[:, None])

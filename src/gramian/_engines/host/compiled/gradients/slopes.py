@@ -1,22 +1,20 @@
 """A kernel's slopes as one graph: in its statistics, and in the parameters of its profiles."""
 
-import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.derivative import BESIDE_ZERO, Dual, pushed, times
+from gramian._core.derivative import Dual, pushed, times
 from gramian._core.expression import Results, Unrecordable, record
-from gramian._core.formula import Term, plain_derivative, plain_log_profile, plain_profile
+from gramian._core.formula import DERIVATIVE, LOG, PROFILE, Rule, Term, evaluated
 from gramian._core.functions import ONE
 from gramian._core.gradients import Wanted, with_leaves
+from gramian._core.profiles import log_slope, smooth
 from gramian._engines.host.compiled.gradients.chain import rates_of
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import lowered
 from gramian._engines.host.compiled.recipe import Recipe
-
-_SMALLEST_DIVISOR = 1e-10
 
 
 class Channel(NamedTuple):
@@ -44,6 +42,7 @@ class Slopes:
     def __init__(self, recipe: Recipe, wanted: Wanted, logarithm: bool) -> None:
         self._recipe, self._wanted, self._logarithm = recipe, wanted, logarithm
         self._kernel, self._dtype = recipe.formula.kernel, recipe.ingredients[0].dtype
+        self._through_logs = logarithm or recipe.formula.values_are_from_logs
         leaves = self._kernel._leaves()
         self._leaves = [Dual(np.float64(leaves[p]), {Total("leaf", p): ONE}) for p in wanted.leaves]
         self.rates = [rates_of(self._kernel, place) for place in wanted.leaves]
@@ -58,17 +57,20 @@ class Slopes:
             raise Obstacle(f"the profile's derivative {reason}") from None
 
     def at(self, tiles: Sequence[Any]) -> Results:
-        terms = [
-            self._term(index, term, self._statistic(index, tiles))
-            for index, term in enumerate(self._recipe.formula.terms)
-        ]
+        formula = self._recipe.formula
+        terms = [self._statistic(index, tiles) for index in range(len(formula.terms))]
+        for index, term in enumerate(formula.terms):
+            if self._is_given(term):
+                terms[index] = self._by_hook(index, term, terms[index])
 
-        def combined(*inputs: Any) -> Any:
-            kernel = self._moved(inputs[len(terms) :])
-            combine = kernel._combine_logs if self._logarithm else kernel._combine
-            return combine(iter(inputs), np)
+        def rule(term: Term, hook: str, value: Any, xp: Any) -> Any:
+            return value if self._is_given(term) else smooth(term, hook, value, xp)
 
-        slopes = pushed(combined, [*terms, *self._leaves], self._dtype).slopes
+        def view(*inputs: Any) -> Any:
+            each = formula.term_by_term(self._moved(inputs[len(terms) :]), rule)
+            return (each.logs if self._logarithm else each.values)(inputs[: len(terms)], np)
+
+        slopes = pushed(view, [*terms, *self._leaves], self._dtype).slopes
         self.channels = [way for way in slopes if isinstance(way, Channel)]
         self.totals = [way for way in slopes if isinstance(way, Total)]
         return Results(slopes[way] for way in (*self.channels, *self.totals))
@@ -95,21 +97,25 @@ class Slopes:
             slopes[Channel(source)] = ratio
         return Dual(value, slopes)
 
-    def _term(self, index: int, term: Term, statistic: Dual) -> Dual:
-        def evaluate(value: Any, *leaves: Any) -> Any:
-            moved = self._moved(leaves)._terms()[index]
-            return (plain_log_profile if self._logarithm else plain_profile)(moved, value, np)
+    def _is_given(self, term: Term) -> bool:
+        """Whether a term's hooks give the slope of what is differentiated."""
+        return term._has_derivative and (term._has_log or not self._through_logs)
 
-        push = functools.partial(pushed, evaluate, dtype=self._dtype)
-        if not term._has_derivative:
-            return push([statistic, *self._leaves])
-        r2, still = statistic.value, [Dual(leaf.value, {}) for leaf in self._leaves]
-        value, slopes = push([Dual(r2, {"r2": ONE}), *still])
-        slope = plain_derivative(term, r2, np)
-        if self._logarithm:  # from the log profile, where values underflow
-            profile = plain_profile(term, r2, np)
-            near = (r2 == 0) | (profile > _SMALLEST_DIVISOR)
-            slope = np.where(near, slope / profile, slopes.get("r2", 0.0))
-        beside = Dual(np.where(r2 == 0, BESIDE_ZERO, r2), {})
+    def _by_hook(self, index: int, term: Term, statistic: Dual) -> Dual:
+        hook, r2 = LOG if self._through_logs else PROFILE, statistic.value
+
+        def push(rule: Rule, r2: Dual) -> Dual:
+            def profile(value: Any, *leaves: Any) -> Any:
+                return rule(self._moved(leaves)._terms()[index], hook, value, np)
+
+            return pushed(profile, [r2, *self._leaves], self._dtype)
+
+        value, slopes = push(evaluated, Dual(r2, {"r2": ONE}))
+        if self._through_logs:
+            profile = evaluated(term, PROFILE, r2, np)
+            slope = log_slope(term, r2, np, profile, lambda far: slopes.get("r2", 0.0))
+        else:
+            slope = evaluated(term, DERIVATIVE, r2, np)
+        by_leaves = push(smooth, Dual(r2, {})).slopes if slopes.keys() - {"r2"} else {}
         by_statistic = {way: times(rate, slope) for way, rate in statistic.slopes.items()}
-        return Dual(value, {**by_statistic, **push([beside, *self._leaves]).slopes})
+        return Dual(value, {**by_statistic, **by_leaves})

@@ -1,0 +1,136 @@
+"""A profile at r² = 0, where the chain rule through a root gives 0 × ∞.
+
+The graph is run on series in r, in which the root of r² is no harder than any other step. What is
+a plain 0 stays one, so that no derivative in a parameter ever meets the root either.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramian._core.derivative import Dual, pushed
+from gramian._core.expression import CONSTANT, INPUT, Symbol, Unrecordable, steps_of
+from gramian._core.functions import FUNCTIONS
+
+_ZERO = np.float64(0)
+_SINGULAR = {np.sqrt, np.power, np.log, np.divide, np.reciprocal}
+
+
+class Series(NamedTuple):
+    """level + linear × r + slope × r². A profile with a linear part has a cusp."""
+
+    level: Any
+    linear: Any = _ZERO
+    slope: Any = _ZERO
+
+    @property
+    def moves(self) -> bool:
+        return not (_is_zero(self.linear) and _is_zero(self.slope))
+
+
+@np.errstate(all="ignore")
+def series_of(profile: Symbol, r2: Symbol, with_slope: bool = True) -> Series | None:
+    """None if `with_slope` and the chain rule is right at 0 as it is.
+
+    Raises `Unrecordable` for a function that has no known derivative.
+    """
+    steps = list(steps_of(profile, [r2.index]))
+    if with_slope and not any(node.operation in _SINGULAR for _, node in steps):
+        return None
+    tape, is_singular = profile.tape, not with_slope
+    found = {r2.index: Series(_ZERO, _ZERO, np.float64(with_slope))}
+    for index, (operation, places, is_mask) in steps:
+        if operation in (INPUT, CONSTANT):
+            number = tape.value_of(index)
+            found[index] = Series(Symbol(tape, index) if number is None else np.float64(number))
+            continue
+        arguments = [found[place] for place in places]
+        level = _level(operation, [argument.level for argument in arguments])
+        if is_mask or not any(argument.moves for argument in arguments):
+            found[index] = Series(level)
+        elif operation in (np.sqrt, np.power) and _is_zero(arguments[0].level):
+            exponent = arguments[1].level if operation is np.power else 0.5
+            is_singular |= isinstance(exponent, Symbol) or exponent % 1 != 0
+            found[index] = _power_of_small(level, arguments[0], exponent)
+        else:
+            series = _composed(operation, level, arguments, tape.dtype)
+            is_singular |= series is None
+            found[index] = series or Series(level)
+    return found[profile.index] if is_singular else None
+
+
+def _is_zero(value: Any) -> bool:
+    return not isinstance(value, Symbol) and value == 0
+
+
+def _pick(condition: Any, chosen: Any, other: Any = _ZERO) -> Any:
+    if not isinstance(condition, Symbol):
+        return chosen if condition else other
+    return _ZERO if _is_zero(chosen) and _is_zero(other) else np.where(condition, chosen, other)
+
+
+def _product(a: Any, b: Any) -> Any:
+    return _ZERO if _is_zero(a) or _is_zero(b) else a * b
+
+
+def _sum(terms: Any) -> Any:
+    first, *others = [term for term in terms if not _is_zero(term)] or [_ZERO]
+    return sum(others, first)
+
+
+def _level(operation: Any, values: list[Any]) -> Any:
+    if operation is np.where:
+        return _pick(*values)
+    plain = [value for value in values if not isinstance(value, Symbol)]
+    if operation is np.multiply and len(plain) == 1 and abs(plain[0]) == math.inf:
+        return np.where(values[values[0] is plain[0]] > 0, plain[0], -plain[0])
+    vanishes = _is_zero(values[0]) or (operation is np.multiply and _is_zero(values[1]))
+    if vanishes and len(plain) == 1 < len(values):
+        if operation is np.power:
+            return _pick(values[1] == 0, np.float64(1), _pick(values[1] < 0, np.float64(math.inf)))
+        if operation in (np.multiply, np.divide):
+            return _ZERO
+    return operation(*values)
+
+
+def _power_of_small(level: Any, base: Series, exponent: Any) -> Series:
+    """Any other power than these is a cusp, or adds nothing up to r²."""
+    if _is_zero(base.linear):
+        linear = _pick(exponent == 0.5, np.sqrt(base.slope))
+        return Series(level, linear, _pick(exponent == 1, base.slope))
+    slope = _pick(exponent == 1, base.slope, _pick(exponent == 2, base.linear * base.linear))
+    return Series(level, _pick(exponent == 1, base.linear), slope)
+
+
+def _composed(operation: Any, level: Any, arguments: list[Series], dtype: Any) -> Series | None:
+    """By the chain rule; None if the function has no finite derivative there."""
+    if operation not in FUNCTIONS:
+        raise Unrecordable(f"uses {operation.__name__}")
+    if chooses := FUNCTIONS[operation].chooses:
+        is_first, (a, b) = chooses(*map(_just_beside, arguments)), arguments[-2:]
+        return Series(level, _pick(is_first, a.linear, b.linear), _pick(is_first, a.slope, b.slope))
+    partials = zip(FUNCTIONS[operation].partials, arguments, strict=False)
+    moving = [(partial, argument) for partial, argument in partials if argument.moves]
+    levels = map(_just_beside, arguments) if operation is np.absolute else None
+    values = [level, *(levels or (argument.level for argument in arguments))]
+    rates = [partial(*values) for partial, _ in moving]
+    if not all(isinstance(value, Symbol) or np.isfinite(value) for value in (level, *rates)):
+        return None
+    linear = _sum(_product(rate, a.linear) for rate, (_, a) in zip(rates, moving, strict=True))
+    slopes = [_product(rate, a.slope) for rate, (_, a) in zip(rates, moving, strict=True)]
+    linears = [linear, *(argument.linear for argument in arguments)]
+    duals = [Dual(v, {} if _is_zero(d) else {"r": d}) for v, d in zip(values, linears, strict=True)]
+    for partial, argument in moving:
+        if not _is_zero(argument.linear):
+            bend = pushed(partial, duals, dtype).slopes.get("r", _ZERO)
+            slopes.append(_product(bend, argument.linear * 0.5))
+    return Series(level, linear, _sum(slopes))
+
+
+def _just_beside(series: Series) -> Any:
+    """A level of 0, moved the way that the series goes, which settles a tie."""
+    if not (_is_zero(series.level) and series.moves):
+        return series.level
+    first = series.slope if _is_zero(series.linear) else series.linear
+    return np.float64(1e-300 if isinstance(first, Symbol) or first > 0 else -1e-300)

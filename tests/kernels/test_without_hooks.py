@@ -1,0 +1,158 @@
+"""A kernel that gives only its profile is right in its tails, and where points coincide."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gramian as gm
+from tests.engine_fixtures import host, require_torch
+
+
+class Bell(gm.Radial):
+    height: float = 1.0
+
+    def profile(self, r2, xp):
+        return self.height * xp.exp(-r2 / 2)
+
+
+class Rough(gm.Radial):
+    """Matérn's kernel of ν = 3/2."""
+
+    rate: float = 3.0
+
+    def profile(self, r2, xp):
+        s = xp.sqrt(self.rate * r2)
+        return (1 + s) * xp.exp(-s)
+
+
+class Stable(gm.Radial):
+    power: float = 0.2
+
+    def profile(self, r2, xp):
+        return xp.exp(-(r2 ** (self.power / 2)))
+
+
+class Mixture(gm.Radial):
+    rates: np.ndarray
+
+    def profile(self, r2, xp):
+        return sum(xp.exp(-xp.abs(self.rates[i]) * xp.sqrt(r2)) for i in range(2))
+
+
+def column(*values, dtype=np.float32):
+    return np.array(values, dtype)[:, None]
+
+
+def test_weights_reach_an_entry_that_underflows(engine):
+    y, logs = column(0, 15), engine.array(np.float32([0, 120]))
+    matrix = engine.lazy(Bell(), column(0), y)
+    total = host(matrix.logsumexp(log_weights=logs))
+    mean = host(matrix.average(engine.array(y), log_weights=logs))
+    assert total.item() == pytest.approx(np.logaddexp(0, 7.5), rel=1e-5)
+    assert mean.item() == pytest.approx(15 / (1 + math.exp(-7.5)), rel=1e-5)
+
+
+@pytest.mark.parametrize("kernel", [Bell(), gm.RBF(lengthscale=1) * gm.Linear()], ids=repr)
+def test_topk_orders_entries_that_underflow(engine, kernel):
+    values, columns = map(host, engine.lazy(kernel, column(1), column(30, 20, 2, 25)).topk(3))
+    assert columns.tolist() == [[2, 1, 3]]
+    np.testing.assert_allclose(values, [[kernel([1.0], [2.0]), 0, 0]], rtol=1e-6)
+
+
+class Differentiator:
+    """Of a function of arrays in float64, by one library and one of its routes."""
+
+    def __init__(self, way):
+        self.options = {"backend": "jax"} if way == "xla" else {}
+        self.options |= {"backend": "numpy"} if way == "torch-autograd" else {}
+        self.library = require_torch() if way.startswith("torch") else None
+
+    def gradient(self, function, *arrays):
+        places = tuple(range(len(arrays)))
+        if self.library:
+            tensors = [self.library.tensor(np.float64(a), requires_grad=True) for a in arrays]
+            return [g.numpy() for g in self.library.autograd.grad(function(*tensors), tensors)]
+        with jax.enable_x64(True):
+            return jax.jit(jax.grad(function, places))(*map(np.float64, arrays))
+
+    def second(self, function, at):
+        if self.library:
+            return self.library.autograd.functional.hessian(function, self.library.tensor(at))
+        with jax.enable_x64(True):
+            return jax.jit(jax.hessian(function))(at)
+
+
+@pytest.fixture(params=["xla", "torch", "torch-autograd"])
+def way(request):
+    return Differentiator(request.param)
+
+
+def test_gradients_where_points_coincide(way):
+    def total(x, rate, power):
+        return (Rough(rate=rate) + Stable(power=power)).lazy(x, **way.options).sum()
+
+    by_x, by_rate, by_power = way.gradient(total, column(0, 0.5), 3.0, 0.2)
+    decay, stable = math.exp(-math.sqrt(3) / 2), 0.5**0.2 * math.exp(-(0.5**0.2))
+    np.testing.assert_allclose(by_x[:, 0], np.array([1, -1]) * (3 * decay + 0.8 * stable), 1e-12)
+    assert float(by_rate) == pytest.approx(-decay / 4, rel=1e-12)
+    assert float(by_power) == pytest.approx(2 * math.log(2) * stable, rel=1e-12)
+
+
+def test_gradients_of_a_log_that_meets_both_ends(way):
+    def total(x, height, rate):
+        matrix = (Bell(height=height) * Rough(rate=rate)).lazy(x, column(0, 60), **way.options)
+        return matrix.logsumexp(log_weights=np.array([0.0, 1900.0])).sum()
+
+    s = 60 * math.sqrt(3)
+    share = 1 / (1 + math.exp(s - 100) / (1 + s))
+    found = [g.item() for g in way.gradient(total, column(0), 2.0, 3.0)]
+    assert found == pytest.approx([share * (60 + 180 / (1 + s)), 0.5, -share * 1800 / (1 + s)])
+
+
+@pytest.mark.parametrize("name", ["xla", "torch-autograd"])
+def test_the_second_derivative_where_points_coincide(name):
+    way = Differentiator(name)
+    second = way.second(lambda x: Rough()(x, column(0), **way.options).sum(), np.zeros((1, 1)))
+    assert second.item() == pytest.approx(-3, rel=1e-12)
+
+
+@pytest.mark.parametrize("name", ["xla", "torch-autograd"])
+def test_a_parameter_may_be_an_array(name):
+    def total(rates):
+        return (
+            Mixture(rates=rates)
+            .lazy(column(0), column(0, 1e3), **way.options)
+            .logsumexp(log_weights=np.array([0.0, 1e3]))[0]
+        )
+
+    way = Differentiator(name)
+    np.testing.assert_allclose(way.gradient(total, [1.0, 2.0])[0], [-1e3 / 3, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["xla", "torch"])
+def test_a_root_that_cannot_be_recorded_names_the_hook(name):
+    way = Differentiator(name)
+    library = way.library or jnp
+
+    class Smooth(gm.Radial):
+        def profile(self, r2, xp):
+            return library.exp(-r2)
+
+    class Rooted(gm.Radial):
+        def profile(self, r2, xp):
+            return library.exp(-library.sqrt(r2))
+
+    class Hooked(Rooted):
+        def profile_derivative(self, r2, xp):
+            root = xp.sqrt(xp.where(r2 == 0, 1.0, r2))
+            return xp.where(r2 == 0, 0.0, -xp.exp(-root) / (2 * root))
+
+    def slope(kernel):
+        return way.gradient(lambda x: kernel(x, **way.options).sum(), column(0, 1))[0][0].item()
+
+    assert slope(Smooth() + Hooked()) == pytest.approx(6 / math.e)
+    with pytest.raises(TypeError, match=r"Rooted takes a root.*profile_derivative"):
+        slope(Rooted())
