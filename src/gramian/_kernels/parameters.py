@@ -147,6 +147,16 @@ class Parameterised:
         state = vars(self)
         return type(self), frozenset(zip(state, map(_comparable, state.values()), strict=True))
 
+    def _key_without_scales(self) -> tuple[Any, ...]:
+        """Without the parameters that may have a value per feature, which no profile can read."""
+        scales, key = getattr(self, "_per_feature", ()), list[Any]()
+        for name, value in vars(self).items():
+            if isinstance(value, Parameterised):
+                key.append((name, value._key_without_scales()))
+            elif name not in scales:
+                key.append((name, _comparable(value)))
+        return type(self), *key
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():
             if isinstance(value, np.ndarray):

@@ -1,6 +1,6 @@
 import pytest
 
-from gramian._engines.host.compiled import jit, recipe
+from gramian._engines.host.compiled import jit, loops, recipe
 from gramian._engines.host.compiled.registers import Registers
 from gramian._matrix import calls
 from tests.engine_fixtures import require_compiler
@@ -14,6 +14,7 @@ def _compiler():
 
 def forget_plans():
     recipe._remembered.cache_clear()
+    loops._remembered.cache_clear()
     calls._dense_calls.clear()
 
 

@@ -11,8 +11,8 @@ import scipy.special
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines.host.compiled import jit
-from gramian._engines.host.compiled.call import Call
+from gramian._engines.host.compiled import jit, recipe
+from gramian._engines.host.compiled.packed import Packed
 from gramian.pairwise import rbf_kernel
 from tests import datasets, oracle
 
@@ -94,6 +94,34 @@ def test_parameters_and_sizes_compile_nothing(compilations):
     assert first == len(compilations) > 0
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_new_lengthscale_records_nothing_and_is_right(dtype, monkeypatch):
+    x, y, recordings, record = X.astype(dtype), Y.astype(dtype), [], recipe.record
+    monkeypatch.setattr(recipe, "record", lambda *given: recordings.append(1) or record(*given))
+    for width in (1.0, 0.013, 0.7, 41.0, np.array([0.5, 1, 2])):
+        kernel = 3 * gm.Matern(nu=2.5, lengthscale=width) + gm.Laplacian(gamma=2 / width)
+        exact = 3 * oracle.matern(x, y, 2.5, width) + oracle.laplacian(x, y, 2 / width)
+        oracle.assert_entries((kernel * gm.Cosine())(x, y), exact * oracle.cosine(x, y), peak=4)
+        if np.all(width == 1):
+            recordings.clear()
+    assert not recordings
+
+
+@pytest.mark.parametrize("features", [3, 64])
+@pytest.mark.parametrize("tile", [None, (30, 200), (30, 50)])
+def test_listed_calls_give_the_schedulers_bits(tile, features, monkeypatch):
+    x, y = datasets.points("normal", 110, 130, features, np.float32)
+
+    def results():
+        with overridden(tile=tile):
+            matrices = (gm.RBF(lengthscale=3).lazy(*sides) for sides in ((x[::-1], y), (y,)))
+            return [part for K in matrices for part in (K.to_dense(), K @ y[:, :2], K @ y[:, 0])]
+
+    listed = results()
+    monkeypatch.setattr(Packed, "suits", lambda job, layout: False)
+    assert all((a == b).all() for a, b in zip(listed, results(), strict=True))
+
+
 def test_a_profile_sees_changes_to_what_it_reads():
     height = [1.0]
 
@@ -155,8 +183,8 @@ def _dask():
     ],
 )
 def test_drivers_and_methods_use_it(use, monkeypatch):
-    calls, run = [], Call.__call__
-    monkeypatch.setattr(Call, "__call__", lambda *a, **k: calls.append(1) or run(*a, **k))
+    calls, run = [], jit.Routine.run
+    monkeypatch.setattr(jit.Routine, "run", lambda *given: calls.append(1) or run(*given))
     use()
     assert calls
 

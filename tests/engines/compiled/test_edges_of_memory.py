@@ -11,7 +11,7 @@ import pytest
 
 import gramian as gm
 from gramian._core.options import overridden
-from gramian._engines.host.compiled import call, frames
+from gramian._engines.host.compiled import call, frames, packed
 from gramian._engines.host.compiled.frames import located
 from gramian._engines.host.compiled.registers import Registers
 from tests.engines.compiled.targets import TARGETS
@@ -41,7 +41,8 @@ def run_ragged_shapes(target):
     if target in TARGETS:
         of = Registers.of
         Registers.of = lambda _, dtype: of(TARGETS[target], dtype)
-    call.Scratch, rng, kernel = FencedScratch, np.random.default_rng(0), gm.Matern(nu=0.5)
+    call.Scratch = packed.Scratch = FencedScratch
+    rng, kernel = np.random.default_rng(0), gm.Matern(nu=0.5)
     sizes = (1, 7), (1, 3, 17, 64, 67), (1, 3, 5, 49, 67), ("f4", "f8"), (False, True)
     for n, m, d, dtype, at_end in itertools.product(*sizes):
         x, y, v, w = (fenced(rng.random(s, dtype), at_end) for s in ((n, d), (m, d), (m, 3), m))
@@ -50,6 +51,7 @@ def run_ragged_shapes(target):
             matrices = kernel.lazy(x, y, backend="compiled"), kernel.lazy(y, backend="compiled")
         for matrix in matrices:
             dense = matrix.to_dense(fenced(np.empty(matrix.shape, dtype), at_end))
+            np.testing.assert_array_equal(matrix.to_dense(), dense)
             np.testing.assert_allclose(matrix @ v, dense @ v, rtol=1e-4)
             np.testing.assert_allclose(np.exp(matrix.logsumexp(weights=w)), dense @ w, rtol=1e-4)
             np.testing.assert_allclose(matrix.topk(1)[0][:, 0], dense.max(axis=1), rtol=1e-4)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -115,9 +116,9 @@ def test_the_symmetric_matrix_takes_about_half_the_pairs(before_each_call):
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_progress_adds_up_to_every_pair(monkeypatch, use, symmetric):
     x, amounts = datasets.points("normal", 211, 1, 100, np.float64)[0], []
-    monkeypatch.setattr(execution, "_ignore", amounts.append)
+    monkeypatch.setattr(execution, "progress_bar", lambda *_: nullcontext(amounts.append))
     with overridden(tile=(30, 70)):
-        getattr(KERNEL.lazy(x, None if symmetric else x), use)()
+        getattr(KERNEL.lazy(x, None if symmetric else x, progress=True), use)()
     assert sum(amounts) == 211**2
 
 

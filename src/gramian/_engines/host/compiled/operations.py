@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,6 +164,15 @@ def lowered(
         else:
             places.append(add(Node(operation, tuple(places[a] for a in arguments), is_mask)))
     return pruned(nodes, constants, places[-1])
+
+
+def numbers_on_inputs(graph: Graph) -> Iterator[tuple[int, int, int]]:
+    """Each constant that could take over a factor of an input: its number, the input's, a power."""
+    for operation, places, _ in graph:
+        if operation in (np.multiply, _DECAY) and (first := graph[places[0]]).operation is INPUT:
+            for place, power in zip(places[1:], (1, -1), strict=False):
+                if graph[place].operation is CONSTANT:
+                    yield graph[place].arguments[0], first.arguments[0], power
 
 
 def instructions(graph: Graph) -> int:

@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from gramian._engines.host.compiled.hoisting import Hoisted, Slots, hoisted
 from gramian._engines.host.compiled.nest import Profile
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import instructions, lowered
+from gramian._engines.host.compiled.profiles import rescaled
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
 from gramian._engines.host.numpy.tiler import is_moderate
@@ -179,24 +181,17 @@ class Recipe:
             if type(statistic) is not Coordinates
         }
         distances = tuple(statistic.is_distance for statistic in formula.statistics)
-
-        def view(tiles: Any) -> Any:
-            scaled = [t * summed[i].gain if distances[i] else t for i, t in enumerate(tiles)]
-            return key.reduction.view(formula, scaled, np)
-
+        gains = [summed[i].gain if is_distance else None for i, is_distance in enumerate(distances)]
         sides = slots = None
         try:
-            with np.errstate(all="ignore"):
-                if len(summed) == len(distances):
-                    recording, nonnegative = (
-                        record(view, len(distances), key.dtype),
-                        list(distances),
-                    )
-                else:
+            if len(summed) == len(distances):
+                graph, constants = _profile(key, formula, gains)
+            else:
+                with np.errstate(all="ignore"):
+                    view = _view(key, formula, gains)
                     given = hoisted(view, formula.statistics, key.features, key.dtype)
-                    recording, nonnegative, slots = given.recording, given.nonnegative, given.slots
-                    sides = Sides(given, registers, key.features)
-            graph, constants = lowered(recording, nonnegative, key.dtype, quick=bool(slots))
+                sides, slots = Sides(given, registers, key.features), given.slots
+                graph, constants = lowered(given.recording, given.nonnegative, key.dtype, True)
         except Unrecordable as reason:
             raise Obstacle(f"the profile {reason}") from None
         self.ingredients: list[Any] = [summed.get(i, sides) for i in range(len(distances))]
@@ -205,6 +200,27 @@ class Recipe:
         forms = tuple(ingredient.form for ingredient in self.ingredients)
         self.structure = Structure(profile, forms, registers, key.reduction)
         self.constants = struct.pack(f"={len(constants)}d", *constants)
+
+
+def _view(key: Key, formula: Formula, gains: Sequence[float | None]) -> Callable[[Any], Any]:
+    def view(tiles: Any) -> Any:
+        scaled = [t if gain is None else t * gain for t, gain in zip(tiles, gains, strict=True)]
+        return key.reduction.view(formula, scaled, np)
+
+    return view
+
+
+def _profile(key: Key, formula: Formula, gains: list[float | None]) -> Recording:
+    def recorded(gains: Sequence[float | None]) -> Recording:
+        with np.errstate(all="ignore"):
+            recording = record(_view(key, formula, gains), len(gains), key.dtype)
+        return lowered(recording, [gain is not None for gain in gains], key.dtype)
+
+    # Where terms share a distance, the ratio of their lengthscales is among the numbers too.
+    varying = [term for term in formula.terms if not term._is_constant]
+    if len(varying) != len(gains) or not is_self_contained(key.kernel):
+        return recorded(gains)
+    return rescaled((key.kernel._key_without_scales(), key.reduction, key.dtype), recorded, gains)
 
 
 _remembered = functools.lru_cache(maxsize=32)(Recipe)
