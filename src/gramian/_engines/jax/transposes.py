@@ -10,17 +10,13 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
+from gramian._engines.jax.primitives import Zero, instantiate_zeros, is_undefined_primal, zeros_like_aval
 from gramian._arrays.libraries import Array, keeping_float64
-from gramian._engines.jax import batches
+from gramian._engines.jax import batches, primitives
 from gramian._engines.jax.calculus import tangent_at, tangent_of, with_leaves
 
 Map: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
-
-_linear = Primitive("gramian_linear")
-_linear.multiple_results = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +62,9 @@ def _apply(*arrays: Array, maps: Linear, counts: tuple[int, int]) -> list[Array]
 def _jvp(arrays: Any, tangents: Any, *, maps: Linear, counts: tuple[int, int]) -> tuple[Any, Any]:
     likes, fixed, inputs = _split(arrays, counts)
     results, tangents = maps(likes, fixed, inputs), tangents[len(likes) :]
-    places = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    places = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, Zero)]
     if not places:
-        return results, [ad.Zero(jax.typeof(result)) for result in results]
+        return results, [Zero(jax.typeof(result)) for result in results]
 
     def joined(arrays: Sequence[Array]) -> list[Array]:
         return list(maps.forward(arrays[: counts[1]], arrays[counts[1] :]))
@@ -87,13 +83,13 @@ def _jvp(arrays: Any, tangents: Any, *, maps: Linear, counts: tuple[int, int]) -
 
 def _transpose(cotangents: Any, *arrays: Any, maps: Linear, counts: tuple[int, int]) -> list[Any]:
     _, fixed, inputs = _split(arrays, counts)
-    if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
+    if all(isinstance(cotangent, Zero) for cotangent in cotangents):
         return [None] * len(arrays)
     with keeping_float64("jax", maps.dtype):
-        likes = [ad.zeros_like_aval(a.aval) if ad.is_undefined_primal(a) else a for a in inputs]
-        parts = maps.transposed(likes, fixed, list(map(ad.instantiate_zeros, cotangents)))
+        likes = [zeros_like_aval(a.aval) if is_undefined_primal(a) else a for a in inputs]
+        parts = maps.transposed(likes, fixed, list(map(instantiate_zeros, cotangents)))
     pairs = zip(inputs, parts, strict=True)
-    return [None] * sum(counts) + [part if ad.is_undefined_primal(a) else None for a, part in pairs]
+    return [None] * sum(counts) + [part if is_undefined_primal(a) else None for a, part in pairs]
 
 
 def _batched(arrays: Any, axes: Any, *, maps: Linear, counts: tuple[int, int]) -> tuple[Any, Any]:
@@ -122,9 +118,12 @@ def _batched(arrays: Any, axes: Any, *, maps: Linear, counts: tuple[int, int]) -
         return stacked(likes, fixed, inputs), [0] * counts[0]
 
 
-_linear.def_impl(_apply)
-_linear.def_abstract_eval(lambda *types, maps, counts: types[: counts[0]])
-mlir.register_lowering(_linear, mlir.lower_fun(_apply))
-ad.primitive_jvps[_linear] = _jvp
-ad.primitive_transposes[_linear] = _transpose
-batching.primitive_batchers[_linear] = _batched
+_linear = primitives.primitive(
+    "linear",
+    apply=_apply,
+    types=lambda *types, maps, counts: types[: counts[0]],
+    batched=_batched,
+    lowered=primitives.lowering_of(_apply),
+    jvp=_jvp,
+    transposed=_transpose,
+)
