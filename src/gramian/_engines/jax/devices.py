@@ -39,8 +39,12 @@ def device_for(job: Job) -> Any:
     placed = [array for array in job.arrays if concrete(array) and array.committed]
     if placed:
         return min(placed[0].sharding.addressable_devices, key=lambda device: device.id)
-    default = jax.default_device.value
-    return jax.local_devices()[0] if default is None else named(default)
+    return default()
+
+
+def default() -> Any:
+    chosen = jax.default_device.value
+    return jax.local_devices()[0] if chosen is None else named(chosen)
 
 
 def require_room(job: Job, device: Any) -> None:

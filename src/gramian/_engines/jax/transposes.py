@@ -11,10 +11,15 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from gramian._engines.jax.primitives import Zero, instantiate_zeros, is_undefined_primal, zeros_like_aval
 from gramian._arrays.libraries import Array, keeping_float64
 from gramian._engines.jax import batches, primitives
 from gramian._engines.jax.calculus import tangent_at, tangent_of, with_leaves
+from gramian._engines.jax.primitives import (
+    Zero,
+    instantiate_zeros,
+    is_undefined_primal,
+    zeros_like_aval,
+)
 
 Map: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 

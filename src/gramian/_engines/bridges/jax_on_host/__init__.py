@@ -1,7 +1,8 @@
 """JAX arrays on a CPU: the host's engines compute, eagerly and inside a caller's `jit`."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -56,7 +57,9 @@ class _Bridge:
         self.xla, self.host = xla, host
         everything = arrays_of(job, lambda _: True).items()
         self.shapes: dict[Slot, tuple[int, ...]] = {
-            slot: value.shape for slot, value in everything if isinstance(slot, str) or _is_jax(value)
+            slot: value.shape
+            for slot, value in everything
+            if isinstance(slot, str) or _is_jax(value)
         }
         quiet = dataclasses.replace(job.options, progress=False)
         job = dataclasses.replace(job, options=quiet, x_cache=None, y_cache=None, kernel_cache=None)
@@ -65,7 +68,9 @@ class _Bridge:
     def result(self, job: Job) -> Any:
         given = arrays_of(job, lambda _: True)
         arrays = [
-            given[slot] if isinstance(slot, int) else local.placed(given[slot], shape[0], job.dtype, None)
+            given[slot]
+            if isinstance(slot, int)
+            else local.placed(given[slot], shape[0], job.dtype, None)
             for slot, shape in self.shapes.items()
         ]
         # What `Points` keeps is of these very arrays, unless a transformation stands between.
@@ -93,19 +98,25 @@ class _Bridge:
 
     def _on_host(self, arrays: Sequence[np.ndarray]) -> Job:
         pairs = zip(self.shapes, arrays, strict=True)
-        return filled(self.hollow, {s: a if isinstance(s, str) else host_parameter(a) for s, a in pairs})
+        return filled(
+            self.hollow, {s: a if isinstance(s, str) else host_parameter(a) for s, a in pairs}
+        )
 
-    def _fill(self, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], **fields: Any) -> None:
+    def _fill(
+        self, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], **fields: Any
+    ) -> None:
         job = self._on_host(inputs)
-        if job.reduction.stores_matrix:
-            self.host.run(dataclasses.replace(job, out=results[0], **fields))
-            return
-        parts = self.host.run(dataclasses.replace(job, **fields))
-        for result, part in zip(results, parts if isinstance(parts, tuple) else [parts], strict=True):
-            result[...] = part
+        with _spoiling_at_zero(job, results):
+            if job.reduction.stores_matrix:
+                self.host.run(dataclasses.replace(job, out=results[0], **fields))
+            else:
+                parts = self.host.run(dataclasses.replace(job, **fields))
+                _copy(parts if isinstance(parts, tuple) else [parts], results)
 
     def _on_xla(self, *arrays: Array) -> Sequence[Array]:
-        return jax.tree.leaves(self.xla.run(filled(self.hollow, dict(zip(self.shapes, arrays, strict=True)))))
+        return jax.tree.leaves(
+            self.xla.run(filled(self.hollow, dict(zip(self.shapes, arrays, strict=True))))
+        )
 
     def _pulled(self, places: Places) -> Fill | None:
         slots = [list(self.shapes)[place] for place in places]
@@ -115,11 +126,11 @@ class _Bridge:
 
         def fill(inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
             job = self._on_host(inputs[:-1])
-            prepared = backward.prepare(job, wanted, self.host)
-            if isinstance(prepared, Refusal):
-                raise ValueError(f"no gradient, as {prepared.reason}; use backend='jax'")
-            for result, part in zip(results, in_order(prepared.run(job, inputs[-1]), slots), strict=True):
-                result[...] = part
+            with _spoiling_at_zero(job, results):
+                prepared = backward.prepare(job, wanted, self.host)
+                if isinstance(prepared, Refusal):
+                    raise ValueError(f"no gradient, as {prepared.reason}; use backend='jax'")
+                _copy(in_order(prepared.run(job, inputs[-1]), slots), results)
 
         return fill
 
@@ -128,7 +139,10 @@ class _Bridge:
         known = {} if job is None else arrays_of(job, lambda value: not is_tracer(value))
         one = np.ones((), self.hollow.dtype)
         return self._on_host(
-            [np.asarray(known[s]) if s in known else np.broadcast_to(one, shape) for s, shape in self.shapes.items()]
+            [
+                np.asarray(known[s]) if s in known else np.broadcast_to(one, shape)
+                for s, shape in self.shapes.items()
+            ]
         )
 
     def why_not_compiled(self) -> str | None:
@@ -140,6 +154,22 @@ class _Bridge:
         if trace.eqns:
             return "the kernel's code calls JAX"
         return answers[0].reason or "it is too small" if isinstance(answers[0], Refusal) else None
+
+
+@contextlib.contextmanager
+def _spoiling_at_zero(job: Job, results: Sequence[np.ndarray]) -> Iterator[None]:
+    """A traced parameter is not checked, and a line search counts on NaN from a width of 0."""
+    try:
+        yield
+    except ZeroDivisionError:
+        if all(np.all(leaf) for leaf in job.kernel._leaves()):
+            raise
+        _copy([np.nan if result.dtype.kind == "f" else 0 for result in results], results)
+
+
+def _copy(parts: Sequence[Any], results: Sequence[np.ndarray]) -> None:
+    for result, part in zip(results, parts, strict=True):
+        result[...] = part
 
 
 def _type(part: np.ndarray, rows: int) -> jax.ShapeDtypeStruct:

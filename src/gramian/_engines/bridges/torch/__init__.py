@@ -16,6 +16,7 @@ from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, TopK
 from gramian._engines import array_api
+from gramian._engines.bridges.slots import in_order, wanted_at
 from gramian._engines.bridges.torch import generic, on_host, on_jax, recomputed, trial
 from gramian._engines.bridges.torch.operations import (
     Composite,
@@ -25,7 +26,7 @@ from gramian._engines.bridges.torch.operations import (
     Tensors,
     apply,
 )
-from gramian._engines.bridges.torch.template import Template, in_order, tensors_of, wanted_at
+from gramian._engines.bridges.torch.template import Template, tensors_of
 from gramian._engines.drivers import factored
 from gramian._engines.interface import Prepared, Refusal, Route
 

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from gramian._engines.bridges.slots import Slot, arrays_of, filled
 from gramian._arrays.libraries import must_stay
 from gramian._arrays.tensors import is_transformed
-from gramian._core.gradients import Gradients, Wanted, with_leaves
+from gramian._core.gradients import with_leaves
 from gramian._core.job import Job
+from gramian._engines.bridges.slots import Slot, arrays_of, filled
 
 
 def tensors_of(job: Job) -> dict[Slot, Tensor]:
