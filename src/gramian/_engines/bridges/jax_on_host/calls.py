@@ -37,7 +37,9 @@ class HostCall:
     eager_fill: handler.Fill | None = None  # may hold what `fill`, which is kept for ever, must not
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
-        return _differentiable(self, *arrays)
+        if any(map(is_tracer, arrays)):
+            return _differentiable(self, *arrays)
+        return _call.bind(*arrays, call=self)
 
 
 def is_within_reach(arrays: Sequence[Array], device: Any) -> bool:

@@ -8,11 +8,12 @@ import ctypes
 import functools
 import hashlib
 import math
+import mmap
 import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from ctypes import POINTER, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -27,6 +28,7 @@ Fill: TypeAlias = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None]
 _NAME = "gramian_on_host"
 _OK, _CANCELLED, _UNKNOWN = 0, 1, 2
 _MESSAGE_BYTES = 2048
+_LEAST_HUGE_BYTES = 4 << 20
 
 
 class _Entry(NamedTuple):
@@ -91,6 +93,14 @@ _usual = _Environment()
 _libc.fegetenv(_usual)
 
 
+def _ask_for_huge_pages(array: np.ndarray) -> None:
+    """As NumPy does. Faulting in small pages takes three times as long as computing a matrix."""
+    if array.nbytes >= _LEAST_HUGE_BYTES and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
+        skipped = -array.ctypes.data % mmap.PAGESIZE
+        start, size = c_void_p(array.ctypes.data + skipped), c_size_t(array.nbytes - skipped)
+        _libc.madvise(start, size, advice)
+
+
 @ctypes.CFUNCTYPE(None, POINTER(_Frame), POINTER(c_int32), c_void_p)
 def _call(pointer: Any, code: Any, message: int) -> None:
     # XLA's threads flush subnormal numbers to zero, and a helper started here would inherit that.
@@ -101,7 +111,10 @@ def _call(pointer: Any, code: Any, message: int) -> None:
         entry = _entries.get(frame.attributes[0][0].value[0])
         if entry is None:
             raise LookupError("this program was traced in another process; use backend='jax'")
-        entry.fill(_views(frame.inputs, entry.inputs), _views(frame.results, entry.results))
+        results = _views(frame.results, entry.results)
+        for result in results:
+            _ask_for_huge_pages(result)
+        entry.fill(_views(frame.inputs, entry.inputs), results)
         code[0] = _OK
     except BaseException as error:
         text = f"gramian, on the host: {type(error).__name__}: {error}".encode()
