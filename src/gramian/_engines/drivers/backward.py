@@ -7,6 +7,7 @@ from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._engines import host
 from gramian._engines.drivers import approximating, widening
+from gramian._engines.drivers.skipping import backward as skipping
 from gramian._engines.interface import Backward, Refusal, Route
 
 
@@ -19,7 +20,10 @@ def prepare(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
 
     def run(job: Job, cotangent: Array) -> Gradients:
         job = dataclasses.replace(job, dtype=dtype)
-        return approximating.gradients(job, cotangent, wanted, route) or exact.run(job, cotangent)
+        for shortcut in (approximating.gradients, skipping.gradients):
+            if found := shortcut(job, cotangent, wanted, route):
+                return found
+        return exact.run(job, cotangent)
 
     first = "products within the tolerance, or else " * (job.options.tolerance is not None)
     return Backward(run, exact.memory, first + exact.way)

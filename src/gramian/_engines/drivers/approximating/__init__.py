@@ -13,14 +13,14 @@ from gramian._core.formula import reads_columns
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._core.reductions import Product
+from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines.drivers.approximating.scope import EXACT, FASTER, METHODS, is_small
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.interface import Prepared, Refusal, Route
 
 __all__ = ["METHODS", "explained", "gradients", "prepare"]
 
-_ELSEWHERE = f"{EXACT}only large matrices of host arrays or CPU tensors are approximated"
+_ELSEWHERE = f"{EXACT}only large matrices on the compiled engine are approximated"
 
 
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
@@ -53,10 +53,15 @@ def explained(prepared: Prepared, job: Job) -> Prepared:
 
 def gradients(job: Job, cotangent: np.ndarray, wanted: Wanted, route: Route) -> Gradients | None:
     """Of Σ cotangent ∘ result, as products within the tolerance; None if they should be exact."""
-    applies = type(job.reduction) is Product and job.members == 1
-    if job.options.tolerance and applies and not reads_columns(job.kernel):
-        from gramian._engines.drivers.approximating.backward import Backward
+    if job.options.tolerance is None or job.members > 1 or is_small(job):
+        return None
+    if reads_columns(job.kernel):
+        return None
+    from gramian._engines.drivers.approximating import backward, shares
 
-        with contextlib.suppress(Obstacle), np.errstate(all="ignore"):
-            return Backward(job, cotangent, wanted).gradients(route)
+    with contextlib.suppress(Obstacle), np.errstate(all="ignore"):
+        if type(job.reduction) is Product:
+            return backward.Backward(job, cotangent, wanted).gradients(route)
+        if type(job.reduction) in (LogSumExp, Average):
+            return shares.gradients(job, cotangent, wanted, route)
     return None

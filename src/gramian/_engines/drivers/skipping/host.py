@@ -108,8 +108,8 @@ class SortedJob:
         operand, order = self.job.operand, self.columns.order
         return None if operand is None else np.ascontiguousarray(operand[order], self.job.dtype)
 
-    def select(self) -> np.ndarray:
-        """The mask of the leaf pairs to compute."""
+    def select(self, margin: float = 0) -> np.ndarray:
+        """The mask of the leaf pairs to compute, with floors that are lower by `margin` in logs."""
         order, job = self.columns.order, self.job
         real = np.arange(order.size).reshape(order.shape) < job.shape[1]
         flat = None if self.operand is None else self.operand.reshape(-1, *self.operand.shape[2:])
@@ -122,7 +122,7 @@ class SortedJob:
         kept = np.zeros(shape, bool)
 
         def add_needed(partial: Partial, most_per_leaf: float = math.inf) -> bool:
-            floors = selector.row_floors(partial).astype(self.job.dtype)
+            floors = selector.row_floors(partial).astype(self.job.dtype) - margin
             floors = np.minimum.reduceat(floors, np.arange(0, len(floors), self.layout.leaf))
             for batch in batches:
                 kept[batch] |= selector.needed(self.rows.boxes.select(batch), floors[batch])
