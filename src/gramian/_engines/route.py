@@ -34,11 +34,17 @@ from gramian._engines.interface import Backward, Prepared, Refusal, Route
 _NO_PLAN = Plan(engine="none", device="cpu", formulation="cdist", tile=(0, 0), memory=0)
 
 
-# These three are imported with the first job that needs them.
+# These are imported with the first job that needs them.
 def _xla(job: Job) -> Prepared:
     from gramian._engines import jax
 
     return jax.prepare(job)
+
+
+def _jax_on_host(job: Job, rest: Route) -> Prepared | Refusal:
+    from gramian._engines.bridges import jax_on_host
+
+    return jax_on_host.prepare(job, rest, _HOST)
 
 
 def _torch(job: Job) -> Prepared:
@@ -66,6 +72,7 @@ _HOST = Route(
 )
 _JAX = Route(
     *_GUARDS,
+    _jax_on_host,
     stacks.prepare,
     factored.prepare,
     skipping.prepare,

@@ -18,6 +18,7 @@ from gramian._matrix.indexing import select_rows
 from gramian._methods.values import total
 
 _MOST_PAIRS = 2048 * 2048
+_FEWEST_SORTED_ON_HOST = 1024
 
 
 @uncompiled
@@ -53,9 +54,17 @@ def _median(rows: Points, columns: Points | None, space: Workspace) -> Array:
     lengths = Euclidean()(rows, columns)
     # k(X) holds each pair twice, which moves no median, after the zeros of its diagonal.
     skipped = len(rows) if columns is None else 0
-    count = math.prod(lengths.shape) - skipped
     if space.library == "jax" and not is_tracer(lengths):
         lengths = to_host(lengths)  # sorting there compiles nothing
+    if is_tracer(lengths) and lengths.size >= _FEWEST_SORTED_ON_HOST:
+        from gramian._engines.bridges.jax_on_host.calls import wherever_faster
+
+        return wherever_faster(_middle, lengths, skipped)
+    return _middle(lengths, skipped)
+
+
+def _middle(lengths: Array, skipped: int) -> Array:
+    count = math.prod(lengths.shape) - skipped
     xp = namespace_of(lengths)
     ordered = xp.sort(xp.reshape(lengths, (-1,)), stable=False)
     return ordered[skipped + (count - 1) // 2] / 2 + ordered[skipped + count // 2] / 2

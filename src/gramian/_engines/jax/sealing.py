@@ -8,14 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive, jaxpr_as_fun
-from jax.interpreters import ad, batching, mlir
+from jax.extend.core import jaxpr_as_fun
 
 from gramian._arrays.libraries import Array
 from gramian._engines.jax.calculus import tangent_at, with_leaves
-
-_sealed = Primitive("gramian_sealed")
-_sealed.multiple_results = True
+from gramian._engines.jax.primitives import Zero, is_undefined_primal, lowering_of, primitive
 
 
 def sealed(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -57,7 +54,7 @@ def _run(*arrays: Array, program: Any, in_turn: bool = False) -> Sequence[Array]
 
 def _lower(context: Any, *arrays: Any, program: Any, in_turn: bool) -> Any:
     with jax.enable_x64(True):
-        return mlir.lower_fun(_run)(context, *arrays, program=program)
+        return lowering_of(_run)(context, *arrays, program=program)
 
 
 def _batched(arrays: Any, axes: Any, *, program: Any, in_turn: bool) -> tuple[Any, Any]:
@@ -75,7 +72,7 @@ def _batched(arrays: Any, axes: Any, *, program: Any, in_turn: bool) -> tuple[An
 
 
 def _pushed(arrays: Any, tangents: Any, *, program: Any, in_turn: bool) -> tuple[Any, Any]:
-    places = [place for place, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+    places = [place for place, tangent in enumerate(tangents) if type(tangent) is not Zero]
 
     def pushed(arrays: Any, moving: Any) -> Sequence[Array]:
         return tangent_at(lambda given: _run(*given, program=program), arrays, places, moving)
@@ -86,8 +83,8 @@ def _pushed(arrays: Any, tangents: Any, *, program: Any, in_turn: bool) -> tuple
 
 
 def _pulled(cotangents: Any, *arrays: Any, program: Any, in_turn: bool) -> list[Array | None]:
-    linear = {place: a.aval for place, a in enumerate(arrays) if ad.is_undefined_primal(a)}
-    live = [place for place, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero]
+    linear = {place: a.aval for place, a in enumerate(arrays) if is_undefined_primal(a)}
+    live = [place for place, cotangent in enumerate(cotangents) if type(cotangent) is not Zero]
 
     def pulled(known: list[Array | None], given: list[Array]) -> Sequence[Array]:
         def mapped(*moving: Array) -> list[Array]:
@@ -102,9 +99,12 @@ def _pulled(cotangents: Any, *arrays: Any, program: Any, in_turn: bool) -> list[
     return [next(found) if array is None else None for array in known]
 
 
-_sealed.def_impl(_run)
-_sealed.def_abstract_eval(lambda *types, program, in_turn: program[0].out_avals)
-mlir.register_lowering(_sealed, _lower)
-batching.primitive_batchers[_sealed] = _batched
-ad.primitive_jvps[_sealed] = _pushed
-ad.primitive_transposes[_sealed] = _pulled
+_sealed = primitive(
+    "sealed",
+    apply=_run,
+    types=lambda *types, program, in_turn: program[0].out_avals,
+    batched=_batched,
+    lowered=_lower,
+    jvp=_pushed,
+    transposed=_pulled,
+)
