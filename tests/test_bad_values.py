@@ -103,6 +103,7 @@ METHODS = {
     "mmd2 of a batch": lambda x: gm.mmd2(gm.RBF(lengthscale=1), x[None], GOOD)[0],
     "kde_logpdf": lambda x: gm.kde_logpdf(x, GOOD)[1],
     "distances": lambda x: euclidean_distances(x, GOOD)[1, 0],
+    "exact features": lambda x: gm.Polynomial(degree=2).features(x)[1],
     "Fourier features": lambda x: gm.RandomFourier(gm.RBF(lengthscale=1), 4)(x)[1],
     "Nystroem": lambda x: gm.Nystroem(gm.RBF(lengthscale=1), GOOD)(x)[1],
     "prediction": lambda x: gm.GaussianProcess(Bump(), GOOD, GOOD[:, 0], noise=1).predict(x)[0][1],

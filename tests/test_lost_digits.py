@@ -12,6 +12,7 @@ import scipy.sparse
 
 import gramian as gm
 from gramian.pairwise import euclidean_distances, rbf_kernel
+from gramian.sklearn import GaussianProcessRegressor, KernelRidge, Nystroem
 from tests import oracle
 from tests.engine_fixtures import host, require_torch
 
@@ -51,7 +52,7 @@ def test_big_endian_points_in_a_function_that_is_already_compiled():
 NOW = 1_700_000_000_000_000_001  # in nanoseconds
 STEPS = np.array([[0], [100], [300], [350], [720]])
 TIMES, NARROW = NOW + STEPS, gm.RBF(lengthscale=100)
-EXACT = oracle.rbf(STEPS, STEPS, 100)
+EXACT, VALUES = oracle.rbf(STEPS, STEPS, 100), np.sin(STEPS[:, 0] / 100)
 
 
 def test_times_in_nanoseconds(engine):
@@ -80,7 +81,16 @@ WITH_TIMES = {
     "mmd2": lambda t: gm.mmd2(NARROW, t[:2], t[2:]),
     "linear mmd2": lambda t: gm.mmd2(gm.Linear(), t[:2], t[2:]),
     "kde_logpdf": lambda t: gm.kde_logpdf(t[:2], t),
-    "solve": lambda t: gm.solve(NARROW.lazy(t), np.arange(5.0), ridge=0.1)[0],
+    "solve": lambda t: gm.solve(NARROW.lazy(t), VALUES, ridge=0.1)[0],
+    "logdet": lambda t: gm.logdet(NARROW.lazy(t), ridge=0.1),
+    "process": lambda t: pickle.loads(
+        pickle.dumps(gm.GaussianProcess(NARROW, t, VALUES, noise=0.1, trend="linear"))
+    ).predict(t + 33),
+    "KernelRidge": lambda t: KernelRidge(kernel=NARROW).fit(t, VALUES).predict(t + 33),
+    "regressor": lambda t: (
+        GaussianProcessRegressor(NARROW, noise=0.1, optimize=False).fit(t, VALUES).predict(t + 33)
+    ),
+    "transformer": lambda t: Nystroem(NARROW, random_state=0).fit(t).transform(t + 33),
     "Nystroem": lambda t: gm.Nystroem(NARROW, t)(t),
 }
 
@@ -114,6 +124,9 @@ def test_traced_times_keep_their_digits_or_give_nan():
         lambda: NARROW(pd.DataFrame({"time": TIMES[:, 0], "place": 0.5})),
         lambda: rbf_kernel([[NOW, 0.5]]),
         lambda: gm.RandomFourier(NARROW)(TIMES),
+        lambda: gm.GaussianProcess(NARROW, YEARS, VALUES[:3], noise=1),
+        lambda: GaussianProcessRegressor(NARROW, optimize=False).fit(YEARS, VALUES[:3]),
+        lambda: KernelRidge().fit(pd.DataFrame({"time": TIMES[:, 0], "place": 0.5}), VALUES),
     ],
 )
 def test_integers_whose_digits_cannot_be_kept_are_refused(call):

@@ -70,6 +70,13 @@ def matern():
     yield race(title, product.run, peers, faster(5), product.check, once=True)
 
 
+def fill_value():
+    x = _square(400_000)
+    plain, filled = (_Product(s, math.inf, 0.05) for s in (x, np.r_[x, [[1e20, 1e20]]]))
+    title = f"RBF on {len(x):,} points in a square, and one at 1e20"
+    yield race(title, filled.run, {"without it": plain.run}, None, filled.check, rival=False)
+
+
 def growth():
     small, large = (_Product(_square(n), math.inf, 0.05) for n in (400_000, 4_000_000))
     title = f"RBF on {len(large.x):,} points in a square"

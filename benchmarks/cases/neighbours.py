@@ -16,6 +16,24 @@ def normal():
     yield against(problem(4096, 32, operation="knn"), ["sklearn", "torch", "faiss"], faster(2))
 
 
+def trees():
+    from pykdtree.kdtree import KDTree
+
+    for name, x in (
+        ("cities", points.real("cities", points.size(234_908))),
+        ("normal points", points.normal(points.size(200_000), 3)),
+        ("normal points", points.normal(points.size(20_000), 3)),
+        ("diamonds", points.diamonds(points.size(53_940))[0]),
+    ):
+        yield race(
+            f"`knn` of {name}, {points.shape(x)}",
+            lambda x=x: gm.knn(x, x, k=10),
+            {"pykdtree": lambda x=x: KDTree(x).query(x, k=10)},
+            faster(1),
+            lambda result, x=x: exact.nearest(result, x, x),
+        )
+
+
 def ties():
     plain, kernel = points.normal(points.size(3000), 64, "float32"), gm.RBF(lengthscale=6)
     x = plain[np.random.default_rng(0).integers(2, size=len(plain))]

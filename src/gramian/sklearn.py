@@ -19,9 +19,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import gramian
 from gramian._arrays.inputs import require_no_times, require_nonnegative, require_unmasked
+from gramian._arrays.integers import outgrows, require_unrounded
 from gramian._arrays.labels import column_names
+from gramian._arrays.libraries import FLOAT64
 from gramian._arrays.moving import host_parameter, to_host
 from gramian._core.options import with_device_found, with_device_named
+from gramian._core.origins import less_origin, origin_for
 from gramian._features.arguments import require_kernel
 from gramian._kernels.parameters import whole_number
 from gramian._methods.gaussian.learning import Search, learnt
@@ -35,9 +38,11 @@ __all__ = ["GaussianProcessRegressor", "KernelRidge", "Nystroem"]
 _PREFIX = "kernel__"
 # Pickles of 0.1 hold the former.
 _STORED_AS = {"_map": "map", "_n_features_out": "width", "_process": "process", "_units": "units"}
-_INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_FLOATS = [np.float64, np.float32]
 _INTEGERS = [np.dtype(code) for code in np.typecodes["AllInteger"]]
-_NEW_INPUT = _INPUT | {"dtype": _INPUT["dtype"] + _INTEGERS}  # engines convert them in blocks
+# Engines convert integers in blocks, and keep their digits.
+_INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": _FLOATS + _INTEGERS}
+_DENSE_INPUT: dict[str, Any] = {"dtype": [np.float64, *_INTEGERS]}
 
 
 class _KernelEstimator(BaseEstimator):
@@ -68,7 +73,9 @@ class _KernelEstimator(BaseEstimator):
 
     def _checked_new(self, X: Any) -> Any:
         _require_numbers(X=X)
-        return validate_data(self, X, reset=False, **_NEW_INPUT)
+        checked = validate_data(self, X, reset=False, **_INPUT)
+        require_unrounded(X, checked, "X")
+        return checked
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn would copy the device, and a `jax.Device` can only be shared.
@@ -123,8 +130,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _KernelEstimator):
         """Solves for `dual_coef_`; y has shape (n,) or (n, targets)."""
         kernel = gramian.Linear() if self.kernel is None else _for_frame(self.kernel, X)
         _require_numbers(X=X, y=y, sample_weight=sample_weight)
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, copy=True, **_INPUT)
-        y = check_array(y, ensure_2d=False, dtype=_INPUT["dtype"], input_name="y")
+        checked, y = validate_data(
+            self, X, y, multi_output=True, y_numeric=True, copy=True, **_INPUT
+        )
+        X = _with_all_digits(X, checked)
+        y = check_array(y, ensure_2d=False, dtype=_FLOATS, input_name="y")
         targets = y.reshape(len(y), -1)
         alphas = _checked_alphas(self.alpha, targets.shape[1])
         weights = _checked_weights(sample_weight, len(y))
@@ -204,7 +214,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, _KernelEstimato
         kernel = self.kernel if is_given else 1.0 * gramian.RBF(lengthscale=1.0)
         kernel = _for_frame(kernel, X)._map(host_parameter)
         _require_numbers(X=X, y=y)
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=np.float64)
+        checked, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_DENSE_INPUT)
+        X = _with_all_digits(X, checked)
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y").reshape(len(X), -1)
         noise = np.array(to_host(checked_diagonal(self.noise, "noise", len(y))), np.float64)
         centre, spread = np.zeros(y.shape[1]), np.ones(y.shape[1])
@@ -212,7 +223,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, _KernelEstimato
             y, centre, spread = _standardised(y, by_size=self.optimize and not is_given)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         options = {name: getattr(self, name) for name in ("max_memory", "device", "tolerance")}
-        model, fit = model_of(kernel.lazy(X, **options), noise, y, 0.0, X), None
+        origin = origin_for(kernel, X)
+        moved = less_origin(None, X, origin)
+        model, fit = model_of(kernel.lazy(moved, **options), noise, y, 0.0, X), None
         if self.optimize:
             restarts = None if self.restarts is None else whole_number(self.restarts, "restarts", 0)
             search = Search(
@@ -221,7 +234,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, _KernelEstimato
             model, fit, doubts = learnt(model, search)
             for doubt in doubts:
                 warnings.warn(f"GaussianProcessRegressor {doubt}", ConvergenceWarning, stacklevel=2)
-        process = gramian.GaussianProcess._around(model, self.trend, seed, fit)
+        less_origin(model.matrix.kernel, X, origin)  # the fitted kernel says which digits count
+        process = gramian.GaussianProcess._around(model, self.trend, seed, fit, origin)
         self.log_marginal_likelihood_value_ = float(process.log_likelihood())
         self.kernel_ = model.matrix.kernel
         self.noise_ = noise if noise.ndim else float(model.noise[0])
@@ -256,7 +270,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, _KernelEstimato
             return X  # scikit-learn takes longer to find that than one prediction does
         check_is_fitted(self, "kernel_")
         _require_numbers(X=X)
-        return validate_data(self, X, reset=False, dtype=np.float64)
+        return _with_all_digits(X, validate_data(self, X, reset=False, **_DENSE_INPUT))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -295,7 +309,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _KernelEstimat
     def _fit(self, X: Any) -> np.ndarray:
         rank = whole_number(self.n_components, "n_components", least=1)
         _require_numbers(X=X)
-        given, X = X, validate_data(self, X, **_INPUT)
+        given, X = X, _with_all_digits(X, validate_data(self, X, **_INPUT))
         default = gramian.RBF(gamma=1 / X.shape[1])
         kernel = default if self.kernel is None else _for_frame(self.kernel, given)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
@@ -321,6 +335,13 @@ def _require_numbers(**inputs: Any) -> None:
     for name, value in inputs.items():
         require_unmasked(value, name)
         require_no_times(value, name)
+
+
+def _with_all_digits(given: Any, checked: Any) -> Any:
+    """Validated points as floats, unless they are integers that those would round."""
+    require_unrounded(given, checked, "X")
+    is_ready = checked.dtype.kind == "f" or outgrows(checked, FLOAT64)
+    return checked if is_ready else checked.astype(FLOAT64)
 
 
 def _for_frame(kernel: gramian.Kernel, X: Any) -> gramian.Kernel:

@@ -4,6 +4,7 @@ from typing import Any
 from gramian._arrays.libraries import FLOAT64, Array, Namespace
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import as_points
+from gramian._arrays.spoiling import is_sound, marks
 from gramian._arrays.tensors import uncompiled
 from gramian._core.job import leader
 from gramian._core.monomials import REMEDY, Monomials, Power, monomial_names
@@ -32,9 +33,10 @@ class Factorable(DotProduct):
         with space.scope():
             monomials = Monomials(power, features, space)
             constant = space.parameter(power.coef0) ** 0.5
-            return space.map_rows(
+            found = space.map_rows(
                 lambda block: monomials(block, constant), points, power.width(features), REMEDY
             )
+            return found if is_sound(points) else found * space.cast(marks(points))[:, None]
 
     def feature_names(self, inputs: int | Iterable[Any]) -> list[str]:
         """A formula for each column of `features`, given the inputs' names or their number."""

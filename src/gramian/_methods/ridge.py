@@ -70,7 +70,8 @@ def _least_squares(
     """Leaves out the directions in which K + ridge I is 0 to within rounding."""
     from scipy.linalg import eigh
 
-    points = Points._wrap(matrix.x.astype(FLOAT64, copy=False))
+    # Integers give float64 anyway, and may have more digits.
+    points = Points._wrap(matrix.x.astype(FLOAT64) if matrix.x.dtype == FLOAT32 else matrix.x)
     dense = to_host(matrix.on_points(points).to_dense())
     roots = np.sqrt(weights / weights.max())[:, None]
     dense = np.multiply(dense, roots, out=dense if dense.flags.writeable else None)

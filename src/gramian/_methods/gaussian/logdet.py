@@ -6,8 +6,10 @@ import numpy as np
 
 from gramian._arrays.libraries import Array
 from gramian._arrays.placement import Workspace
+from gramian._arrays.points import Points
 from gramian._arrays.tensors import uncompiled
 from gramian._core.job import leader
+from gramian._core.origins import less_origin, origin_for
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.fits import fit_of
 from gramian._methods.gaussian.model import model_of, require_in_one_piece, settings_for
@@ -30,6 +32,8 @@ def logdet(K: KernelMatrix, ridge: Any = 0.0, *, seed: int = 0) -> tuple[Array, 
     settings = settings_for(K, "ridge", seed)
     home, results = Workspace.of(lead, [points]), (0.0, 0.0)
     if size:
-        results = fit_of(model_of(K, ridge, np.zeros(size), 0.0, lead), settings).deviance()
+        kept = less_origin(K.kernel, points, origin_for(K.kernel, points))
+        moved = K.on_points(Points._wrap(kept))
+        results = fit_of(model_of(moved, ridge, np.zeros(size), 0.0, lead), settings).deviance()
     with home.scope():
         return home.array(results[0])[()], home.array(results[1])[()]

@@ -15,6 +15,7 @@ from gramian._arrays.points import Points, as_points, require_same_features
 from gramian._arrays.tensors import with_uncompiled_methods
 from gramian._core.job import leader
 from gramian._core.options import LazyOptions
+from gramian._core.origins import less_origin, origin_for
 from gramian._core.progress import progress_bar
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._kernels.base import Kernel
@@ -73,16 +74,21 @@ class GaussianProcess:
         noise, mean = checked_diagonal(noise, "noise", y.shape[0]), _checked_mean(mean, y)
         require_in_one_piece({"X": matrix.x, "y": y, "noise": noise}, "GaussianProcess")
         lead = matrix.lead(y, noise, mean)
+        self._origin = origin_for(matrix.kernel, matrix.x)
+        moved = matrix.on_points(self._from_origin(matrix, matrix.rows))
         with Workspace(lead, FLOAT64).scope():
-            given, mean = model_of(matrix, noise, y, mean, lead), widened(mean)
+            given, mean = model_of(moved, noise, y, mean, lead), widened(mean)
         self._hold(given, mean, trend, (seed, rtol, rank))
         self._dtype, self._is_vector = result_dtype([matrix.x, y], library_of(lead)), y.ndim == 1
         self._fit  # noqa: B018  (so that a failure is raised now)
 
     @classmethod
-    def _around(cls, given: Model, trend: str | None, seed: int, fit: Fit | None) -> Self:
+    def _around(
+        cls, given: Model, trend: str | None, seed: int, fit: Fit | None, origin: Array | None
+    ) -> Self:
         """For the estimator, whose search has checked the model and may have fitted it."""
         process = cls.__new__(cls)
+        process._origin = origin
         process._hold(given, np.zeros(()), trend, (seed, None, None))
         process._dtype, process._is_vector = FLOAT64, given.targets.shape[1] == 1
         if fit is not None:
@@ -222,7 +228,12 @@ class GaussianProcess:
         lead = leader(matrix.kernel, [self._model.targets, new._array])
         with Workspace(lead, FLOAT64).scope():
             check_parameters(matrix.kernel, {"X": new._array}, FLOAT64)
-        return new, lead
+        return self._from_origin(matrix, new), lead
+
+    def _from_origin(self, matrix: KernelMatrix, points: Points) -> Points:
+        return Points._wrap(
+            less_origin(matrix.kernel, points._array, self._origin), points._columns
+        )
 
     def _home(self, lead: Array, is_followed: bool, *arrays: Array) -> Workspace:
         """Where results go. With x64 off, JAX can make no cotangent for a float64 one."""
@@ -254,6 +265,7 @@ class GaussianProcess:
             "asked": self._asked,
             "trend": self._trend_name,
             "vector": self._is_vector,
+            "origin": self._origin,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -262,7 +274,7 @@ class GaussianProcess:
         given = Model(state["matrix"], noise, targets, targets[:, :0])
         self._hold(given, mean, state["trend"], state["asked"][-3:])
         self._dtype, self._is_vector = np.dtype(state["dtype"]), state["vector"]
-        self._solution = state["weights"]
+        self._solution, self._origin = state["weights"], state.get("origin")
 
 
 def _checked_targets(matrix: KernelMatrix, y: Any) -> Array:
