@@ -128,3 +128,7 @@ def test_troubleshooting_quotes_real_messages(message, error, call):
     k = gm.RBF(gamma=1)
     with pytest.raises(error, match=message.replace("…", ".*")):
         call(k, k.lazy(np.eye(2)))
+
+
+def test_the_version_is_the_changelogs_latest():
+    assert re.search(r"^## (\S+)", text_of(ROOT / "CHANGELOG.md"), re.M)[1] == gm.__version__

@@ -30,7 +30,7 @@ from gramian._methods.neighbours import knn
 from gramian._methods.solve import ConvergenceError, solve
 from gramian._pickles import restore
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "RBF",

@@ -1,7 +1,6 @@
 """The `gramian` command."""
 
 import argparse
-import importlib.metadata
 import importlib.util
 import math
 import re
@@ -11,6 +10,7 @@ from typing import Any
 
 from rich.console import Console
 
+from gramian import __version__
 from gramian._bench import cases, store, user_code
 from gramian._bench.baselines import BASELINES
 from gramian._bench.data import SYNTHETIC, DataFile, conversion
@@ -181,9 +181,7 @@ def _built_in_or_users(names: Sequence[str]) -> Callable[[str], str]:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gramian", description="Fast, accurate kernel matrices.")
-    parser.add_argument(
-        "--version", action="version", version=importlib.metadata.version("gramian")
-    )
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="{bench,report,compare,info}")
 
     def command(name: str, function: Any, summary: str) -> argparse.ArgumentParser:

@@ -12,13 +12,13 @@ from typing import Any
 import psutil
 import threadpoolctl
 
+from gramian import __version__
 from gramian._bench.cases import usual_engine
 from gramian._bench.errors import BenchError
 from gramian._engines.host.compiled import jit
 from gramian._engines.threads import available_threads
 
 PACKAGES = (
-    "gramian",
     "numpy",
     "scipy",
     "llvmlite",
@@ -72,7 +72,7 @@ def describe(look_for_gpu: bool = True) -> Machine:
         system=f"{platform.system()} {platform.machine()}",
         threads=available_threads(),
         blas=_blas(),
-        versions={"python": platform.python_version(), **_versions()},
+        versions={"python": platform.python_version(), "gramian": __version__, **_versions()},
         source=_source_digest(),
     )
 
