@@ -19,6 +19,9 @@ os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 _CACHE = os.environ.get("GRAMIAN_TEST_CACHE", Path(__file__).parents[1] / ".pytest_cache" / "jax")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Idle threads of BLAS and OpenMP would otherwise spin, on the cores that the other workers need.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -50,6 +53,18 @@ def has_gpu():
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that the libraries have imported
+    gc.set_threshold(20_000)  # tracing makes many objects, and few cycles
+
+
+@pytest.fixture
+def optimised():
+    """For tests of XLA's rounding, which LLVM changes by fusing multiplications with additions."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 def pytest_configure(config):

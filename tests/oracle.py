@@ -4,6 +4,8 @@ They are in long double. That is float64 on Windows and Apple's Arm, so no formu
 further digits or range. Each also takes complex numbers, which is how `slope` differentiates it.
 """
 
+import functools
+import hashlib
 import math
 
 import numpy as np
@@ -21,17 +23,36 @@ def _pairs(x, y):
     return _wide(x)[:, None, :], _wide(y)[None, :, :]
 
 
+def _remembered(function):
+    """Long doubles are slow, and a test asks the same of them for each engine and each target."""
+    known = {}
+
+    @functools.wraps(function)
+    def remembering(*arguments, **named):
+        arrays = map(np.asarray, (*arguments, *named.values()))
+        key = (*named, *((a.shape, a.dtype, hashlib.sha256(a.tobytes()).digest()) for a in arrays))
+        if (result := known.get(key)) is None:
+            result = function(*arguments, **named)
+            if result.size <= 30_000:
+                known[key] = result
+        return result.copy()
+
+    return remembering
+
+
 def slope(function, at, way=1):
     """The derivative along `way`, by an imaginary step, in which nothing cancels."""
     return function(np.asarray(at, float) + 1e-30j * np.asarray(way, float)).imag * 1e30
 
 
+@_remembered
 @np.errstate(over="ignore")
 def sqdist(x, y, lengthscale=1):
     x, y = _pairs(x, y)
     return (((x - y) / _wide(lengthscale)) ** 2).sum(-1)
 
 
+@_remembered
 def dot(x, y):
     x, y = _pairs(x, y)
     return (x * y).sum(-1)
@@ -64,6 +85,7 @@ def periodic(x, y, period, lengthscale=1):
     return np.exp(-2 * (sines**2).sum(-1))
 
 
+@_remembered
 def laplacian(x, y, gamma):
     x, y = _pairs(x, y)
     return np.exp(-((x - y) * np.sign((x - y).real) * _wide(gamma)).sum(-1))

@@ -8,7 +8,7 @@ from tests import oracle
 
 
 @pytest.mark.parametrize(("dtype", "small"), [(np.float32, 2.4e-4), (np.float64, 1.04e-8)])
-def test_one_dominant_feature(engine, dtype, small):
+def test_one_dominant_feature(engine, optimised, dtype, small):
     point = np.append(1, np.full(879, small))
     sizes = np.linspace(0.3, 1.1, 128) * (-1) ** np.arange(128)
     y = (sizes[:, None] * point).astype(dtype)

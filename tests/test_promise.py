@@ -12,7 +12,10 @@ from tests.engine_fixtures import host
 
 N, M = 61, 59
 SHAPES = [(2, np.float32), (40, np.float32), (40, np.float64)]
-pytestmark = pytest.mark.parametrize(("features", "dtype"), SHAPES)
+pytestmark = [
+    pytest.mark.parametrize(("features", "dtype"), SHAPES),
+    pytest.mark.usefixtures("optimised"),
+]
 
 
 def every_kind(features, dtype):

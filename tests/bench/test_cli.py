@@ -17,19 +17,12 @@ from tests.bench.samples import needs_compiler
 TINY = ["--quick", "--sizes", "30x20", "--dtypes", "float32"]
 
 
-def test_bench_on_a_file_then_report(tmp_path, capsys):
+@needs_compiler
+def test_bench_of_both_cpu_engines_on_a_file_then_report(tmp_path, capsys):
     file, out, merged = tmp_path / "pixels.npy", tmp_path / "out", tmp_path / "merged"
     np.save(file, np.random.default_rng(0).integers(256, size=(60, 5), dtype=np.uint8))
-    flags = [
-        "--data",
-        str(file),
-        "--lengthscale",
-        "150",
-        "--baselines",
-        "scipy",
-        "--devices",
-        "cpu",
-    ]
+    flags = ["--data", str(file), "--lengthscale", "150", "--baselines", "scipy"]
+    flags += ["--devices", "cpu", "--engines", "compiled", "numpy"]
     assert main(["bench", *TINY, *flags, "--out", str(out)]) == 0
     table = capsys.readouterr().out
     assert "RBF matrix on pixels.npy data (lengthscale 150), float32" in table
@@ -37,7 +30,12 @@ def test_bench_on_a_file_then_report(tmp_path, capsys):
     assert {path.name for path in out.iterdir()} == {"results.json", "results.csv", "report.html"}
 
     (run,) = store.load(out)
-    assert [case.method for case in run.outcomes] == ["expansion", "cdist", "auto", "scipy"]
+    assert [case.method for case in run.outcomes] == 2 * ["expansion", "cdist", "auto"] + ["scipy"]
+    assert [case.engine for case in run.outcomes] == 3 * ["compiled"] + 3 * ["numpy"] + [""]
+    assert all(o.right and (o.plan or "").startswith(c.engine) for c, o in run.outcomes.items())
+    assert all(len(outcome.turns) >= 3 for outcome in run.outcomes.values())
+    assert "llvmlite" in run.machine.versions
+    assert run.ceiling("cpu", "float32").written_to_cache
     assert all(run.share_of_limit(case) > 0 for case in run.outcomes)
     text = (out / "results.json").read_text()
     assert json.loads(text)["version"] == 1
@@ -53,17 +51,6 @@ def test_bench_on_a_file_then_report(tmp_path, capsys):
     assert (merged / "report.html").read_bytes() == (out / "report.html").read_bytes()
 
 
-@needs_compiler
-def test_bench_on_both_cpu_engines(tmp_path):
-    flags = ["--dims", "3", "--devices", "cpu", "--baselines", "--engines", "compiled", "numpy"]
-    assert main(["bench", *TINY, *flags, "--out", str(tmp_path)]) == 0
-    (run,) = store.load(tmp_path)
-    assert [case.engine for case in run.outcomes] == 3 * ["compiled"] + 3 * ["numpy"]
-    assert all(o.right and o.plan.startswith(case.engine) for case, o in run.outcomes.items())
-    assert "llvmlite" in run.machine.versions
-    assert run.ceiling("cpu", "float32").written_to_cache
-
-
 def test_the_command_without_llvmlite(tmp_path):
     # A module that shadows it, since the harness' own processes must miss it too.
     (tmp_path / "llvmlite.py").write_text("raise ImportError('hidden')")
@@ -74,17 +61,10 @@ def test_the_command_without_llvmlite(tmp_path):
         line = [sys.executable, "-m", "gramian", *arguments]
         return subprocess.run(line, env=environment, capture_output=True, encoding="utf-8")
 
-    reason = "llvmlite cannot be imported (hidden)"
     info = command("info")
     assert info.returncode == 0
-    assert f"not usable: {reason}" in info.stdout
+    assert "not usable: llvmlite cannot be imported (hidden)" in info.stdout
     bench = ["bench", *TINY, "--dims", "3", "--devices", "cpu", "--baselines"]
-    refused = command(*bench, "--engines", "compiled")
-    assert refused.returncode == 2
-    assert f"The compiled engine cannot run here: {reason}" in refused.stderr
-    refused = command("bench", "--no-sweep", "--studies", "tolerance")
-    assert refused.returncode == 2
-    assert "Studies that cannot run here: tolerance." in refused.stderr
     assert command(*bench, "--out", tmp_path / "out").returncode == 0
     (run,) = store.load(tmp_path / "out")
     assert {(case.engine, o.status) for case, o in run.outcomes.items()} == {("numpy", "ok")}

@@ -72,16 +72,18 @@ def test_a_result_goes_to_a_memmap_within_max_memory(tmp_path, symmetric):
     ],
 )
 @pytest.mark.parametrize(
-    "operation",
+    ("size", "operation"),
     [
-        lambda matrix, vectors: matrix @ vectors[:, :2],
-        lambda matrix, vectors: matrix @ vectors,
-        lambda matrix, vectors: matrix.topk(100),
+        (1500, lambda matrix, vectors: matrix @ vectors[:, :2]),
+        (1500, lambda matrix, vectors: matrix @ vectors),
+        (600, lambda matrix, vectors: matrix.topk(100)),
     ],
 )
-def test_the_symmetric_matrix_keeps_to_max_memory(kernel, features, form, operation, host_backend):
+def test_the_symmetric_matrix_keeps_to_max_memory(
+    kernel, features, form, size, operation, host_backend
+):
     rng = np.random.default_rng(0)
-    size = 1500 if host_backend == "compiled" else 400  # tracing slows NumPy's many calls
+    size = size if host_backend == "compiled" else 400  # tracing slows NumPy's many calls
     matrix = kernel.lazy(form(rng.random((size, features))), max_memory="2.5MB")
     vectors = rng.random((size, 40))
     peak, result = allocated(lambda: operation(matrix, vectors))

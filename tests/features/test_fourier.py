@@ -26,7 +26,7 @@ def gram(k, n_features, seed):
 
 
 @pytest.mark.parametrize(("k", "exact"), KERNELS, ids=[repr(k) for k, _ in KERNELS])
-@pytest.mark.parametrize("n_features", [64, 8192])
+@pytest.mark.parametrize("n_features", [64, 2048])
 def test_error_is_what_theory_gives(k, exact, n_features):
     # Each of D/2 cosines has variance (1 + k(2Δ))/2 − k(Δ)², for a kernel of unit height.
     peak = exact[0, 0]

@@ -196,7 +196,7 @@ def test_traced_weights_stay_accurate_for_a_wide_kernel():
 
 
 @pytest.mark.parametrize(("scale", "last"), [(1, 1), (1e-25, 1e5)])
-def test_jax_gradients_reach_the_weights(scale, last):
+def test_jax_gradients_reach_the_weights(optimised, scale, last):
     b = np.r_[B[1:], last]
 
     def loss(lengthscale, x, a, b):

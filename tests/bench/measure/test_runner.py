@@ -97,6 +97,8 @@ def test_only_what_is_slow_and_far_behind_takes_no_turns(run):
 def test_what_the_machine_lacks_is_refused_before_measuring(sweep, tmp_path, no_compiler):
     with pytest.raises(BenchError, match="compiled engine cannot run here: llvmlite is away"):
         sweep(Sweep(axes={"engines": ["numpy", "compiled"]}))
+    with pytest.raises(BenchError, match="Studies that cannot run here: tolerance"):
+        sweep(Sweep(studies=["tolerance"], only_studies=True))
     with pytest.raises(BenchError, match="cuda12"):
         sweep(devices=["gpu"])
     with pytest.raises(BenchError, match="'torch' needs PyTorch"):

@@ -74,6 +74,11 @@ def status_of(statement):
 def test_ragged_edges_stay_inside_their_arrays(target, request, monkeypatch):
     monkeypatch.chdir(request.config.rootpath)
     assert status_of(f"run_ragged_shapes({target!r})") == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_the_fence_works(request, monkeypatch):
+    monkeypatch.chdir(request.config.rootpath)
     assert status_of("run_past_the_end()") < 0
 
 

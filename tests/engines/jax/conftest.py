@@ -1,6 +1,5 @@
 import math
 
-import jax
 import pytest
 
 from gramian._engines.bridges import jax_on_host
@@ -10,12 +9,3 @@ from gramian._engines.bridges import jax_on_host
 def _on_xla(monkeypatch):
     """XLA's engine is what GPUs run, so at every size these tests get what `backend="jax"` does."""
     monkeypatch.setattr(jax_on_host, "_FEWEST_PAIRS", math.inf)
-
-
-@pytest.fixture
-def quick_compiles():
-    """These tests spend their time in LLVM. XLA's own passes, which plan memory, still run."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)

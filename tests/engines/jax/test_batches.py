@@ -9,8 +9,6 @@ from gramian._core.options import overridden
 from tests import datasets, oracle
 from tests.engine_fixtures import FORMS
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 KERNEL = gm.RBF(lengthscale=1)
 
 

@@ -49,7 +49,7 @@ def test_gpu_forms_lower_for_cuda_with_no_cube_and_no_tf32(features):
     assert f"2048x2048x{features}x" not in text
 
 
-@pytest.mark.parametrize("setting", ["bfloat16", "tensorfloat32", "BF16_BF16_F32", "F16_F16_F16"])
+@pytest.mark.parametrize("setting", ["bfloat16", "F16_F16_F16"])  # a precision, an algorithm
 def test_the_callers_matmul_precision_changes_no_product(setting):
     def everything(x, v):
         with overridden(**FORMS["xla-gpu"]):

@@ -10,8 +10,6 @@ from gramian._engines.jax import nearest
 from tests import datasets, oracle
 from tests.engine_fixtures import FORMS
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 @pytest.mark.parametrize(("engine", "features"), [("xla", 3), ("xla-gpu", 12)])
 def test_neighbours_are_exact_and_ties_go_to_the_lowest_column(engine, features):

@@ -12,8 +12,6 @@ from gramian._engines.jax.fused.support import software_obstacle
 from tests import datasets, oracle
 from tests.engine_fixtures import FORMS
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 PAIR = np.array([[0], [1]], np.float32)
 
 

@@ -11,8 +11,6 @@ from jax.sharding import PartitionSpec as P
 import gramian as gm
 from tests import datasets, oracle
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 X, Y = datasets.points("offset", 12, 7, 2, np.float32)
 KERNEL = gm.RBF(lengthscale=1)
 
