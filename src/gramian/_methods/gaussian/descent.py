@@ -11,15 +11,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 MOST_STEPS = 300
-NEGLIGIBLE = 0.01  # a gain
+NEGLIGIBLE, _NO_GAIN = 0.01, 1e-5  # of a gain
 _LONGEST_STEP = 2.0  # in any coordinate
 _TRIALS = 12  # of one line search
 _FLAT, _FLAT_PER_ROOT = 0.005, 5e-4  # a slope that is level, for an exact value
-_SLIGHT = 0.1  # a slope that is let pass where rounding allows no step
+_SLIGHT = 0.05  # a slope that is let pass where no step gains anything
 _ROUNDING = 1e-9  # of a value, for each row
 _ON_BOUND = 1e-9
 # Of the first inverse Hessian. One stiff parameter, such as a period, would hold back all others.
-_LEAST_INVERSE = 0.03
+_LEAST_INVERSE = 0.1
 
 
 class Sounding(NamedTuple):
@@ -66,7 +66,7 @@ def descended(
         # A gain that the Hessian promises is believed only if the slope could belong to it.
         is_slight = steepest <= _SLIGHT + math.sqrt(objective.size * here.error)
         gain = -direction @ here.gradient / 2
-        if is_slight and inverse is not None and gain <= here.error / 20:
+        if is_slight and inverse is not None and gain <= _NO_GAIN + here.error / 20:
             return Descent(here, inverse, 0.0)
         there = _searched(objective, here, direction) if steps_left else None
         if there is not None:

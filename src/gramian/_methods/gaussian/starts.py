@@ -22,7 +22,9 @@ from gramian._methods.gaussian.coordinates import Coordinates
 from gramian._methods.gaussian.host_gradients import by_leaves
 from gramian._methods.gaussian.model import Model
 
-FEW = 3  # starts, unless the caller says how many
+_MOST_DRAWS, _DRAWN_ROWS = 8, 1000  # of which the likeliest is a start
+_REACH = 2.0  # of a random move, in logarithms
+_FEW = 4  # starts, unless the caller says how many
 _PATCHES = 4
 _LONGEST = 30  # times the points' spread
 _FEWEST_RUNGS, _MOST_RUNGS = 6, 14
@@ -114,15 +116,16 @@ class Scales:
         peaks = [ladder[at].position for at in np.argsort(values[1:-1]) if is_peak[at]]
         others = ~self._levelled(ladder[0].position)[1].astype(bool)
         others[-1:] &= not self._coordinates.fits_noise
-        if count is None:
-            # The ladder has tried all that there is of a kernel with one length and no more.
-            count = min(FEW, len(peaks)) if others.sum() == self._powers.any() else FEW
-        random, found = np.random.default_rng(0), peaks[:count]
-        while peaks and len(found) < count:
+        if not peaks or (count is None and others.sum() == self._powers.any()):
+            return peaks[:_FEW]  # the ladder has tried all that there is of one length
+        random, found = np.random.default_rng(0), peaks[: count or _FEW - 1]
+        while len(found) < (count or _FEW):
             # What has no units is left as given at first: a period is lost once it is moved.
-            moving = self._powers if self._powers.any() and len(found) < FEW else others
-            move = moving * random.standard_normal(len(others))
-            found.append(self._tuned(peaks[len(found) % len(peaks)] + move).position)
+            moving = self._powers if self._powers.any() and len(found) < _FEW else others
+            draws = max(2, min(_MOST_DRAWS, _DRAWN_ROWS // len(self._sample.noise)))
+            moves = _REACH * moving * random.standard_normal((draws, len(others)))
+            tuned = (self._tuned(peaks[0] + move) for move in moves)
+            found.append(min(tuned, key=lambda start: start.deviance).position)
         return found
 
     def _on_rung(self, share: float) -> np.ndarray:
