@@ -19,8 +19,14 @@ from gramian._core.formula import (
     evaluated,
     is_built_in,
 )
+from gramian._core.gradients import Wanted
 from gramian._core.options import overridden
+from gramian._core.profiles import lacks_log
+from gramian._core.reductions import Dense
+from gramian._engines import route
+from gramian._engines.interface import Refusal
 from gramian._kernels.base import Kernel
+from gramian._kernels.families import Elementary
 
 __all__ = ["check_kernel"]
 
@@ -36,9 +42,10 @@ def check_kernel(
 ) -> None:
     """Raise AssertionError, naming the fault, unless `kernel` keeps the contract of a kernel.
 
-    It checks pickling, the optional hooks against the profile, positive semidefiniteness (unless
-    turned off), and every operation in both dtypes on each backend: by default on those installed,
-    and on None, which is the compiled engine wherever it can run the kernel.
+    It checks pickling, the optional hooks against the profile, far tails and positive
+    semidefiniteness (unless turned off). Then it tries every operation in both dtypes, and
+    gradients where points coincide, on each backend: by default on those installed, and on None,
+    which is the compiled engine wherever it can run the kernel.
     """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"check_kernel needs an instance of a gramian.Kernel, got {kernel!r}")
@@ -61,6 +68,10 @@ def check_kernel(
     for backend in backends:
         for dtype in (FLOAT32, FLOAT64):
             _check_operations(kernel, x.astype(dtype), y.astype(dtype), backend)
+        _check_gradient(kernel, x[2:8], backend)
+    for term in kernel._terms():
+        if term._statistic().is_distance:
+            _check_tail(term)
 
 
 def _require(holds: Any, subject: object, fault: str) -> None:
@@ -99,8 +110,71 @@ def _check_hooks(term: Term) -> None:
         ) / (2 * step)
         agrees = np.allclose(evaluated(term, DERIVATIVE, grid, np), slopes, 1e-5, 10 * floor)
         _require(agrees, term, "has a profile_derivative that is not the slope of its profile")
+        slope = evaluated(term, DERIVATIVE, np.zeros(1), np)[0]
+        _require(np.isfinite(slope), term, f"has a profile_derivative of {slope} at 0")
     if term.decreasing:
         _require((np.diff(values) <= floor).all(), term, "says it is decreasing, but it rises")
+
+
+@np.errstate(all="ignore")
+def _check_tail(term: Any) -> None:
+    far = np.geomspace(20, 1e8, 200)
+    values = evaluated(term, PROFILE, far.astype(FLOAT32), np)
+    if np.isnan(values).any():
+        _require(False, term, f"has a profile of nan at {far[np.isnan(values)][0]:.3g} in float32")
+    wide, tiny = evaluated(term, PROFILE, far, np), np.finfo(FLOAT32).tiny
+    if (fault := lacks_log(term, far)) and ((wide > 0) & (wide < tiny)).any():
+        _require(False, term, f"underflows far away, and {fault}; define log_profile")
+    if term._has_log:
+        derived = Elementary.log_profile(term, far, np)
+        trusted = np.isfinite(derived) & (wide < tiny) & ((wide == 0) | (wide > 1e-290))
+        agrees = np.allclose(evaluated(term, LOG, far, np)[trusted], derived[trusted], 1e-6, 1e-6)
+        _require(agrees, term, "has a log_profile that is not the log of its profile far away")
+
+
+def _check_gradient(kernel: Kernel, x: np.ndarray, backend: Any) -> None:
+    """Along one direction, against central differences. At a cusp those give 0 too."""
+    random, y = np.random.default_rng(1), np.vstack([x[:3], x[3:] / 2])
+    weights, direction = (
+        random.standard_normal((len(x), len(y))),
+        random.uniform(-1, 1, x.shape) * x,
+    )
+
+    def difference(step: float) -> np.ndarray:
+        up, down = (_reference(kernel, x + h * direction, y) for h in (step, -step))
+        return weights * (up - down) / (2 * step)
+
+    try:
+        gradients = _gradients(kernel, x, y, weights, backend)
+    except TypeError as error:
+        raise AssertionError(f"{kernel!r} has no gradient with {backend}: {error}") from error
+    if gradients:
+        where = f"where points coincide, with {backend}"
+        is_finite = all(np.isfinite(gradient).all() for gradient in gradients)
+        _require(is_finite, kernel, f"has a gradient that is not finite {where}")
+        near, far, size = difference(1e-6), difference(2e-6), abs(_reference(kernel, x, y)).sum()
+        error = abs(np.vdot(gradients[0], direction) - near.sum())
+        allowed = 1e-5 * abs(near).sum() + 1e-8 * size + 2 * abs(near - far).sum()
+        _require(error <= allowed, kernel, f"has a gradient that is off by {error:.3g} {where}")
+
+
+def _gradients(kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: Any, backend: Any) -> Any:
+    """In x, and then in each parameter; none if the backend takes no gradients."""
+    if backend == "jax":
+        import jax
+
+        def total(x: Any, kernel: Kernel) -> Any:
+            return (kernel(x, y, backend="jax") * weights).sum()
+
+        with jax.enable_x64(True):
+            return [
+                np.asarray(g) for g in jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(x, kernel))
+            ]
+    wanted = Wanted(x=True, leaves=tuple(range(len(kernel._leaves()))))
+    with kernel.lazy(x, y, backend=backend).job(Dense()) as job:
+        backward = route.prepare_backward(job, wanted)
+        found = None if isinstance(backward, Refusal) else backward.run(job, weights)
+    return found and [found.x, *found.leaves]
 
 
 def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +220,7 @@ def _check_operations(kernel: Kernel, x: np.ndarray, y: np.ndarray, backend: Any
     }
     if not all(map(is_built_in, kernel._terms())):  # two terms then read the same tile
         operations["k + k"] = (lambda: (kernel + kernel)(x, y, backend=backend) / 2, exact)
-    if kernel._positive:
+    if exact.min() >= 0 and not any(term._signed for term in kernel._terms()):
         operations["K.logsumexp"] = (lambda: np.exp(matrix.logsumexp()) / len(y), exact.mean(1))
     for name, (compute, expected) in operations.items():
         result, where = compute(), f"{name} with {backend} in {x.dtype}"

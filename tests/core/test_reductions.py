@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import weakref
 from dataclasses import dataclass
 
 import dask.array as da
@@ -19,6 +20,7 @@ from gramian._engines import route
 from gramian._engines.drivers.skipping import device, host
 from tests import oracle
 from tests.engine_fixtures import host as to_host
+from tests.engine_fixtures import require_torch
 
 KERNEL = gm.RBF(lengthscale=2)
 RNG = np.random.default_rng(0)
@@ -120,15 +122,73 @@ def test_tiles_are_skipped_only_if_the_reduction_says_how(backend, driver, monke
     assert shares[0] < 0.8
 
 
-def test_jax_differentiates_it():
-    def squares(lengthscale):
-        with overridden(tile=(16, 24)):
-            return reduced(gm.RBF(lengthscale=lengthscale).lazy(X), Strongest(), WEIGHTS)[2].sum()
+@dataclass(frozen=True)
+class RowNorms(RowReduction):
+    masked = 0.0
 
-    terms = oracle.rbf(X, X, 2) * WEIGHTS
+    def parts(self, vectors):
+        return (Part((), 0),)
+
+    def reduce(self, tile, operand, start, xp):
+        return (xp.sum((tile * operand[None, :]) ** 2, axis=1),)
+
+    def merge(self, a, b, xp):
+        return (a[0] + b[0],)
+
+    def finish(self, partial, formula, xp):
+        return xp.sqrt(partial[0])
+
+
+class SummedRowNorms(RowNorms):
+    is_sum = True
+
+
+SQUARES = {
+    Strongest(): lambda result: result[2].sum(),
+    RowNorms(): lambda result: (result**2).sum(),
+    SummedRowNorms(): lambda result: (result**2).sum(),
+}
+each_toy = pytest.mark.parametrize("toy", SQUARES, ids=repr)
+
+
+def squares(toy, lengthscale, x=X, weights=WEIGHTS, tile=(16, 24)):
+    with overridden(tile=tile):
+        return SQUARES[toy](reduced(gm.RBF(lengthscale=lengthscale).lazy(x), toy, weights))
+
+
+def slopes_of_squares():
+    """The first two, in the lengthscale at 2."""
+    r2, terms = oracle.sqdist(X, X, 2), (oracle.rbf(X, X, 2) * WEIGHTS) ** 2
+    return float((terms * r2).sum()), float((terms * r2 * (r2 - 1.5)).sum())
+
+
+@each_toy
+def test_jax_differentiates_it_without_the_matrix(toy):
     with jax.enable_x64(True):
-        slope = jax.grad(squares)(2.0)
-    np.testing.assert_allclose(slope, float((terms**2 * oracle.sqdist(X, X, 2)).sum()), rtol=1e-11)
+        slope = jax.jit(jax.grad(functools.partial(squares, toy)))(2.0)
+    np.testing.assert_allclose(slope, slopes_of_squares()[0], rtol=1e-11)
+    x = jax.ShapeDtypeStruct((8192, 1), np.float32)
+    gradient = jax.jit(jax.grad(lambda x: squares(toy, 2.0, x, x[:, 0], (64, 64))))
+    assert gradient.lower(x).compile().memory_analysis().temp_size_in_bytes < 8192**2 // 8
+
+
+@each_toy
+def test_torch_differentiates_it_twice_without_the_matrix(toy):
+    torch, held, most = require_torch(), weakref.WeakValueDictionary(), [0]
+
+    def keep(tensor):
+        kept = tensor.detach()
+        held[id(kept)] = kept
+        most[0] = max(most[0], sum(each.numel() for each in held.values()))
+        return kept
+
+    lengthscale = torch.tensor(2.0, dtype=torch.float64, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        total = squares(toy, lengthscale, tile=(8, 40))
+        (slope,) = torch.autograd.grad(total, lengthscale, create_graph=True)
+    (second,) = torch.autograd.grad(slope, lengthscale)
+    np.testing.assert_allclose([slope.item(), second.item()], slopes_of_squares(), rtol=1e-11)
+    assert 0 < most[0] < len(X) ** 2
 
 
 @pytest.mark.parametrize("reduction", [Product(), LogSumExp(), Average(weighted=True), TopK(9)])

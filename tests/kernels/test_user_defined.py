@@ -86,6 +86,14 @@ def gaussian(self, r2, xp):
     return xp.exp(-r2)
 
 
+def rough(self, r2, xp):
+    return xp.exp(-xp.sqrt(r2))
+
+
+def slope_of_rough(self, r2, xp):
+    return -rough(self, r2, xp) / (2 * xp.sqrt(r2))
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [
@@ -95,6 +103,13 @@ def gaussian(self, r2, xp):
         ({"profile": lambda self, r2, xp: xp.exp(-xp.sum(r2))}, "not elementwise"),
         ({"profile": gaussian, "log_profile": lambda self, r2, xp: r2}, "log_profile"),
         ({"profile": gaussian, "profile_derivative": gaussian}, "profile_derivative"),
+        (
+            {"profile": gaussian, "log_profile": lambda self, r2, xp: xp.maximum(-r2, -99)},
+            "far away",
+        ),
+        ({"profile": lambda self, r2, xp: xp.exp(-xp.asarray(r2))}, "underflows.*log_profile"),
+        ({"profile": lambda self, r2, xp: xp.exp(r2) * xp.exp(-2 * r2)}, "nan at .* in float32"),
+        ({"profile": rough, "profile_derivative": slope_of_rough}, "derivative of -inf at 0"),
         ({"profile": lambda self, r2, xp: xp.cos(r2), "decreasing": True}, "it rises"),
         ({"profile": lambda self, r2, xp: xp.exp(-r2 / r2.size)}, "is off by"),
     ],
@@ -103,6 +118,20 @@ def test_check_kernel_names_the_fault(members, message):
     faulty = type("Faulty", (gm.Radial,), {**members, "__qualname__": "<locals>.Faulty"})
     with pytest.raises(AssertionError, match=message):
         check_kernel(faulty(), backends=("numpy",))
+
+
+@pytest.mark.parametrize("backend", [None, "jax"])
+def test_check_kernel_tries_gradients_where_points_coincide(backend, monkeypatch):
+    class Steep(gm.Radial):
+        level: float = 0.0
+
+        def profile(self, r2, xp):
+            return xp.exp(-xp.sqrt(r2 + self.level))
+
+    monkeypatch.setattr("gramian.testing._check_operations", lambda *unused: None)
+    check_kernel(Wendland(), backends=(backend,))
+    with pytest.raises(AssertionError, match="gradient that is not finite where points coincide"):
+        check_kernel(Steep(), backends=(backend,))
 
 
 def test_topk_of_a_profile_that_falls_with_the_dot_product(engine):

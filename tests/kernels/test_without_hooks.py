@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 
 import gramian as gm
 from tests.engine_fixtures import host, require_torch
@@ -156,3 +157,39 @@ def test_a_root_that_cannot_be_recorded_names_the_hook(name):
     assert slope(Smooth() + Hooked()) == pytest.approx(6 / math.e)
     with pytest.raises(TypeError, match=r"Rooted takes a root.*profile_derivative"):
         slope(Rooted())
+
+
+class Opaque(gm.Radial):
+    def profile(self, r2, xp):
+        return xp.exp(-xp.asarray(r2) / 2)
+
+
+class Special(gm.Radial):
+    def profile(self, r2, xp):
+        return scipy.special.erfc(r2)
+
+
+@pytest.mark.parametrize("kernel", [Opaque(), Special()], ids=repr)
+def test_a_log_that_cannot_be_derived_names_the_hook_if_it_matters(kernel):
+    y, logs = column(0, 15), np.float32([0, 120])
+    near, far = kernel.lazy(column(0), y), kernel.lazy(column(0), column(30, 20))
+    assert near.logsumexp() == near.average(y) == near.topk(1)[1] == 0
+    for call in (
+        far.logsumexp,
+        lambda: far.topk(1),
+        lambda: near.logsumexp(log_weights=logs),
+        lambda: near.average(y, weights=np.float32([1e-30, 1e30])),
+    ):
+        with pytest.raises(ValueError, match=r"may underflow.*define log_profile"):
+            call()
+
+
+def test_that_is_seen_under_jit_too():
+    class Direct(gm.Radial):
+        def profile(self, r2, xp):
+            return jnp.exp(-r2)
+
+    total = jax.jit(lambda x: Direct().lazy(x, column(0)).logsumexp())
+    assert total(column(2)).item() == pytest.approx(-4)
+    with pytest.raises(Exception, match="define log_profile"):
+        total(column(20)).block_until_ready()

@@ -20,8 +20,10 @@ def is_transformed(value: Any) -> bool:
     if not is_tensor(value):
         return False
     torch = sys.modules["torch"]
-    if torch.func.debug_unwrap(value, recurse=False) is not value:
-        return True
+    try:
+        value.untyped_storage().data_ptr()
+    except RuntimeError:  # a wrapper has no memory of its own, and nor has a sparse tensor
+        return value.layout == torch.strided
     return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
 
 
@@ -77,6 +79,7 @@ def _escape() -> Any:
 
 def require_eager() -> None:
     """A recorded graph would hold this call's values, and the choices made from them, for ever."""
+    # No stable function tells that `make_fx` is at work.
     recorder = sys.modules.get("torch.fx.experimental.proxy_tensor")
     mode = getattr(recorder, "get_proxy_mode", lambda: None)()
     if mode is not None or sys.modules["torch"].jit.is_tracing():

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -21,6 +21,7 @@ from gramian._core.statistics import COORDINATES, Coordinates, Statistic
 
 _HIGH_POWER = 32
 PROFILE, LOG, DERIVATIVE = "profile", "log_profile", "profile_derivative"
+MOST_TERMS = 32  # with more, compiling a kernel in one piece takes seconds
 _WIDEST_SHARED_RATIO = 1e6  # of two scales; the driver `separating` checks those that are arrays
 
 
@@ -106,6 +107,7 @@ class Expression(Protocol):
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array: ...
     def _leaves(self) -> list[Any]: ...
     def _map(self, convert: Callable[[Any], Any]) -> Self: ...
+    def _summands(self, terms: int) -> Sequence["Expression"]: ...
     def _apart(self) -> "Expression": ...
     def _bound(self, setting: Setting) -> "Expression": ...
     def _transposed(self) -> "Expression": ...
@@ -201,16 +203,19 @@ class Formula:
         first = lead.statistic
         own = [first if use is lead or use.term._is_constant else use.statistic for use in uses]
         self.statistics: list[Statistic] = []
-        self._sources = [self._share(statistic) for statistic in own]
+        alike: dict[Any, list[int]] = {}
+        self._sources = [self._share(s, alike.setdefault(_kind_of(s), [])) for s in own]
         self._ratios = [
             _ratio(statistic, self.statistics[source])
             for statistic, source in zip(own, self._sources, strict=True)
         ]
         self.statistics += [statistic for term in self.terms for statistic in term._sums]
 
-    def _share(self, statistic: Statistic) -> int:
+    def _share(self, statistic: Statistic, alike: list[int]) -> int:
+        """`alike` lists the statistics of its kind."""
         may_share = self.kernel._shares_distances
-        for index, shared in enumerate(self.statistics):
+        for index in alike:
+            shared = self.statistics[index]
             if shared is statistic or (may_share and _can_share(shared, statistic)):
                 if shared.is_isotropic and shared.scale_power and shared is not statistic:
                     # Ratios of at most 1 cannot overflow.
@@ -218,8 +223,9 @@ class Formula:
                         _larger(shared.scale, statistic.scale)
                     )
                 return index
+        alike.append(len(self.statistics))
         self.statistics.append(statistic)
-        return len(self.statistics) - 1
+        return alike[-1]
 
     def term_by_term(self, kernel: Expression, rule: Rule = evaluated) -> "Formula":
         """For a kernel of the same structure, with one tile for each term, in its own units."""
@@ -359,9 +365,11 @@ class Formula:
                 yield tiles[source] if ratio is None else tiles[source] * ratio
 
 
+def _kind_of(statistic: Statistic) -> Hashable:
+    return statistic.form, key_of(statistic.embedding)
+
+
 def _can_share(a: Statistic, b: Statistic) -> bool:
-    if a.form != b.form or key_of(a.embedding) != key_of(b.embedding):
-        return False
     if a.scale_power is None:
         return _known_equal(a.scale, b.scale)
     if isinstance(a.scale, float) and isinstance(b.scale, float):

@@ -10,9 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import Array, Namespace, device_of, frozen, is_tracer
-from gramian._core.expression import Unrecordable, recording
-from gramian._core.formula import DERIVATIVE, LOG, PROFILE, Term, evaluated
+from gramian._arrays.libraries import (
+    Array,
+    Namespace,
+    device_of,
+    frozen,
+    is_tracer,
+    library_of,
+    namespace_of,
+)
+from gramian._core.expression import CONSTANT, INPUT, Unrecordable, recording, steps_of
+from gramian._core.formula import DERIVATIVE, LOG, PROFILE, Term, evaluated, is_built_in
+from gramian._core.functions import FUNCTIONS
 from gramian._core.recorder import Recorder
 from gramian._core.series import series_of
 
@@ -53,6 +62,24 @@ def log_slope(
     near = (r2 == 0) | (profile > _SMALLEST_DIVISOR)
     quotient = evaluated(term, DERIVATIVE, r2, xp) / xp.where(near, profile, 1.0)
     return xp.where(near, quotient, of_log(xp.where(near, _ORDINARY, r2)))
+
+
+def lacks_log(term: Term, like: Array) -> str | None:
+    """What keeps a profile's log from being derived for such arrays, if it gives none itself."""
+    if term._has_log or is_built_in(term):
+        return None
+    recorder = Recorder(like, np if library_of(like) == "dask" else namespace_of(like))
+    try:
+        with recording():
+            value = evaluated(
+                term._map(recorder.parameter), PROFILE, recorder.symbol(like), recorder.xp
+            )
+        for _, (operation, _, is_mask) in steps_of(value, ()):
+            if not (is_mask or operation in FUNCTIONS or operation in (INPUT, CONSTANT)):
+                raise Unrecordable(f"uses {operation.__name__}")
+    except Unrecordable as reason:
+        return f"the profile of {type(term).__name__} {reason}"
+    return None
 
 
 def _recorded_tangent(term: Term, hook: str, r2: Array, recorder: Recorder) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 import numpy as np
 
 from gramian._arrays.labels import Labels
-from gramian._arrays.libraries import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace, fold_pairwise
 from gramian._arrays.tensors import uncompiled
 from gramian._core.embeddings import Columns
 from gramian._core.formula import Term, Use, reads_columns
@@ -27,6 +27,8 @@ from gramian._kernels.parameters import (
 )
 from gramian._matrix.calls import checked_matrix, dense_call
 from gramian._matrix.matrix import KernelMatrix
+
+_DEEPEST_CHAIN = 32
 
 
 class _Parameters:
@@ -116,14 +118,14 @@ class Kernel(Parameterised):
         )
 
     def __add__(self, other: Any) -> "Kernel":
-        return self if _is_zero(other) else Sum(left=self, right=_as_kernel(other))
+        return self if _is_zero(other) else Sum.of(self, _as_kernel(other))
 
     def __radd__(self, other: Any) -> "Kernel":
-        return self if _is_zero(other) else Sum(left=_as_kernel(other), right=self)
+        return self if _is_zero(other) else Sum.of(_as_kernel(other), self)
 
     def __mul__(self, other: Any) -> "Kernel":
         if isinstance(other, Kernel):
-            return Product(left=self, right=other)
+            return Product.of(self, other)
         return Multiple(factor=other, kernel=self)
 
     __rmul__ = __mul__
@@ -176,6 +178,10 @@ class Kernel(Parameterised):
         """The same kernel, with each length squared in that unit."""
         return self._changed({name: vars(self)[name]._in_units(unit) for name in self._structure})
 
+    def _summands(self, terms: int) -> list["Kernel"]:
+        """Kernels that add up to this one, each with at most so many terms if it can be."""
+        return [self]
+
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         """The kernel's value, given the value of each of its terms in turn."""
         return next(values)
@@ -185,8 +191,27 @@ class Pair(Kernel):
     left: Kernel
     right: Kernel
 
+    __slots__ = ("_known_depth",)  # which keeps it out of the parameters
+
     _operator: ClassVar[Any]
     _structure = ("left", "right")
+
+    @classmethod
+    def of(cls, left: Kernel, right: Kernel) -> Kernel:
+        """A long chain is bracketed in halves, since every walk over a kernel is recursive."""
+        chain = cls(left=left, right=right)
+        if chain._depth <= _DEEPEST_CHAIN:
+            return chain
+        operands = (operand for _, operand in chain._operands())
+        return fold_pairwise(lambda a, b: chain._changed({"left": a, "right": b}), operands)
+
+    @property
+    def _depth(self) -> int:
+        if (depth := getattr(self, "_known_depth", None)) is None:
+            sides: Any = self.left, self.right
+            depth = 1 + max(side._depth if type(side) is type(self) else 0 for side in sides)
+            object.__setattr__(self, "_known_depth", depth)
+        return depth
 
     def _operands(self) -> Iterator[tuple[Path, Kernel]]:
         """A chain of one operator from left to right, however it is bracketed."""
@@ -223,12 +248,25 @@ class Pair(Kernel):
 class Sum(Pair):
     _operator = operator.add
 
+    def _summands(self, terms: int) -> list[Kernel]:
+        groups: list[Kernel] = []
+        for part in (part for _, own in self._operands() for part in own._summands(terms)):
+            fits = groups and len(groups[-1]._terms()) + len(part._terms()) <= terms
+            groups.append(groups.pop() + part if fits else part)
+        return groups
+
     def __repr__(self) -> str:
         return f"{self.left!r} + {self.right!r}"
 
 
 class Product(Pair):
     _operator = operator.mul
+
+    def _summands(self, terms: int) -> list[Kernel]:
+        shorter, longer = sorted(self._structure, key=lambda side: len(vars(self)[side]._terms()))
+        if len(vars(self)[shorter]._terms()) > terms:
+            return [self]
+        return [self._changed({longer: part}) for part in vars(self)[longer]._summands(terms)]
 
     def __repr__(self) -> str:
         return f"{_as_factor(self.left)} * {_as_factor(self.right)}"
@@ -265,6 +303,9 @@ class Wrapper(Kernel):
 
     def _uses(self) -> tuple[Use, ...]:
         return self.kernel._uses()
+
+    def _summands(self, terms: int) -> list[Kernel]:
+        return [self._changed({"kernel": part}) for part in self.kernel._summands(terms)]
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return self.kernel._combine(values, xp)
@@ -313,6 +354,9 @@ class Raised(Wrapper):
     def _uses(self) -> tuple[Use, ...]:
         uses = self.kernel._uses()
         return tuple(use._replace(exponent=use.exponent * self._exponent) for use in uses)
+
+    def _summands(self, terms: int) -> list[Kernel]:
+        return [self]
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return whole_power(self.kernel._combine(values, xp), self._exponent)

@@ -33,6 +33,7 @@ from gramian._matrix.formulas import vector_length
 from gramian._matrix.indexing import are_same, checked_key, drop_axes, first_rows, select_rows
 from gramian._matrix.members import batch_for
 from gramian._matrix.operands import checked_vectors, checked_weights, with_room_to_sum
+from gramian._matrix.tails import Tails
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -256,6 +257,8 @@ class KernelMatrix(MatrixBase):
                 f"logsumexp needs a positive kernel, and {self.kernel!r} is negative or NaN "
                 f"in row {row}{f' of batch {batch}' * bool(batch)}; use sum"
             )
+        if tails := Tails(self.kernel, result):
+            tails.check_sums(result, len(reduced.columns), given, logs)
         return result
 
     def average(
@@ -285,8 +288,9 @@ class KernelMatrix(MatrixBase):
             means = self._each(of_rows, operands, vectors.shape[-1])
             means = only_column(means) if given.ndim == 1 else means
             means = means if unit is None else means * unit
-        if isinstance(means, np.ndarray) and np.isnan(means.min(initial=0)):
-            # Raises if the cause is the kernel, and not a row with no weight.
+        has_nan = isinstance(means, np.ndarray) and np.isnan(means.min(initial=0))
+        if has_nan or Tails(self.kernel, means):
+            # Raises if the kernel is at fault. A row with no weight is none.
             self.logsumexp(-1, weights, skip_diagonal, log_weights=log_weights)
         return means
 
@@ -308,7 +312,10 @@ class KernelMatrix(MatrixBase):
         def best(matrix: Self, group: Group) -> tuple[Array, Array]:
             return matrix.run(TopK(int(k)), skip_diagonal=skip_diagonal)
 
-        return self._each(best, {}, 2 * k)
+        values, columns = self._each(best, {}, 2 * k)
+        if tails := Tails(self.kernel, values):
+            tails.check_order(values)
+        return values, columns
 
     def _reducing(self, axis: int) -> Self:
         """The matrix whose rows are reduced."""

@@ -5,8 +5,7 @@ import dataclasses
 from gramian._arrays.libraries import FLOAT64, Array
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
-from gramian._engines import host
-from gramian._engines.drivers import approximating, widening
+from gramian._engines.drivers import approximating, splitting, widening
 from gramian._engines.drivers.skipping import backward as skipping
 from gramian._engines.interface import Backward, Refusal, Route
 
@@ -14,7 +13,7 @@ from gramian._engines.interface import Backward, Refusal, Route
 def prepare(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
     # A parameter may prove to need float64, now that its value is seen.
     dtype = FLOAT64 if widening.cause(job) else job.dtype
-    exact = host.prepare_backward(dataclasses.replace(job, dtype=dtype), wanted)
+    exact = splitting.prepare_backward(dataclasses.replace(job, dtype=dtype), wanted)
     if isinstance(exact, Refusal):
         return exact
 

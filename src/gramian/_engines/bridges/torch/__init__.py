@@ -14,7 +14,7 @@ from gramian._arrays.libraries import must_stay
 from gramian._arrays.tensors import require_eager, uncompiled
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._core.reductions import Average, Dense, LogSumExp, Paired, Product, TopK
+from gramian._core.reductions import Paired, TopK
 from gramian._engines import array_api
 from gramian._engines.bridges.slots import in_order, wanted_at
 from gramian._engines.bridges.torch import generic, on_host, on_jax, recomputed, trial
@@ -29,8 +29,6 @@ from gramian._engines.bridges.torch.operations import (
 from gramian._engines.bridges.torch.template import Template, tensors_of
 from gramian._engines.drivers import factored
 from gramian._engines.interface import Prepared, Refusal, Route
-
-_RECOMPUTED = Dense, Product, LogSumExp, Average
 
 
 def prepare(job: Job, route: Route) -> Prepared:
@@ -52,8 +50,8 @@ class _Run:
         self.route, self.device, self.notes = route, lead.device, tuple[str, ...]()
         self.is_tracked = any(map(must_stay, tensors_of(job).values()))
         self.is_factored = factored.applies(job)
-        kind, self.hides = type(job.reduction), trial.hides_tensors(job, self.device)
-        has_derivatives = job.finish and (kind in _RECOMPUTED or kind is TopK)
+        self.hides = trial.hides_tensors(job, self.device)
+        has_derivatives = job.finish and not job.reduction.pairs_rows
         # Then autograd follows the generic engine step by step, and keeps what it needs.
         self.is_followed = self.hides or (self.is_tracked and not has_derivatives)
         self.carrier: Any = generic
@@ -108,7 +106,8 @@ class _Run:
             reference: Operation = Composite(lambda *t: (factored.run(self.template.job(t)),))
             return apply(Shortcut(self._forward, reference), *tensors)[0]
         self.reference = recomputed.operation(job, self.template, self.device.type == "cpu")
-        return apply(Shortcut(self._forward, self.reference, self._backward), *tensors)[0]
+        parts = apply(Shortcut(self._forward, self.reference, self._backward), *tensors)
+        return parts if self.has_parts else parts[0]
 
     def _forward(self, *tensors: Tensor) -> Tensors:
         job = self.template.job(tensors)
@@ -121,10 +120,10 @@ class _Run:
         slots = [self.template.slots[place] for place in places]
 
         def gradients(*tensors: Tensor) -> Tensors:
-            *inputs, cotangent = tensors
+            inputs, cotangent = tensors[: len(self.template.slots)], tensors[-1]
             job, wanted = self.template.job(inputs), wanted_at(slots)
             backward = self.carrier.prepare_backward(job, wanted, self.route)
-            if isinstance(backward, Refusal):
+            if self.has_parts or isinstance(backward, Refusal):
                 return self.reference.pulled(len(inputs), places)(*tensors)
             arrays = in_order(backward.run(job, cotangent), slots)
             return tuple(

@@ -6,7 +6,7 @@ from gramian._arrays.libraries import Array
 from gramian._core.job import Job
 from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.loops import Loops
-from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.host.compiled.obstacle import Obstacle, require_worth_compiling
 from gramian._engines.host.compiled.reducers import Multiply
 from gramian._engines.host.compiled.shortlist import Shortlist
 from gramian._engines.host.compiled.sources import require_distinct_scores
@@ -59,6 +59,7 @@ def _loops(job: Job, both_ways: bool = False) -> Loops | Refusal:
     if job.options.backend == "numpy" or job.reduction.pairs_rows or _is_tiny(job):
         return Refusal()
     try:
+        require_worth_compiling(job)
         loops = Loops(job, both_ways)
         if job.reduction.ranks:
             require_distinct_scores(job, loops.recipe)

@@ -19,7 +19,7 @@ from gramian._engines.host.compiled.gradients import cotangents
 from gramian._engines.host.compiled.gradients.blocks import Block, Share
 from gramian._engines.host.compiled.gradients.derivation import Derivation
 from gramian._engines.host.compiled.loops import Loops
-from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.host.compiled.obstacle import Obstacle, require_worth_compiling
 from gramian._engines.host.reduce import reduce_rows
 
 _TASKS_PER_THREAD = 4
@@ -107,6 +107,7 @@ def prepare(job: Job, wanted: Wanted) -> Pass:
         raise Obstacle(f"{kind.__name__} has no compiled gradient")
     if is_sparse(job.x) or is_sparse(job.y):
         raise Obstacle("sparse points have no compiled gradient")
+    require_worth_compiling(job)
     has_shares = kind in (LogSumExp, Average)
     if has_shares:
         # Direct sums give a pair the same bits in both passes, however far below 0 its log is.

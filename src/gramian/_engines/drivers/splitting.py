@@ -1,0 +1,88 @@
+"""Runs a long sum of kernels a few terms at a time. Parts of one structure share their code."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gramian._arrays.libraries import Array, keeping_float64, library_of
+from gramian._core.formula import MOST_TERMS, Expression
+from gramian._core.gradients import Gradients, Wanted
+from gramian._core.job import Job
+from gramian._core.progress import progress_bar
+from gramian._core.reductions import Dense, Product
+from gramian._engines import host
+from gramian._engines.drivers.storing import in_blocks
+from gramian._engines.interface import Backward, Prepared, Refusal, Route
+
+_TERMS_AT_ONCE = 8
+
+
+def prepare(job: Job, rest: Route) -> Prepared | Refusal:
+    if not (parts := _parts(job.kernel, job)):
+        return Refusal()
+
+    def total(job: Job) -> Any:
+        def each() -> Iterator[Array]:
+            with progress_bar(job.options.progress, len(parts), "parts") as advance:
+                for part in parts:
+                    yield rest.run(_with(job, part))
+                    advance(1)
+
+        with keeping_float64(library_of(job.lead), job.dtype):
+            result = functools.reduce(operator.add, each())
+        return result if job.finish or job.reduction.stores_matrix else (result,)
+
+    def run(job: Job) -> Any:
+        is_stored = job.reduction.stores_matrix and (job.lead is None or job.out is not None)
+        return in_blocks(job, total, alive=3) if is_stored else total(job)
+
+    note = f"a long sum, in {len(parts)} parts"
+    return Prepared(run, lambda: rest.prepare(_with(job, parts[0])).plan(), True).noting(note)
+
+
+def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:
+    """For any job on host arrays."""
+    if not (parts := _parts(job.kernel, job)):
+        return host.prepare_backward(job, wanted)
+    # With each leaf's place for its value, a part tells which of the leaves it has.
+    counter, moving, passes = itertools.count(), set(wanted.leaves), []
+    for part, numbered in zip(
+        parts, _parts(job.kernel._map(lambda _: next(counter)), job), strict=True
+    ):
+        places = {own: place for own, place in enumerate(numbered._leaves()) if place in moving}
+        if places or wanted.x or wanted.y or wanted.operand:
+            backward = host.prepare_backward(
+                _with(job, part), wanted._replace(leaves=tuple(places))
+            )
+            if isinstance(backward, Refusal):
+                return backward
+            passes.append((part, backward, list(places.values())))
+
+    def run(job: Job, cotangent: Array) -> Gradients:
+        arrays: list[Any] = [None] * 3
+        leaves: dict[int, Any] = dict.fromkeys(wanted.leaves, 0.0)
+        for part, backward, places in passes:
+            *own, by_leaves = backward.run(_with(job, part), cotangent)
+            arrays = [b if a is None else a + b for a, b in zip(arrays, own, strict=True)]
+            for place, gradient in zip(places, by_leaves, strict=True):
+                leaves[place] = np.asarray(leaves[place] + gradient)
+        return Gradients(arrays[0], arrays[1], arrays[2], tuple(leaves.values()))
+
+    return Backward(run, max(backward.memory for _, backward, _ in passes))
+
+
+def _parts(kernel: Expression, job: Job) -> Sequence[Expression]:
+    """None at all, unless the sum is long and the result is linear in it."""
+    if type(job.reduction) not in (Dense, Product) or len(kernel._terms()) <= MOST_TERMS:
+        return ()
+    return parts if len(parts := kernel._summands(_TERMS_AT_ONCE)) > 1 else ()
+
+
+def _with(job: Job, kernel: Expression) -> Job:
+    options = replace(job.options, progress=False)
+    return replace(job, kernel=kernel, options=options, kernel_cache=None, out=None, finish=True)
