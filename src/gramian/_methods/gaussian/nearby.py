@@ -1,8 +1,8 @@
 """Posterior variances from each point's nearest rows of X.
 
 Fewer rows give a larger variance, by rᵀA⁻¹r for the residual r = b − As of their weights s. That is
-the variance of bᵀw − sᵀAw over draws w with covariance A⁻¹, so a few draws and their products
-gauge it for all points at once. A point whose excess may be too large takes twice the rows.
+the variance of bᵀw − sᵀAw over draws w with covariance A⁻¹. A few draws from P⁻¹ gauge that
+for all points at once. A point whose excess may be too large takes twice the rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,7 +20,9 @@ from gramian._methods.solver.system import System
 from gramian._methods.solver.tolerance import with_tolerance
 
 _DRAWS = 16
-_SAFETY = 10  # the mean square of so many draws is below this share of its mean once in 500,000
+# Their mean square is below a tenth of its mean once in 500,000. Where P is far above A in a few
+# directions, it is also rare for a residual to lie in just those, and a quarter is safe.
+_SAFETY, _SAFETY_AT_WORST = 10, 4
 _FEWEST_ROWS, _MOST_ROWS = 32, 1024
 _MOST_TOGETHER = 64  # points that share a factorisation
 _BYTES_PER_NEIGHBOUR = 64
@@ -34,13 +36,14 @@ class Nearby:
         from scipy.spatial import KDTree
 
         self._matrix, self._ridge = host_copy(system.matrix), system.ridge
+        self._safety = max(_SAFETY, _SAFETY_AT_WORST * excess)
         self._tolerance = system.working.options.tolerance
         self._tree = KDTree(places_of(self._matrix, self._matrix.x), balanced_tree=False)
         random, inverse = np.random.default_rng([system.seed, 0, 1]), system.inverse
         self._draws, self._images = np.empty((2, len(system.ridge), _DRAWS))
         for part in spans(_DRAWS, system.strategy.columns):
             normals = random.standard_normal((inverse.sources, part.stop - part.start))
-            self._draws[:, part] = inverse.solve(inverse.draws(normals)) * excess**0.5
+            self._draws[:, part] = inverse.solve(inverse.draws(normals))
             self._images[:, part] = system.multiply(self._draws[:, part])
 
     def variances(
@@ -70,7 +73,7 @@ class Nearby:
                     )
                     points, real = members[members >= 0], members >= 0
                     upper = prior[points] - explained[real]
-                    excess = _SAFETY * np.mean((wanted[points] - means[real]) ** 2, axis=1)
+                    excess = self._safety * np.mean((wanted[points] - means[real]) ** 2, axis=1)
                     enough = excess <= allowed(upper, prior[points])
                     result[points[enough]] = upper[enough]
                     advance(int(enough.sum()))
@@ -98,7 +101,7 @@ class Nearby:
 def _shared(near: np.ndarray, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Runs of the points, as long as have at most twice one point's neighbours among them.
 
-    For each length, the runs' neighbours and their points, both filled up with −1.
+    For each size, the runs' neighbours and their points, both filled up with −1.
     """
     count, together, padding = near.shape[1], _MOST_TOGETHER, -len(near) % _MOST_TOGETHER
     near = np.pad(near.astype(np.int32), ((0, padding), (0, 0)), "edge")
@@ -108,8 +111,8 @@ def _shared(near: np.ndarray, points: np.ndarray) -> Iterator[tuple[np.ndarray, 
         rows = np.sort(near)
         rows[np.diff(rows, prepend=-1) == 0] = -1
         sizes = np.count_nonzero(rows >= 0, axis=1)
-        fits = sizes <= 2 * count
-        if (chosen := fits & (points[:, 0] >= 0)).any():
-            width = -(-sizes[chosen].max() // STEP) * STEP
-            yield np.sort(rows[chosen])[:, -width:], points[chosen]
+        fits, grain = sizes <= 2 * count, max(STEP, count // 8)
+        widths = np.where(fits & (points[:, 0] >= 0), -(-sizes // grain) * grain, 0)
+        for width in np.unique(widths[widths > 0]):
+            yield np.sort(rows[widths == width])[:, -width:], points[widths == width]
         near, points, together = near[~fits], points[~fits], together // 2

@@ -19,7 +19,7 @@ from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.nearby import Nearby
 from gramian._methods.solver.system import System
 
-_RTOL = 0.008
+_RTOL = 0.0088
 _MARGIN = 1e-3  # of a variance: approximated products make it too small by far less
 _FLOOR = 1e-12  # of k(x, x): rounding hides a smaller variance, or a smaller noise
 _ARRAYS_ALIVE = 8

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 STEP = triangles.STEP
 ENTRIES_AT_ONCE = 1 << 18
+_MOST_COMPILED = 1024  # rows: a larger block outgrows the cache, and LAPACK is faster
 
 
 def threads_of(matrix: KernelMatrix) -> int:
@@ -67,7 +68,7 @@ class Stacks:
         blocks[missing] = blocks.mT[missing] = 0
         diagonals = blocks.reshape(count, -1)[:, :: size + 1]
         diagonals += np.where(missing, 1, self._ridge[sets])
-        if self._target is None:
+        if self._target is None or size > _MOST_COMPILED:
             blocks[:] = np.linalg.cholesky(blocks).mT
         else:
             triangles.factorise(blocks, self._target)
