@@ -84,7 +84,6 @@ def times():
 def variances():
     x, new = np.split(points.real("cities", points.size(110_000)), [points.size(100_000)])
     y, some = _field(x), new[:4]
-    process, model = _process(x, y), _gpboost(x)
 
     def check(result):
         cross = KERNEL(x, some)
@@ -94,9 +93,9 @@ def variances():
 
     options = {"cov_pars": PARAMETERS, "predict_var": True, "predict_response": False}
     yield race(
-        f"{len(new):,} variances from a process on {len(x):,} cities",
-        lambda: process.predict(new),
-        {"GPBoost": lambda: model.predict(y=y, gp_coords_pred=new, **options)},
+        f"{len(new):,} variances on {len(x):,} cities",
+        lambda: _process(x, y).predict(new),
+        {"GPBoost": lambda: _gpboost(x).predict(y=y, gp_coords_pred=new, **options)},
         within(5),
         check,
         once=True,

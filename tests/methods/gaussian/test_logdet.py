@@ -1,6 +1,9 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
 
 import gramian as gm
 from tests.methods.gaussian.cases import ITERATIVE, KERNEL, NOISE, X, dense
@@ -31,6 +34,29 @@ def test_the_stated_error_is_the_real_scatter(ridge, memory):
     assert abs(scores.mean()) < 3 / np.sqrt(len(scores))
     assert 0.7 < scores.std() < 1.4
     assert gm.logdet(matrix, ridge, seed=7) == (values[7], errors[7])
+
+
+def counting_products():
+    multiply = gm.KernelMatrix.__matmul__
+    return mock.patch.object(gm.KernelMatrix, "__matmul__", autospec=True, side_effect=multiply)
+
+
+def test_few_rows_take_no_more_probes_than_the_exact_value():
+    x, covariance = X[:30], DENSE[:30, :30] + 1e-4 * np.eye(30)
+    wanted = scipy.stats.multivariate_normal(cov=covariance).logpdf(x[:, 0])
+    with counting_products() as products:
+        value, error = gm.GaussianProcess(KERNEL, x, x[:, 0], 1e-4, rank=5).log_likelihood(True)
+    assert abs(value - wanted) < error < 1e-4
+    assert products.call_count < 400
+
+
+@pytest.mark.parametrize("nu", [0.5, 2.5], ids=["too many probes", "they stall"])
+def test_no_ridge_in_little_memory_fails_soon(nu, monkeypatch):
+    monkeypatch.setattr("gramian._methods.gaussian.evidence.MOST_PASSES", 1000)
+    matrix = gm.Matern(nu=nu).lazy(X[:250], max_memory="400kB")
+    with counting_products() as products, pytest.raises(gm.ConvergenceError, match="max_memory"):
+        gm.logdet(matrix)
+    assert products.call_count < 1100
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e100])

@@ -12,8 +12,10 @@ from gramian._methods.gaussian.model import COLUMNS
 from gramian._methods.gaussian.quadrature import Quadrature
 from gramian._methods.solver.conjugate_gradients import begun, column_sums, norms, peaks, swept
 from gramian._methods.solver.system import System
+from gramian._methods.values import known
 
 ERROR_PER_ROW = 1e-3
+MOST_PASSES = 20_000  # over K, for the probes after the first round
 # Of a probe's residual in P's norm. Its square, times log κ, bounds the quadrature's bias a row.
 _PROBE_RTOL = 3e-4
 _BIAS_PER_ROW = 10 * _PROBE_RTOL**2
@@ -55,9 +57,16 @@ def gathered(system: System, targets: Array, width: int) -> Evidence:
         return _from_factor(system, targets)
     xp, (columns, width) = system.xp, _first_round(system, width)
 
+    failed: list[_Batch] = []
+
     def with_target(number: Array) -> _Batch:
+        if failed:  # the others would take as long to fail
+            return failed[0]
         is_y = (xp.arange(width)[None, :] == 0) & (number == 0)
-        return _batch(system, _signs(system, number, width), targets[:, :1], is_y)
+        batch = _batch(system, _signs(system, number, width), targets[:, :1], is_y)
+        if known(xp.any(xp.isnan(batch.samples) & ~is_y)):
+            failed.append(batch)
+        return batch
 
     both = _Batch(*system.side_by_side(with_target, columns // width))
     guess = xp.concat([both.solved[:, :1], xp.zeros_like(targets[:, 1:])], axis=1)
@@ -77,18 +86,21 @@ def log_determinant(
     """And its standard error. Unless `refined`, no probe is added to the first round's.
 
     Where more would be needed than P has sources, each source is a probe, and their sum is exact.
+    It is NaN if a probe does not converge, or at once if they would take over `MOST_PASSES`.
     """
-    xp, known = system.xp, system.inverse.log_determinant()
+    xp, own = system.xp, system.inverse.log_determinant()
     if evidence.samples is None:
-        return known, xp.zeros_like(known)
+        return own, xp.zeros_like(own)
     sources, centre = system.inverse.sources, xp.mean(evidence.samples)
 
     def variance(count: Array, total: Array, squares: Array) -> Array:
         return xp.maximum((squares - total * total / count) / (count - 1), evidence.spread)
 
     first = xp.asarray(len(evidence.samples)), centre * 0, xp.sum((evidence.samples - centre) ** 2)
-    is_exact = refined & (_probes_needed(system, variance(*first)) > sources)
-    width = _first_round(system, width)[1]
+    needed, width = _probes_needed(system, variance(*first)), _first_round(system, width)[1]
+    is_exact = refined & (needed > sources)
+    passes = (xp.minimum(needed, sources) - first[0]) / width * evidence.iterations
+    first = first[0], xp.where(refined & (passes > MOST_PASSES), math.nan, first[1]), first[2]
 
     def is_short(sums: tuple[Array, Array, Array]) -> Array:
         wanted = xp.where(is_exact, first[0] + sources, _probes_needed(system, variance(*sums)))
@@ -102,7 +114,7 @@ def log_determinant(
         return count + width, total + xp.sum(new), squares + xp.sum(new * new)
 
     count, total, squares = system.loop(is_short, with_batch, first)
-    value = known + xp.where(is_exact, total, centre + total / count)
+    value = own + xp.where(is_exact, total, centre + total / count)
     error = xp.sqrt(variance(count, total, squares) / count)
     return value, xp.where(is_exact, _BIAS_PER_ROW * len(system.ridge), error)[()]
 
@@ -179,7 +191,8 @@ def _flatness(system: System, rhs: Array, solution: Array) -> Array:
     """Rayleigh quotients of A with its diagonal scaled to 1: none is below its least eigenvalue."""
     xp = system.xp
     sizes = column_sums(system.diagonal[:, None] * solution * solution, xp)
-    return column_sums(rhs * solution, xp) / xp.where(sizes > 0, sizes, 1)
+    quotients = column_sums(rhs * solution, xp) / xp.where(sizes > 0, sizes, 1)
+    return xp.where(sizes == 0, math.inf, quotients)
 
 
 def _is_regular(system: System, flatness: Array) -> Array:

@@ -3,15 +3,14 @@
 import numpy as np
 
 from gramian._arrays.inputs import require_finite, require_nonnegative
+from gramian._arrays.memory import format_bytes
 from gramian._arrays.moving import to_host
 from gramian._features.definiteness import indefiniteness
-from gramian._methods.gaussian.evidence import Evidence
+from gramian._methods.gaussian.evidence import MOST_PASSES, Evidence
 from gramian._methods.gaussian.model import Model, Settings
 from gramian._methods.solve import ConvergenceError, SolveInfo
-from gramian._methods.solver.causes import cause_of_singularity
+from gramian._methods.solver.causes import cause_of_singularity, is_negligible, repeats
 from gramian._methods.solver.tolerance import remedy
-
-_NEGLIGIBLE_NOISE = 1e-10  # beside k(x, x)
 
 
 def require_usable(model: Model, knob: str) -> None:
@@ -32,15 +31,16 @@ def singular(model: Model, knob: str) -> np.linalg.LinAlgError:
 
 def failure(model: Model, evidence: Evidence, settings: Settings) -> Exception:
     matrix, knob, rtol = model.matrix, settings.knob, settings.strategy.rtol
-    is_bare = to_host(model.noise).min() <= _NEGLIGIBLE_NOISE * to_host(matrix.diagonal()).max()
     if not evidence.is_regular or indefiniteness(matrix):
         return singular(model, knob)
     info = SolveInfo(int(evidence.iterations), float(evidence.residual))
-    short = "the log-determinant's probes did not converge"
+    short = f"the log-determinant's probes stall, or need over {MOST_PASSES:,} passes over K"
     if not info.residual <= rtol:
-        short = f"the solve reached a relative residual of {info.residual:.2g}, not {rtol:g},"
-    advice = f"raise {knob}, or the preconditioner's rank (and max_memory)"
-    if is_bare:
+        reached = f"a relative residual of {info.residual:.2g}, not {rtol:g},"
+        short = f"the solve reached {reached} in {info.iterations} iterations"
+    needed = format_bytes(8 * matrix.shape[0] ** 2)
+    advice = f"raise {knob}, or the preconditioner's rank (and max_memory); K itself takes {needed}"
+    if is_negligible(float(to_host(model.noise).min()), matrix) and repeats(matrix):
         advice = cause_of_singularity(matrix, knob, f"{knob} is too small")
-    message = f"{short} in {info.iterations} iterations: {advice}{remedy(matrix)}"
+    message = f"{short}: {advice}{remedy(matrix)}"
     return ConvergenceError(message, evidence.weights[:, 0], info)

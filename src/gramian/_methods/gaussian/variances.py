@@ -18,9 +18,9 @@ from gramian._arrays.moving import to_host
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.nearby import Nearby
 from gramian._methods.solver.system import System
+from gramian._methods.solver.tolerance import VARIANCE_MARGIN
 
 _RTOL = 0.0088
-_MARGIN = 1e-3  # of a variance: approximated products make it too small by far less
 _FLOOR = 1e-12  # of k(x, x): rounding hides a smaller variance, or a smaller noise
 _ARRAYS_ALIVE = 8
 _MOST_AT_ONCE = 512
@@ -46,7 +46,8 @@ def variances(
         result = _nearby[system].variances(cross, prior, _allowed, workspace, advance)
     rows, left = workspace // (8 * len(system.ridge)), np.flatnonzero(np.isnan(result))
     step = max(1, min(_MOST_AT_ONCE, rows // 2 // (1 if system.is_direct else _ARRAYS_ALIVE)))
-    subspace = None if system.is_direct else _Subspace(system, min(rows // 4, 8 * len(left)))
+    iterates = len(left) and not system.is_direct
+    subspace = _Subspace(system, min(rows // 4, 8 * len(left))) if iterates else None
     for span in spans(len(left), step):
         part = span if len(left) == len(prior) else left[span]
         block = np.require(to_host(cross[part, :]), requirements=["C", "W"])
@@ -80,8 +81,8 @@ class _Subspace:
         self._system, self._count = system, 0
         self._kept = np.empty((2, capacity, len(system.ridge)))
         self._excess_per_energy = _excess(system)
-        # An error E in K moves a variance by sᵀEs, and ridge × sᵀs is less than that variance.
-        self._margin = 1 + _MARGIN * (system.working.options.tolerance is not None)
+        self._matrix = system.tolerances.for_variances  # type: ignore[union-attr]
+        self._margin = 1 + VARIANCE_MARGIN * (self._matrix.options.tolerance is not None)
 
     def variances(self, residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """Overwrites `residuals`, which has a row b for each point."""
@@ -127,11 +128,12 @@ class _Subspace:
         return [basis @ directions, basis @ images]
 
     def _images(self, directions: np.ndarray) -> np.ndarray:
-        count, matrix = len(directions), self._system.matrix
+        count, matrix = len(directions), self._matrix
         if matrix.options.asks_for_jax or library_of(matrix.x) == "jax":
             padding = (1 << math.ceil(math.log2(count))) - count  # each width is compiled
             directions = np.pad(directions, ((0, padding), (0, 0)))
-        return self._system.multiply(np.ascontiguousarray(directions.T)).T[:count]
+        images = to_host(matrix @ np.ascontiguousarray(directions.T)).T
+        return (images + self._system.ridge * directions)[:count]
 
     def _keep(self, directions: np.ndarray, images: np.ndarray) -> np.ndarray:
         """Returns those for which there is no room."""

@@ -16,7 +16,8 @@ from gramian._engines.drivers.approximating import METHODS
 from gramian._matrix.indexing import select_rows
 from gramian._matrix.matrix import KernelMatrix
 
-_UNASKED = 1e-8
+VARIANCE_MARGIN = 1e-3
+_UNASKED = 1e-8  # the first tolerance to try for the steps
 _FEWEST_ROWS, _MOST_ROWS, _SAMPLE_ENTRIES = 64, 256, 1 << 25
 _MOST_EXACT_ENTRIES = 1e11  # a minute or so: beyond that, no product is made exact unasked
 # Errors for entries of size 1, over the ridge: in steps; and in residuals, as a share of rtol.
@@ -46,6 +47,12 @@ class Tolerances:
         if self._given.options.tolerance is None:
             return self._given
         return self._within(self.working, _IN_RESIDUALS * self._rtol)
+
+    @functools.cached_property
+    def for_variances(self) -> KernelMatrix:
+        """Its error E has a norm within `VARIANCE_MARGIN` of the ridge. A variance is off by sᵀEs,
+        and is more than ridge × sᵀs."""
+        return self._within(self.working, VARIANCE_MARGIN / math.sqrt(len(self._ridge)))
 
     def is_cheap(self) -> bool:
         return self.working.options.tolerance is not None

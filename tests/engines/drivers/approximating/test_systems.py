@@ -76,3 +76,28 @@ def test_predictions_keep_the_tolerance_where_their_terms_cancel(estimator):
     expected = dense(NEW) @ np.linalg.solve(dense(X, 1e-6), Y)
     errors = estimator.fit(X, Y).predict(NEW) - expected
     assert np.linalg.norm(errors) < 2e-3 * np.linalg.norm(expected)
+
+
+def test_a_tolerance_never_makes_a_variance_too_small():
+    def wide(x):
+        return np.exp(-cdist(x, X, "sqeuclidean") / 18)
+
+    cross = wide(NEW[:5])
+    exact = 1 - np.sum(cross.T * np.linalg.solve(wide(X) + 0.01 * np.eye(len(X)), cross.T), axis=0)
+    gp = gm.GaussianProcess(gm.RBF(lengthscale=3), X, X[:, 0], 0.01, rank=400, tolerance=0.05)
+    ratios = gp.predict(NEW[:5])[1] / exact
+    assert 1 <= ratios.min() <= ratios.max() <= 1.01
+
+
+def test_without_a_tolerance_steps_are_approximated_and_the_residual_is_exact(monkeypatch):
+    engines, multiply = [], gm.KernelMatrix.__matmul__
+
+    def recorded(matrix, vectors):
+        engines.append(matrix.plan.engine)
+        return multiply(matrix, vectors)
+
+    monkeypatch.setattr(gm.KernelMatrix, "__matmul__", recorded)
+    solution, info = gm.solve(KERNEL.lazy(X), Y, 0.1, rank=100)
+    assert engines.count("grid") >= info.iterations > 0
+    true = np.linalg.norm(Y - dense(X, 0.1) @ solution) / np.linalg.norm(Y)
+    assert info.residual == pytest.approx(true, abs=1e-12)
