@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from gramian._engines.blas import symmetric_update
 from gramian._methods.solver import lapack
 
 
@@ -32,3 +34,10 @@ def test_an_indefinite_matrix_is_reported():
     matrix = np.eye(50, order="F")
     matrix[40, 3] = matrix[3, 40] = 2
     assert not lapack.factorise(matrix)
+
+
+@pytest.mark.parametrize(("rows", "is_serial"), [(1000, False), (11_700, True)])
+def test_a_large_symmetric_update_has_one_thread(rows, is_serial):
+    with threadpool_limits(2, "blas"), symmetric_update(rows):
+        counts = {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    assert counts <= {1 if is_serial else 2}

@@ -8,9 +8,11 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from gramian._engines import accelerate
+
+MOST_THREADED_ROWS = 8192  # of a symmetric update
 
 
 class _Libraries(NamedTuple):
@@ -100,4 +102,18 @@ def serial_blas() -> Iterator[None]:
 def serial_blas_in_helper() -> Iterator[None]:
     """For a thread started under `serial_blas`, which a per-thread limit does not reach."""
     with _libraries().per_thread.limit(limits=1), accelerate.serial():
+        yield
+
+
+@contextlib.contextmanager
+def symmetric_update(rows: int) -> Iterator[None]:
+    """For `a @ a.T`, `potrf` and `potri`, wherever a caller sets the result's size.
+
+    With threads, OpenBLAS's symmetric update overruns its buffer and corrupts memory, from between
+    11,700 and 22,700 rows depending on the processor.
+    """
+    if rows <= MOST_THREADED_ROWS:
+        yield
+        return
+    with serial_blas(), threadpool_limits(1, "blas"):  # the former may not know SciPy's BLAS
         yield

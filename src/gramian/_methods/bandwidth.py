@@ -11,6 +11,7 @@ import numpy as np
 from gramian._arrays.libraries import Array, fold_pairwise, frozen, is_tracked, matmul
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
+from gramian._engines.blas import symmetric_update
 from gramian._methods.sample_weights import Weights
 from gramian._methods.values import total
 
@@ -69,9 +70,10 @@ def fitted_gaussian(
         _require_full_rank(rough)
     # A covariance squares the condition number, so it is taken again along roughly white axes.
     variances = xp.linalg.diagonal(rough)
-    first = xp.linalg.cholesky(rough + identity * variances[None, :] * (16 * features * eps))
-    axes = xp.linalg.inv(first.T)
-    second = xp.linalg.cholesky(covariance_along(axes))
+    with symmetric_update(features):
+        first = xp.linalg.cholesky(rough + identity * variances[None, :] * (16 * features * eps))
+        axes = xp.linalg.inv(first.T)
+        second = xp.linalg.cholesky(covariance_along(axes))
     widths = xp.linalg.diagonal(second) / xp.linalg.diagonal(axes)
     # Where singular data could not be refused, rounding must not pass for its spread.
     widths = xp.where(widths > 32 * eps * xp.sqrt(variances), widths, math.nan * variances)

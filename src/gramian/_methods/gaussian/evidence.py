@@ -177,10 +177,12 @@ def _batch(system: System, signs: Array, y: Array = None, is_y: Array = False) -
 def _from_factor(system: System, targets: Array) -> Evidence:
     """Its residual is as small as rounding allows, so only a given rtol is checked."""
     xp, roots = system.xp, system.xp.sqrt(system.diagonal)[:, None]
-    vector = system.algebra.signs(0, 0, roots.shape) * xp.linspace(1, 2, len(roots))[:, None]
-    once = system.precondition(roots * vector)  # inverse iteration finds the flattest direction
-    rhs = roots * roots * once
-    is_regular = _is_regular(system, _flatness(system, rhs, system.precondition(rhs)))
+    is_regular = _is_regular(system, system.ridge / system.diagonal / _ROUNDINGS)
+    if not known(is_regular):  # from the ridge alone
+        vector = system.algebra.signs(0, 0, roots.shape) * xp.linspace(1, 2, len(roots))[:, None]
+        once = system.precondition(roots * vector)  # inverse iteration finds the flattest direction
+        rhs = roots * roots * once
+        is_regular = _is_regular(system, _flatness(system, rhs, system.precondition(rhs)))
     if not system.strategy.minds_mean:
         return Evidence(*system.solve(targets), None, None, is_regular)
     weights = system.precondition(targets)

@@ -73,7 +73,10 @@ class JaxFit:
         system = System.beside(matrix, np.asarray(noise), self._settings.strategy)
         if evidence.solved is None:
             lower = np.array(inverse.lower, order="F")
-            system.rungs, system.inverse = (Rung(None),), on_host.Cholesky(lower, system.ridge)
+            system.rungs, system.inverse = (
+                (Rung(None),),
+                on_host.Cholesky(lower, np.asarray(inverse.diagonal)),
+            )
         else:
             system.rungs = (Rung(len(inverse.pivots)),)
             system.inverse = jax.tree.map(np.asarray, inverse)

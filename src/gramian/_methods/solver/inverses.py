@@ -22,6 +22,10 @@ class Factorisation(Inverse, Protocol):
     def lower(self) -> Array:
         """L. What lies above its diagonal means nothing."""
 
+    @property
+    def diagonal(self) -> Array:
+        """Of K."""
+
     def times_kernel(self, vectors: Array) -> Array: ...
     def inverted(self) -> Array:
         """A⁻¹. What lies below its diagonal means nothing."""

@@ -1,18 +1,12 @@
-"""Cholesky's factor and the inverse from it, at sizes where LAPACK cannot simply be called.
-
-With threads, OpenBLAS's symmetric update overruns its buffer on a large matrix and corrupts memory:
-from between 11,700 and 22,700 rows, by the processor. `potrf`, `potri` and NumPy's `a @ a.T` are
-built on that update, so no matrix whose size the caller sets may go to them but through here.
-"""
+"""Cholesky's factor and the inverse from it, also at sizes that `symmetric_update` guards."""
 
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
-from threadpoolctl import threadpool_limits
 
 from gramian._arrays.libraries import spans
-from gramian._engines.blas import serial_blas
+from gramian._engines.blas import MOST_THREADED_ROWS, serial_blas, symmetric_update
 
-MOST_AT_ONCE = 8192  # rows
+MOST_AT_ONCE = MOST_THREADED_ROWS  # beyond which panels keep the threads at work
 PANEL = 384  # columns
 
 
@@ -38,8 +32,5 @@ def factorise(matrix: np.ndarray) -> bool:
 
 def inverted(lower: np.ndarray) -> np.ndarray:
     """The lower triangle of (LLᵀ)⁻¹."""
-    potri = get_lapack_funcs("potri", (lower,))
-    if len(lower) <= MOST_AT_ONCE:
-        return potri(lower, lower=True)[0]
-    with serial_blas(), threadpool_limits(1, "blas"):  # the former may not know SciPy's BLAS
-        return potri(lower, lower=True)[0]
+    with symmetric_update(len(lower)):
+        return get_lapack_funcs("potri", (lower,))(lower, lower=True)[0]

@@ -23,6 +23,10 @@ class Cholesky(NamedTuple):
     lower: Array
     kernel: Array
 
+    @property
+    def diagonal(self) -> Array:
+        return self.kernel.diagonal()
+
     def solve(self, vectors: Array) -> Array:
         return cho_solve((self.lower, True), vectors)
 

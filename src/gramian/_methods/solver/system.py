@@ -115,7 +115,8 @@ class System:
 
     @functools.cached_property
     def diagonal(self) -> Array:
-        return self.algebra.diagonal(self.matrix) + self.ridge
+        own = self.inverse.diagonal if self.is_direct else self.algebra.diagonal(self.matrix)
+        return own + self.ridge
 
     def multiply(self, vectors: Array) -> Array:
         if self.is_direct:
