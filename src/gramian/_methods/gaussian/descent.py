@@ -66,7 +66,7 @@ def descended(
         # A gain that the Hessian promises is believed only if the slope could belong to it.
         is_slight = steepest <= _SLIGHT + math.sqrt(objective.size * here.error)
         gain = -direction @ here.gradient / 2
-        if is_slight and inverse is not None and gain <= _NO_GAIN + here.error / 20:
+        if is_slight and inverse is not None and gain <= _NO_GAIN + math.sqrt(here.error) / 8:
             return Descent(here, inverse, 0.0)
         there = _searched(objective, here, direction) if steps_left else None
         if there is not None:

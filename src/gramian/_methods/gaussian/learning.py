@@ -132,9 +132,9 @@ def _from_likeliest(objective: Likelihood, leads: list[Lead], report: Report) ->
     soundings = [objective.begun(position) for position, _ in leads]
     at = int(np.argmin([math.inf if here is None else here.value for here in soundings]))
     here = soundings[at]
-    if here is not None and here.error and at < len(leads) - 1:  # it holds another's pattern
-        here = objective.begun(here.position)
-    return None if here is None else descended(objective, here, leads[at][1], report)
+    if here is None:
+        return None
+    return descended(objective, objective.settled(here), leads[at][1], report)
 
 
 _NOTHING_TO_LEARN = (

@@ -17,6 +17,7 @@ from gramian._methods.solver.strategy import Pattern
 
 _DRIFT = 1.0  # of a logarithm, after which a preconditioner's pattern no longer suits the kernel
 _NEAR = 0.25  # in each logarithm, of a point with no likelihood
+_GUIDE_ERROR = 2e-6  # of a deviance, a row: the guide's peak is not worth finding more closely
 _FAILURES = ValueError, ConvergenceError  # LinAlgError is a ValueError
 
 # A deviance, its standard error, and its slopes in the logarithms of the leaves and of the noise.
@@ -119,4 +120,4 @@ class Guided(Likelihood):
             columns = np.hstack([columns, 0 * basis]) - basis @ coefficients
             correction = regression.misfit(targets) - np.vdot(columns, weights)
         value, by_leaves, by_noise = self._guide.deviance(matrix, noise, columns)
-        return value + correction, 0.0, by_leaves, by_noise
+        return value + correction, _GUIDE_ERROR * len(noise), by_leaves, by_noise
