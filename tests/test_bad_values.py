@@ -94,6 +94,11 @@ def test_only_the_features_of_counts_may_not_be_negative(call):
     assert np.isnan(sums).tolist() == [False, True]
 
 
+def test_a_bad_value_spoils_its_column_of_an_average(call):
+    (means,) = call(lambda v: [gm.RBF(lengthscale=2).lazy(GOOD).average(v)], spoilt(np.inf))
+    assert (np.isnan(means) == [True, False]).all()
+
+
 def test_a_median_with_a_bad_row(call):
     assert np.isnan(call(lambda x: [gm.median_distance(x)], spoilt(np.nan))[0])
 

@@ -167,9 +167,12 @@ def test_a_product_stores_no_matrix():
     assert 0 < max(tensor.numel() for tensor in saved) <= x.numel()
 
 
-@pytest.mark.parametrize(("batch", "spread"), [((), 1e6), ((2,), 0)])
+@pytest.mark.parametrize(("batch", "spread"), [((), 1e6), ((2,), 0), ((2,), 1e6)])
 def test_float32_times_keep_their_digits(batch, spread):
     x = 1e6 + torch.rand(20, 1) + spread * (torch.arange(20)[:, None] % 2)
     kernel = ours.RBFKernel(batch_shape=torch.Size(batch))
     dense = kernel(x).to_dense().detach().reshape(-1, 20, 20)[0]
+    solution = kernel(x).evaluate_kernel().add_jitter(1.0).solve(torch.ones(*batch, 20, 1))
+    solution.sum().backward()
+    assert dense.dtype == solution.dtype == torch.float32
     oracle.assert_entries(dense.numpy(), oracle.rbf(x, x, kernel.lengthscale.flatten()[0].item()))

@@ -174,6 +174,20 @@ def test_lengths_at_any_scale(engine, name):
     oracle.assert_within(euclidean_distances(x), exact, 1e-6 * exact)
 
 
+def test_neighbours_in_blocks_at_any_scale():
+    x = SCALED["a fill value"]
+    distances, indices = da.compute(*gm.knn(da.from_array(x, 2), k=2))
+    assert distances.dtype == np.float32
+    assert_nearest(x, distances, indices)
+
+
+def test_a_parameter_in_a_jax_array_beyond_float32():
+    with jax.enable_x64():
+        kernel = jnp.asarray(1e-50) * RBF
+    exact = np.log(1e-50) - oracle.sqdist(LINE, LINE) / 2
+    oracle.assert_logsumexp(kernel.lazy(jnp.float32(LINE)).logsumexp(), exact)
+
+
 def test_traced_lengths_at_any_scale():
     energy = jax.value_and_grad(lambda x: gm.Energy().lazy(x).sum())
     both = jax.jit(lambda x: (gm.knn(x, k=2), *energy(x)))

@@ -15,6 +15,8 @@ import gramian
 
 __all__ = ["MaternKernel", "PeriodicKernel", "RBFKernel"]
 
+_FARTHEST_IN_FLOAT32 = 16  # lengthscales from the centre, where rounding is still well within 1e-5
+
 
 class _Lazy(gpytorch.kernels.Kernel):
     """A stationary kernel of GPyTorch's, with its arguments and parameters, computed by gramian."""
@@ -42,6 +44,7 @@ class _Lazy(gpytorch.kernels.Kernel):
             settings = {name: value.mT[..., None] for name, value in settings.items()}
         batch = torch.broadcast_shapes(*(t.shape[:-2] for t in (*sides, *settings.values())))
         dtype = torch.promote_types(torch.result_type(x1, x2), self.lengthscale.dtype)
+        like = x1.new_empty(0, dtype=dtype)
         if all(value.shape[:-2].numel() == 1 for value in settings.values()):
             kernel, settings = self._kernel(), {k: v.squeeze() for k, v in settings.items()}
         else:  # gramian's parameters have no batch axes, so these move onto the points
@@ -50,8 +53,10 @@ class _Lazy(gpytorch.kernels.Kernel):
             for at, side in enumerate(sides):
                 kernel, sides[at] = self._embedded(side.to(wide) - centre, **settings)
             settings = {}
+            if any((side.abs() > _FARTHEST_IN_FLOAT32).any() for side in sides):
+                dtype = wide
         points = (side.to(dtype).expand(*batch, -1, -1) for side in sides)
-        operator = _Operator(*points, kernel=kernel, **settings)
+        operator = _Operator(*points, kernel=kernel, like=like, **settings)
         return operator._diagonal() if diag else operator
 
 
@@ -90,15 +95,22 @@ class PeriodicKernel(_Lazy, gpytorch.kernels.PeriodicKernel):
 class _Operator(LinearOperator):
     """k(X) or k(X, Y), with the same batch axes. GPyTorch rebuilds it from its tensors."""
 
-    def __init__(self, *sides: Tensor, kernel: gramian.Kernel, **settings: Tensor) -> None:
-        super().__init__(*sides, kernel=kernel, **settings)
-        self._sides, self._template, self._settings = sides, kernel, settings
+    def __init__(
+        self, *sides: Tensor, kernel: gramian.Kernel, like: Tensor, **settings: Tensor
+    ) -> None:
+        super().__init__(*sides, kernel=kernel, like=like, **settings)
+        self._sides, self._template, self._like, self._settings = sides, kernel, like, settings
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the results. The points may be wider."""
+        return self._like.dtype
 
     def _lazy(self, *sides: Tensor) -> gramian.KernelMatrix:
         return self._template.replace(**self._settings).lazy(*sides)
 
     def _between(self, *sides: Tensor) -> Self:
-        return type(self)(*sides, kernel=self._template, **self._settings)
+        return type(self)(*sides, kernel=self._template, like=self._like, **self._settings)
 
     def _size(self) -> torch.Size:
         return torch.Size([*self._sides[0].shape[:-1], self._sides[-1].shape[-2]])

@@ -36,14 +36,14 @@ def about_largest(points: Array, cache: Cache | None = None) -> Any:
     return smallest_and_largest(points, cache)[1]
 
 
-def smallest_and_largest(points: Array, cache: Cache | None) -> tuple[Any, Any]:
+def smallest_and_largest(points: Array, cache: Cache | None = None) -> tuple[Any, Any]:
     """Infinity and 0 if no coordinate counts."""
 
     def measure() -> tuple[Any, Any]:
         if (array := viewed(points)) is None:
             ends = _ends(frozen(points))
             return number(ends[0]), number(ends[1])
-        array = array.data if is_sparse(array) else array
+        array = array.data if is_sparse(array) else array if array.ndim else array[None]
         runs = spans(len(array), max(1, _ELEMENTS_AT_ONCE // math.prod(array.shape[1:])))
         least, most = zip((math.inf, 0.0), *(_host_ends(array[run]) for run in runs), strict=True)
         return min(least), max(most)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite
-from gramian._arrays.libraries import Array, is_sparse, known
+from gramian._arrays.libraries import Array, frozen, is_sparse, known, namespace_of
 from gramian._arrays.magnitudes import about_largest
 from gramian._arrays.placement import ReadByRows, Workspace
-from gramian._arrays.reshaping import transposed
+from gramian._arrays.reshaping import for_any_shape, transposed
+from gramian._arrays.spoiling import is_sound
 from gramian._core.reductions import LogSumExp
 from gramian._core.reductions.logsumexp import log_of
 
@@ -29,16 +30,25 @@ def checked_vectors(vectors: Any, name: str, size: int, from_left: bool) -> Arra
 
 
 def with_room_to_sum(vectors: Array, size: int, space: Workspace) -> tuple[Array, Any]:
-    """In a unit in which a sum of `size` of them cannot overflow, and that unit; None for 1."""
+    """In a unit in which a sum of `size` of them cannot overflow, and that unit; None for 1.
+
+    It is NaN for a column with a bad value, which an engine may have skipped.
+    """
     room = 2.0 ** (size.bit_length() + 1)
-    if 0 in vectors.shape:
-        return vectors, None
-    largest = about_largest(vectors)
+    largest = about_largest(vectors) if 0 not in vectors.shape else 0.0
     largest = largest if type(largest) is float else space.cast(largest)
-    if known(is_large := largest > float(np.finfo(space.dtype).max) / room) is False:
+    is_large, is_good = largest > float(np.finfo(space.dtype).max) / room, is_sound(vectors)
+    if known(is_large) is False and is_good:
         return vectors, None
-    unit = room if type(largest) is float else 1 + (room - 1) * space.cast(is_large)
-    return space.cast(np.asarray(vectors) if type(vectors) is ReadByRows else vectors) / unit, unit
+    vectors = space.cast(np.asarray(vectors) if type(vectors) is ReadByRows else vectors)
+    unit = 1 + (room - 1) * (is_large if type(largest) is float else space.cast(is_large))
+    return vectors / unit, unit if is_good else unit + _zeros_or_nan(frozen(vectors))
+
+
+@for_any_shape
+def _zeros_or_nan(vectors: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return namespace_of(vectors).sum(0 * vectors, axis=-min(2, vectors.ndim), keepdims=True)
 
 
 def checked_weights(

@@ -10,11 +10,14 @@ from gramian._arrays.libraries import (
     FLOAT32,
     FLOAT64,
     Array,
+    is_tracer,
     keeping_float64,
+    known,
     library_of,
     namespace_of,
     spans,
 )
+from gramian._arrays.magnitudes import smallest_and_largest
 from gramian._core.formula import has_high_power
 from gramian._core.job import Job
 from gramian._core.plan import Plan
@@ -50,10 +53,11 @@ def cause(job: Job) -> str | None:
 def _is_beyond_range(leaf: Any) -> bool:
     if type(leaf) is float:
         return not _LEAST <= abs(leaf) <= 1 / _LEAST and leaf != 0
-    if type(leaf) is not np.ndarray:
+    if not hasattr(leaf, "dtype") or is_tracer(leaf) or leaf.dtype != namespace_of(leaf).float64:
         return False
-    sizes = np.abs(leaf[leaf != 0])
-    return sizes.size > 0 and not _LEAST <= sizes.min() <= sizes.max() <= 1 / _LEAST
+    with keeping_float64(library_of(leaf), FLOAT64):
+        least, most = smallest_and_largest(leaf)
+        return bool(known(least < _LEAST) or known(most > 1 / _LEAST))
 
 
 @np.errstate(over="ignore")
@@ -63,6 +67,8 @@ def _run(job: Job, rest: Route) -> Any:
         return _in_blocks(job, rest)
     with keeping_float64(library, FLOAT64):
         result = rest.run(_in_float64(job))
+        if job.reduction.ranks and not job.finish:
+            return result  # whose scores are squares, which may not fit before their roots do
         return tuple(map(_rounded, result)) if isinstance(result, tuple) else _rounded(result)
 
 

@@ -85,4 +85,5 @@ def merged(work: Job, *partials: Partial) -> Partial:
 @np.errstate(all="ignore")
 def finished(work: Job, partial: Partial, output: int | None) -> Any:
     result = work.conclude(partial, Formula(work.kernel), np)
-    return result if output is None else result[output]
+    result = result if output is None else result[output]
+    return result.astype(work.dtype, copy=False) if result.dtype.kind == "f" else result
