@@ -12,6 +12,7 @@ from linear_operator import LinearOperator
 from torch import Tensor
 
 import gramian
+from gramian._arrays.devices import has_float64
 
 __all__ = ["MaternKernel", "PeriodicKernel", "RBFKernel"]
 
@@ -48,7 +49,7 @@ class _Lazy(gpytorch.kernels.Kernel):
         if all(value.shape[:-2].numel() == 1 for value in settings.values()):
             kernel, settings = self._kernel(), {k: v.squeeze() for k, v in settings.items()}
         else:  # gramian's parameters have no batch axes, so these move onto the points
-            wide = dtype if x1.is_mps else torch.float64
+            wide = torch.float64 if has_float64(x1) else dtype
             centre = sides[0].detach().to(wide).nanmean(-2, keepdim=True).nan_to_num()
             for at, side in enumerate(sides):
                 kernel, sides[at] = self._embedded(side.to(wide) - centre, **settings)

@@ -14,7 +14,10 @@ SCALES = np.array([1.0, 2.0, 4.0])
 KERNELS = [
     (gm.RBF(gamma=0.125), oracle.rbf(X, X, 2)),
     (3.0 * gm.RBF(lengthscale=SCALES), 3 * oracle.rbf(X, X, SCALES)),
-    *[(gm.Matern(nu=nu, lengthscale=2), oracle.matern(X, X, nu, 2)) for nu in (0.5, 1.5, 2.5)],
+    *[
+        (gm.Matern(nu=nu, lengthscale=2), oracle.matern(X, X, nu, 2))
+        for nu in (1e-3, 0.5, 0.8, 1.5, 2.5)
+    ],
     (gm.Laplacian(gamma=0.5 / SCALES), oracle.laplacian(X, X, 0.5 / SCALES)),
 ]
 

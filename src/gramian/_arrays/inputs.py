@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.devices import has_float64
 from gramian._arrays.labels import column_names
 from gramian._arrays.libraries import (
     FLOAT32,
@@ -257,8 +258,8 @@ def _library_name(xp: Any) -> str:
     return xp.__name__.removeprefix("array_api_compat.").split(".")[0]
 
 
-def result_dtype(arrays: Iterable[Array], library: Library) -> np.dtype:
-    """float32 if every array is a float of at most 32 bits, and float64 otherwise."""
+def result_dtype(arrays: Sequence[Array], library: Library) -> np.dtype:
+    """float32 if all are floats of at most 32 bits, or on a device with no more; else float64."""
     narrow_integers = library == "jax" and not sys.modules["jax"].config.jax_enable_x64
     for array in arrays:
         if isinstance(array.dtype, np.dtype):
@@ -267,5 +268,5 @@ def result_dtype(arrays: Iterable[Array], library: Library) -> np.dtype:
             xp = namespace_of(array)
             floating, wide = xp.isdtype(array.dtype, "real floating"), array.dtype == xp.float64
         if wide if floating else not narrow_integers:
-            return FLOAT64
+            return FLOAT64 if library != "other" or all(map(has_float64, arrays)) else FLOAT32
     return FLOAT32

@@ -1,7 +1,6 @@
 """Dense arithmetic around the engines, in the library and dtype that the inputs call for."""
 
 import contextlib
-import copy
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +8,11 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
+from gramian._arrays.devices import device_with_float64, free_beside, has_float64, where_float64_is
 from gramian._arrays.inputs import result_dtype
 from gramian._arrays.integers import outgrows
 from gramian._arrays.libraries import (
+    FLOAT32,
     FLOAT64,
     Array,
     device_of,
@@ -63,25 +64,26 @@ def _dense_rows(matrix: Array, rows: slice | np.ndarray) -> np.ndarray:
 
 
 class Workspace:
-    """`lead` is the array whose library the result takes. Dask's blocks are worked on the host."""
+    """`lead` is the array whose library the result takes. Dask's blocks are worked on the host.
+
+    So is float64, in `lead`'s library, if its device has none.
+    """
 
     def __init__(self, lead: Array | None, dtype: np.dtype) -> None:
         self.library, self.dtype = library_of(lead), dtype
         self.on_host = self.library in ("host", "dask")
         self.xp = np if self.on_host else namespace_of(lead)
-        self.device = device_of(lead)
+        self.device = device_with_float64(lead) if dtype == FLOAT64 else device_of(lead)
+        self._lead = lead
 
     @classmethod
     def of(cls, lead: Array | None, arrays: Sequence[Array]) -> "Workspace":
-        return cls(lead, result_dtype(arrays, library_of(lead)))
+        return cls(lead, result_dtype(arrays, library_of(lead)) if has_float64(lead) else FLOAT32)
 
     def holding(self, *points: Array) -> "Workspace":
         """Itself, unless it may round these integers: then another, in float64."""
-        if not any(outgrows(array, self.dtype) for array in points):
-            return self
-        wide = copy.copy(self)
-        wide.dtype = FLOAT64
-        return wide
+        may_round = any(outgrows(array, self.dtype) for array in points)
+        return Workspace(self._lead, FLOAT64) if may_round else self
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Where arithmetic keeps `dtype`."""
@@ -95,9 +97,8 @@ class Workspace:
             if self.library == "other":
                 return xp.asarray(value.copy(), device=self.device)
             return xp.asarray(value)
-        if self.library == "other":
-            value = array_api_compat.to_device(value, self.device)
-        return xp.astype(value, getattr(xp, self.dtype.name), copy=False)
+        value = self.cast(value)
+        return array_api_compat.to_device(value, self.device) if self.library == "other" else value
 
     def cast(self, value: Array) -> Array:
         """In this dtype, but still sparse, chunked or on the host if it was."""
@@ -105,7 +106,13 @@ class Workspace:
             return value if value.dtype == self.dtype else value.astype(self.dtype)
         xp = namespace_of(value)
         dtype = getattr(xp, self.dtype.name)
-        return value if value.dtype == dtype else xp.astype(value, dtype)
+        if value.dtype == dtype:
+            return value
+        return xp.astype(where_float64_is(value) if self.dtype == FLOAT64 else value, dtype)
+
+    def rounded(self, result: Array) -> Array:
+        """As `cast`, and back on this device if it had to leave."""
+        return self.array(result) if self.library == "other" else self.cast(result)
 
     def side_by_side(self, *matrices: Array) -> Array:
         """Joined column by column, in this dtype. Host arrays are joined only as they are read."""
@@ -133,7 +140,7 @@ class Workspace:
                 meta=np.empty((0, 0), self.dtype),
             )
         shape = (points.shape[0], width)
-        require_memory(shape, self.dtype, remedy)
+        require_memory(shape, self.dtype, remedy, free_beside(self._lead))
         if not self.on_host:
             with self.scope():
                 return transform(self.array(points))

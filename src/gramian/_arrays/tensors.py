@@ -38,11 +38,6 @@ def detached(value: Any) -> Any:
     return value.detach() if is_tensor(value) else value
 
 
-def has_float64(value: Any) -> bool:
-    """Whether it is a tensor on a device that has float64."""
-    return is_tensor(value) and not value.is_mps
-
-
 def outside_transforms(function: F) -> F:
     """For a function that reads values and has no derivative.
 

@@ -3,13 +3,14 @@
 import contextlib
 import contextvars
 import functools
-import importlib
 import numbers
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict, TypeGuard
+
+from gramian._arrays.devices import jax_devices
 
 Formulation: TypeAlias = Literal["auto", "expansion", "cdist"]
 Backend: TypeAlias = Literal["compiled", "numpy", "jax"] | None
@@ -90,7 +91,7 @@ def with_device_found(state: dict[str, Any]) -> dict[str, Any]:
     name = state.get("device")
     if isinstance(name, str) and (match := _DEVICE.fullmatch(name)):
         with contextlib.suppress(ImportError, RuntimeError):
-            for device in importlib.import_module("jax").local_devices(backend=match[1]):
+            for device in jax_devices(match[1]):
                 if device.id == int(match[2]):
                     return {**state, "device": device}
     return state

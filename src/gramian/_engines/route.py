@@ -23,6 +23,7 @@ from gramian._engines.drivers import (
     neighbours,
     origins,
     overflow,
+    relocating,
     separating,
     skipping,
     splitting,
@@ -83,9 +84,14 @@ _JAX = Route(
     engine=_xla,
 )
 _OTHER = Route(
-    *_GUARDS, separating.prepare, stacks.prepare, factored.prepare, engine=array_api.prepare
+    relocating.prepare,
+    *_GUARDS,
+    separating.prepare,
+    stacks.prepare,
+    factored.prepare,
+    engine=array_api.prepare,
 )
-_TENSORS = Route(*_GUARDS, separating.prepare, engine=_torch)
+_TENSORS = Route(relocating.prepare, *_GUARDS, separating.prepare, engine=_torch)
 _DASK = Route(engine=_dask)
 
 

@@ -122,7 +122,7 @@ def _projection(
             frequencies = (within.array(draws) * within.parameter(scale)).T
         return lambda block: matmul(within.array(block), frequencies, within.xp)
 
-    if dtype == FLOAT64 or getattr(lead, "is_mps", False):  # Apple's GPUs have no float64
+    if dtype == FLOAT64:
         return plain(space, scale)
 
     def reduced(project: Callable[[Array], Array], block: Array) -> Array:
@@ -180,7 +180,7 @@ def _draw(shapes: tuple[tuple[int, int, float, bool], ...], seed: int) -> list[n
         draws = random.standard_normal((count, features))
         if freedom < math.inf:
             mixing = random.chisquare(freedom, (count, features if separable else 1))
-            draws /= np.sqrt(mixing / freedom)
+            draws /= np.sqrt(np.maximum(mixing / freedom, 1e-30))  # a small ν draws exact zeros
         draws.flags.writeable = False
         terms.append(draws)
     return terms

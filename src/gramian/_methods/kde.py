@@ -20,7 +20,7 @@ from gramian._arrays.libraries import (
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, replicated
 from gramian._arrays.points import Points, as_points, lined_up, require_same_features
-from gramian._arrays.tensors import has_float64, uncompiled
+from gramian._arrays.tensors import is_tensor, uncompiled
 from gramian._core.options import LazyOptions, parse_options
 from gramian._engines import route
 from gramian._kernels.rbf import RBF
@@ -66,7 +66,7 @@ def kde_logpdf(
     tracked = any(map(is_tracked, [sides[1], *extras]))
     # Whitening rounds the points, so it is done in float64 unless a gradient's library lacks that.
     fitting = Workspace(lead if tracked else None, FLOAT64)
-    fitting = space if tracked and not has_float64(lead) else fitting
+    fitting = space if tracked and not is_tensor(lead) else fitting
     read = replicated if tracked else to_host
     settings = parse_options(options)
     route.check_target(settings)

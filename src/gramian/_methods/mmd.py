@@ -104,7 +104,7 @@ def _mmd2(
         with within.scope(), np.errstate(under="ignore", over="ignore", invalid="ignore"):
             samples = Samples(kernel, (x, y), pair, within, settings)
             *own, across = (_mean(samples, *sides, unbiased) for sides in ((0, 0), (1, 1), (0, 1)))
-            return space.cast((own[0] - across) + (own[1] - across))
+            return space.rounded((own[0] - across) + (own[1] - across))
 
     if space.dtype == FLOAT32 and any(map(is_tracer, [x, y, *pair, *kernel._leaves()])):
         # The constant that cancels has no derivative, so gradients keep float32's speed.

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from gramian._arrays.libraries import Array, is_sparse, is_tracer
+from gramian._arrays.devices import where_float64_is
+from gramian._arrays.libraries import FLOAT64, Array, is_sparse, is_tracer
 from gramian._arrays.placement import Workspace, is_sharded
 from gramian._arrays.points import Points
 from gramian._core.options import Options
@@ -33,6 +34,7 @@ class Samples:
         options: Options,
     ) -> None:
         self.space, self._options = space, options
+        points = [where_float64_is(side) if space.dtype == FLOAT64 else side for side in points]
         # Chunked, traced and sharded points are widened whole, and the others a block at a time.
         values = [*points, *weights, *kernel._leaves()]
         self._cut = space.library != "dask" and not any(

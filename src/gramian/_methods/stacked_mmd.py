@@ -48,7 +48,7 @@ def stacked_mmd2(
         *own, across = _means(kernel, unbiased, group, wide, stacks)
         values = (own[0] - across) + (own[1] - across)
         lost = abs(values) < _CANCELLED * (abs(own[0]) + abs(own[1]))
-        values = space.cast(values)
+        values = space.rounded(values)
     if not any(map(may_grow, kernel._uses())) or known(xp.any(lost)) is False:
         return values
     # Polynomials far from 0 must be centred, each member about its own mean.

@@ -20,7 +20,7 @@ def offsets(points: Array, origin: Array, space: Workspace) -> Array:
     high, low = (points, None) if exact is space else split(points)
     with exact.scope():
         moved = exact.array(high) - exact.array(origin)
-        return space.cast(moved if low is None else moved + exact.array(low))
+        return space.rounded(moved if low is None else moved + exact.array(low))
 
 
 def total(values: Array, axis: int | None = None) -> Array:

@@ -78,12 +78,13 @@ def test_jax_waits_for_the_stream_that_writes_the_points(torch, own_stream):
         assert torch.equal(found, expected)
 
 
-def test_jax_leaves_the_cards_memory_to_pytorch(torch):
+@pytest.mark.parametrize("arguments", ["x", "x.cpu().numpy(), device='gpu'"])
+def test_jax_leaves_the_cards_memory_to_pytorch(torch, arguments):
     program = (
         "import jax, torch, gramian\n"
         "x = torch.rand(9, 3, device='cuda')\n"
         "free, total = torch.cuda.mem_get_info()\n"
-        "gramian.RBF(gamma=1)(x)\n"
+        f"gramian.RBF(gamma=1)({arguments})\n"
         "assert jax.devices()[0].memory_stats()['peak_bytes_in_use'] > 0\n"
         "assert free - torch.cuda.mem_get_info()[0] < min(free, total) / 4\n"
     )

@@ -116,9 +116,8 @@ class _Run:
             return self.xp.asarray(np.array(array, self.job.dtype, order="C"), device=self.device)
         if namespace_of(array) is not self.xp:
             return self._convert(np.asarray(array))
-        return self.xp.astype(
-            array_api_compat.to_device(array, self.device), self.dtype, copy=False
-        )
+        converted = self.xp.astype(array, self.dtype, copy=False)  # the device may lack its own
+        return array_api_compat.to_device(converted, self.device)
 
     def _unrounded(self, value: Any) -> Any:
         if self.xp is np or namespace_of(value) is not self.xp:

@@ -36,6 +36,7 @@ def _run(job: Job) -> Any:
         if (spread := sharded.spread_of(job)) is not None:
             return sharded.run(_detached(job), spread, device)
         if stream.on_host(job) and not local.is_traced(job):
+            devices.make_room(job, device)
             return stream.run(job, device)
         if job.out is not None:
             raise TypeError(

@@ -1,26 +1,30 @@
 """Which device a job runs on, and how much memory it has."""
 
+import math
 from typing import Any
 
 import jax
 
+from gramian._arrays.devices import freed_for_jax, jax_devices
 from gramian._arrays.libraries import is_tracer, library_of
 from gramian._arrays.memory import DENSE_REMEDY, require_memory
 from gramian._core.job import Job
 
 _LARGEST_TILE_BUDGET = 4 << 30
+_USUAL_TILES = 1 << 30
 
 
 def check_device(device: Any) -> None:
-    if device is not None:
-        named(device)
+    if device is None:
+        jax_devices()  # before anything else starts JAX
+    named(device)
 
 
 def named(device: Any) -> Any:
     if not isinstance(device, str):
         return device
     try:
-        return jax.local_devices(backend=device)[0]
+        return jax_devices(device)[0]
     except RuntimeError as error:
         raise ValueError(
             f"device={device!r} was asked for, but JAX finds none ({error}). For an NVIDIA GPU, "
@@ -47,12 +51,23 @@ def default() -> Any:
     return jax.local_devices()[0] if chosen is None else named(chosen)
 
 
+def make_room(job: Job, device: Any, result: int = 0) -> int | None:
+    """The bytes that are free, after trying to free those of tiles and of a result."""
+    return freed_for_jax(device, result + min(_dense_bytes(job), _USUAL_TILES))
+
+
 def require_room(job: Job, device: Any) -> None:
     """Refuse a dense result that the device cannot hold."""
     if job.reduction.stores_matrix:
-        memory = device.memory_stats()
-        free = memory["bytes_limit"] - memory["bytes_in_use"] if memory else None
-        require_memory(job.shape, job.dtype, DENSE_REMEDY, free)
+        require_memory(
+            job.shape, job.dtype, DENSE_REMEDY, make_room(job, device, _dense_bytes(job))
+        )
+    else:
+        make_room(job, device)
+
+
+def _dense_bytes(job: Job) -> int:
+    return math.prod(job.shape) * job.dtype.itemsize
 
 
 def tile_budget(job: Job, device: Any) -> int:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gramian._arrays.devices import where_float64_is
 from gramian._arrays.libraries import (
     FLOAT64,
     Array,
@@ -96,7 +97,7 @@ def widened(array: Array) -> Array:
         copy.flags.writeable = False
         return copy
     xp = namespace_of(array)
-    return xp.astype(array, xp.float64, copy=True)
+    return xp.astype(where_float64_is(array), xp.float64, copy=True)
 
 
 def with_memory(matrix: KernelMatrix, max_memory: int | None) -> KernelMatrix:

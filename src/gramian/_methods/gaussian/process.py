@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 
+from gramian._arrays.devices import has_float64
 from gramian._arrays.inputs import as_array, require_finite, result_dtype
 from gramian._arrays.libraries import FLOAT64, Array, is_tracer, library_of, must_stay, namespace_of
 from gramian._arrays.memory import require_memory
@@ -53,6 +54,8 @@ class GaussianProcess:
     `rtol` and `rank`, and keeps that for all later calls. `seed` draws the pivots and probes.
     """
 
+    _narrow: Array = None  # an array on the inputs' device, if the model had to leave that
+
     def __init__(
         self,
         kernel: Kernel,
@@ -80,6 +83,7 @@ class GaussianProcess:
             given, mean = model_of(moved, noise, y, mean, lead), widened(mean)
         self._hold(given, mean, trend, (seed, rtol, rank))
         self._dtype, self._is_vector = result_dtype([matrix.x, y], library_of(lead)), y.ndim == 1
+        self._narrow = None if has_float64(lead) else frozen(lead)
         self._fit  # noqa: B018  (so that a failure is raised now)
 
     @classmethod
@@ -237,6 +241,7 @@ class GaussianProcess:
 
     def _home(self, lead: Array, is_followed: bool, *arrays: Array) -> Workspace:
         """Where results go. With x64 off, JAX can make no cotangent for a float64 one."""
+        lead = next((a for a in (self._narrow, *arrays) if not has_float64(a)), lead)
         home = Workspace.of(lead, [np.empty(0, self._dtype), *arrays])
         if is_followed and home.library == "jax":
             return Workspace(lead, sys.modules["jax"].dtypes.canonicalize_dtype(home.dtype))

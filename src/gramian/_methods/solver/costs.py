@@ -22,7 +22,7 @@ class Costs:
         self._features = points.nnz / max(1, self._size) if is_sparse(points) else points.shape[1]
         self._entry = _PER_TERM * len(matrix.kernel._terms()) + self._features
         on_host = library_of(matrix.lead()) == "host"
-        speed = _DEVICE_SPEED if on_host and options.device not in (None, "cpu") else 1
+        speed = _DEVICE_SPEED if _only_products_use_a_gpu(matrix) else 1
         self._product = self._size * (self._entry + _PER_COLUMN * columns) / speed
         if approximated in _PER_APPROXIMATION:
             self._product = min(self._product, _PER_APPROXIMATION[approximated] * (3 + columns))
@@ -47,3 +47,11 @@ class Costs:
 
     def whole(self, rank: int, neighbours: int, steps: float) -> float:
         return self.making(rank, neighbours) + steps * self.step(rank, neighbours)
+
+
+def _only_products_use_a_gpu(matrix: KernelMatrix) -> bool:
+    """With JAX's arrays the factors are there too, and all is faster alike."""
+    lead, options = matrix.lead(), matrix.options
+    if library_of(lead) == "jax" or options.asks_for_host:
+        return False
+    return getattr(lead, "is_cuda", False) if options.device is None else options.device != "cpu"

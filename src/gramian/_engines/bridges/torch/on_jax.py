@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
-import os
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gramian._arrays.devices import jax_devices
 from gramian._arrays.libraries import Array, keeping_float64
 from gramian._core.gradients import Gradients, Wanted, with_leaves
 from gramian._core.job import Job
@@ -20,7 +20,6 @@ from gramian._engines.bridges.torch.on_host import parameter_of
 from gramian._engines.interface import Backward, Prepared, Refusal, Route
 
 _ALIGNMENT = 256  # XLA assumes that of its arguments, and a slice of a tensor need not have it
-_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 def refusal(job: Job, device: torch.device) -> Refusal | None:
@@ -36,18 +35,10 @@ def refusal(job: Job, device: torch.device) -> Refusal | None:
 
 @functools.cache
 def _devices(platform: str) -> frozenset[int]:
-    """If this starts JAX, it takes memory as it needs it, and not most of the card at once."""
-    is_ours = _PREALLOCATE not in os.environ
-    os.environ.setdefault(_PREALLOCATE, "false")
     try:
-        import jax
-
-        return frozenset(d.local_hardware_id or 0 for d in jax.local_devices(backend=platform))
+        return frozenset(device.local_hardware_id or 0 for device in jax_devices(platform))
     except RuntimeError:
         return frozenset()
-    finally:
-        if is_ours:
-            del os.environ[_PREALLOCATE]
 
 
 def _can_trace(job: Job) -> bool:

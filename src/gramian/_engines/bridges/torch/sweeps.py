@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gramian._arrays.devices import has_float64
 from gramian._arrays.libraries import spans
 from gramian._core.stack import Stack
 from gramian._engines.bridges.torch.operations import Places, Tensors, gradients_of
@@ -57,7 +58,7 @@ class Sweep(NamedTuple):
             *((members * n, members * m, m)[axis] for axis in cut.axes),
             *part.shape[len(cut.axes) :],
         )
-        stays_narrow = cut.axes == ENTRIES or part.is_mps  # which has no float64
+        stays_narrow = cut.axes == ENTRIES or not has_float64(part)
         return part.new_zeros(shape, dtype=part.dtype if stays_narrow else torch.float64)
 
     def pulled(self, count: int, places: Places) -> "Sweep":
