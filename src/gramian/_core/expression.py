@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from gramian._core.functions import JUMPING
+
 INPUT, CONSTANT, RESULTS = "input", "constant", "results"
 
 _LOGICAL = {
@@ -69,7 +71,7 @@ def record(function: Callable[[Sequence[Any]], Any], inputs: int, dtype: np.dtyp
     """What `function` does to a list of `inputs` arrays, with NumPy as its namespace."""
     folded = _record(function, inputs, Tape(dtype, folds=True))
     # Folding changes the last digit, and at a step of the profile that decides the value.
-    steps = any(node.is_mask or node.operation is np.sign for node in folded.graph)
+    steps = any(node.is_mask or node.operation in JUMPING for node in folded.graph)
     return _record(function, inputs, Tape(dtype, folds=False)) if steps else folded
 
 
@@ -256,6 +258,9 @@ def _astype(tape: Tape, value: Symbol, dtype: Any, copy: bool = True) -> int:
 _FUNCTIONS: dict[Any, Callable[..., int]] = {
     np.where: _where,
     np.clip: _clip,
+    np.round: lambda tape, value: tape.apply(np.rint, [value]),
+    np.real: Tape.number,
+    np.imag: lambda tape, value: tape.number(0.0),
     np.astype: _astype,
     np.full_like: _full_like,
     np.zeros_like: lambda tape, like: _full_like(tape, like, 0.0),

@@ -146,6 +146,7 @@ _TABLE = (
     Function("maximum", np.maximum, chooses=np.greater_equal, nonnegative="kept"),
 )
 FUNCTIONS: dict[Any, Function] = {function.call: function for function in _TABLE}
+JUMPING = {function.call for function in _TABLE if function.jumps}
 
 
 def is_nonnegative(operation: Any, arguments: list[bool]) -> bool:

@@ -89,7 +89,7 @@ def assert_ulps(result, exact, ulps, floor=0):
 
 
 SMOOTH = "exp expm1 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh"
-EXACT = "sign abs rint floor ceil trunc signbit conj"
+EXACT = "sign abs round floor ceil trunc signbit conj real imag"
 
 
 @pytest.mark.parametrize("name", [*SMOOTH.split(), "atanh"])
