@@ -51,6 +51,7 @@ _TILES_AFTER_A_MISS = 8
 # A tile's centred rows are packed as a record for each feature in which they are not all 0. After
 # the coordinates it says where that feature lies in a panel; the first also has their number.
 _RECORD, _PLACE, _COUNT = 8, 6, 7
+_RECORDS_AHEAD = 16
 
 
 class Summand(NamedTuple):
@@ -271,6 +272,7 @@ class _Writer:
 
         def terms(number: Value) -> Iterator[Value]:
             record = records + number * _RECORD
+            (record + _RECORDS_AHEAD * _RECORD).prefetch()
             y = (ys + _integer(record + _PLACE).load().to("i64")).load(panel)
             return ((record + r).load() * y for r in range(self.registers.rows))
 
