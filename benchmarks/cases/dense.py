@@ -18,6 +18,19 @@ def formula():
             yield against(problem(n, d, dtype), ["numpy", "jax-highest", "torch"], faster(1))
 
 
+def bare_product():
+    x, y = (points.normal(points.size(4096), 784, "float32", seed) for seed in (0, 1))
+    kernel = gm.RBF(lengthscale=28)
+    yield race(
+        f"RBF matrix on normal data, {points.shape(x)}",
+        lambda: kernel(x, y),
+        {"`X @ Y.T` alone": lambda: x @ y.T},
+        within(1.12),
+        lambda result: exact.rbf(result, x, y, 28),
+        rival=False,
+    )
+
+
 def scikit_learn():
     for dtype, factors in {"float32": (4, 4, 2.8), "float64": (2.5, 1.8, 1)}.items():
         for d, factor in zip((3, 64, 784), factors, strict=True):

@@ -34,6 +34,20 @@ def trees():
         )
 
 
+def mnist():
+    import faiss
+
+    x = points.real("mnist", points.size(5000), "float32")
+    y = x[::-1].copy()
+    yield race(
+        f"10 nearest on MNIST, {points.shape(x)}",
+        lambda: gm.knn(x, y, 10),
+        {"faiss": lambda: faiss.knn(x, y, 10)},
+        faster(1.2),
+        lambda result: exact.nearest(result, x, y),
+    )
+
+
 def ties():
     plain, kernel = points.normal(points.size(3000), 64, "float32"), gm.RBF(lengthscale=6)
     x = plain[np.random.default_rng(0).integers(2, size=len(plain))]

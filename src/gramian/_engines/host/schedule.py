@@ -215,7 +215,9 @@ class Scheduler:
         groups = min(
             math.ceil(tasks / strips), max(math.ceil(threads / strips), int(m / fewest_columns))
         )
-        return math.ceil(n / strips), math.ceil(m / groups)
+        # The last thread starts a call later than the first, so it gets a shorter strip.
+        late = n * min(0.25, appetite.call_nanoseconds / work) * (1 < threads == strips)
+        return math.ceil((n + late) / strips), math.ceil(m / groups)
 
     def _call(self, strip: int, group: int, budget: int) -> tuple[int, int, int, int]:
         """The strip, piece, block and chunk that cut a task up within one thread's budget."""
