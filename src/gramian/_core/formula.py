@@ -23,6 +23,7 @@ _HIGH_POWER = 32
 PROFILE, LOG, DERIVATIVE = "profile", "log_profile", "profile_derivative"
 MOST_TERMS = 32  # with more, compiling a kernel in one piece takes seconds
 _WIDEST_SHARED_RATIO = 1e6  # of two scales; the driver `separating` checks those that are arrays
+_PLAIN_PARAMETERS = frozenset({float, np.ndarray})
 
 
 class Term(Protocol):
@@ -118,9 +119,8 @@ class Expression(Protocol):
 
 def is_self_contained(kernel: Expression) -> bool:
     """Whether equal kernels always give equal values. A user's profile may read anything."""
-    if not all(map(is_built_in, kernel._terms())):
-        return False
-    return all(type(leaf) in (float, np.ndarray) for leaf in kernel._leaves())
+    plain = _PLAIN_PARAMETERS.issuperset(map(type, kernel._leaves()))
+    return plain and all(map(is_built_in, kernel._terms()))
 
 
 def reads_columns(kernel: Expression) -> bool:

@@ -39,4 +39,5 @@ def compilations(monkeypatch):
         jit.Routine, "__init__", lambda self, m, target: modules.append(m) or build(self, m, target)
     )
     forget_plans()
-    return modules
+    yield modules
+    forget_plans()

@@ -46,13 +46,10 @@ class Loops:
         else:
             self._layout = self._lay_out(options.threads or 1)
         self._packed: dict[Layout, Packed | None] = {}
-        self._is_fixed = options.threads or self.read_values or self._is_small
+        is_small = self._layout.schedule.useful_threads == 1
+        self._is_fixed = is_small or options.threads or self.read_values
         if self._layout.is_cramped and options.max_memory and options.backend is None:
             raise Obstacle("max_memory leaves tiles too small to repay setting them up")
-
-    @property
-    def _is_small(self) -> bool:
-        return self._layout.schedule.useful_threads == 1
 
     @property
     def layout(self) -> Layout:

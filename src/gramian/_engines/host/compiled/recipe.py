@@ -38,6 +38,7 @@ class Form(NamedTuple):
     summand: statistics.Summand
     registers: Registers
     features: int
+    may_expand: bool
     embeds: bool
     is_product: bool
     fewest_points: int  # for the expansion; 0 if that was asked for
@@ -99,9 +100,10 @@ class Ingredient:
         )
         self.fields = features, self.run, self.prescale, *weights, *guard  # of its frame
         self.form = Form(
-            summand_of(statistic, self.dtype, expands),
+            summand_of(statistic, self.dtype),
             registers,
             features,
+            expands,
             statistic.embedding is not None,
             type(statistic) is Dot,
             _FEWEST_POINTS_TO_EXPAND[recipe.target.adds_beside_multiplying] * self.is_guarded,
@@ -137,28 +139,28 @@ def _expands(recipe: "Key", features: int) -> bool:
     return features >= fewest and not recipe.reduction.ranks
 
 
-def summand_of(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:
+def summand_of(statistic: Statistic, dtype: np.dtype) -> statistics.Summand:
     kind: Any = type(statistic)
     if kind in BUILT_IN:
-        return _built_in_summand(kind, dtype, expands)
+        return _built_in_summand(kind, dtype)
     try:
-        return _summand(statistic, dtype, expands)
+        return _summand(statistic, dtype)
     except Unrecordable as reason:
         raise Obstacle(f"the contribution of {kind.__name__} {reason}") from None
 
 
 @functools.cache
-def _built_in_summand(kind: Any, dtype: np.dtype, expands: bool) -> statistics.Summand:
-    return _summand(kind(), dtype, expands)
+def _built_in_summand(kind: Any, dtype: np.dtype) -> statistics.Summand:
+    return _summand(kind(), dtype)
 
 
-def _summand(statistic: Statistic, dtype: np.dtype, expands: bool) -> statistics.Summand:
+def _summand(statistic: Statistic, dtype: np.dtype) -> statistics.Summand:
     def recorded(inputs: int, *fixed: float) -> Recording:
         recording = record(lambda given: contribution(*given, *fixed, np), inputs, dtype)
         return lowered(recording, [False] * inputs, dtype)
 
     contribution: Any = statistic.contribution
-    return statistics.Summand(recorded(2, 1.0), recorded(3), expands)
+    return statistics.Summand(recorded(2, 1.0), recorded(3))
 
 
 class Key(NamedTuple):

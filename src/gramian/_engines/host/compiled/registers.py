@@ -32,7 +32,7 @@ class Registers(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return Type(self.element).bits // 8
+        return 4 if self.element == "float" else 8
 
     @property
     def most_features(self) -> int:

@@ -9,6 +9,7 @@ from gramian._arrays.libraries import Array, is_sparse, spans
 from gramian._core.job import Job
 from gramian._core.pieces import key_of
 from gramian._engines.host.compiled import jit, statistics
+from gramian._engines.host.compiled.expansion import ExpandingWriter
 from gramian._engines.host.compiled.frames import Scratch, located
 from gramian._engines.host.compiled.recipe import Form, Ingredient
 from gramian._engines.host.compiled.sources.base import Feed, Source
@@ -25,7 +26,7 @@ class InRegisters(Source):
     def __init__(self, form: Form, traits: Traits, as_given: tuple[bool, bool]) -> None:
         self.form, features, registers = form, form.features, form.registers
         self._height = traits.stack.rows
-        self.expands = expands = form.summand.expands and (
+        self.expands = expands = form.may_expand and (
             traits.tile is not None or min(traits.shape) >= form.fewest_points
         )
         self.reads_x, self.reads_y = (given and not form.embeds for given in as_given)
@@ -66,7 +67,9 @@ class InRegisters(Source):
     ) -> bytes:
         """`points` are the matrix fields of the rows and of the columns."""
         if self._routine is None:
-            routine = jit.compiled(statistics.write, self.form.summand, self.form.registers)
+            form = self.form
+            writer = ExpandingWriter if form.may_expand else statistics.Writer
+            routine = jit.compiled(statistics.write, writer, form.summand, form.registers)
             self._functions = tuple(routine.addresses[name] for name in statistics.FUNCTIONS)
             self._routine = routine
         return statistics.FRAME.pack(

@@ -49,7 +49,7 @@ class Sparse(Source):
 
     def __init__(self, ingredient: Ingredient, job: Job, tiler: Tiler, nanoseconds: float) -> None:
         self.ingredient, self.tiler = ingredient, tiler
-        self.contribution = summand_of(ingredient.statistic, FLOAT64, False).weighted
+        self.contribution = summand_of(ingredient.statistic, FLOAT64).weighted
         self.formulation, self.note = tiler.formulation, tiler.note or "sparse products"
         self.appetite = points.appetite_of(job, tiler)._replace(
             call_nanoseconds=300_000,
