@@ -104,8 +104,8 @@ def variances():
 
 
 def _on_a_square(rows):
-    """Seconds and bytes, with ten points to a squared lengthscale."""
-    x = np.random.default_rng(0).uniform(0, (rows / 10) ** 0.5, (rows, 2))
+    """Seconds and bytes, with four points to a squared lengthscale."""
+    x = np.random.default_rng(0).uniform(0, (rows / 4) ** 0.5, (rows, 2))
     y, before, start = _field(x), processes.peak_of_process(), time.perf_counter()
     _process(x, y).log_likelihood()
     return time.perf_counter() - start, processes.peak_of_process() - before

@@ -17,7 +17,6 @@ from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.neighbourhoods import BLOCK
 from gramian._methods.solver.stacks import ENTRIES_AT_ONCE, Stacks
 
-_SETTING_UP = 120  # bytes a row, to sort and search
 _STACKS_ALIVE = 4
 
 
@@ -52,7 +51,7 @@ class SparseFactor:
     @staticmethod
     def needed(neighbours: int, size: int, columns: int, threads: int) -> int:
         """Bytes."""
-        row = 8 * (neighbours + BLOCK) * (BLOCK + 4 + columns) // BLOCK + _SETTING_UP
+        row = 8 * (neighbours + BLOCK) * (BLOCK + 4 + columns) // BLOCK
         return size * row + threads * 8 * _STACKS_ALIVE * ENTRIES_AT_ONCE
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
