@@ -20,6 +20,8 @@ T = TypeVar("T")
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _HOST_TYPES = np.ndarray, float, np.generic
 _TORCH_NAMESPACE = "array_api_compat.torch"
+# By type, since a small call asks a hundred times.
+_libraries: dict[type, Library] = dict.fromkeys((np.ndarray, float, type(None)), "host")
 
 
 def is_sparse(value: object) -> bool:
@@ -35,6 +37,8 @@ def is_tracer(value: object) -> bool:
 
 def is_tracked(value: object) -> bool:
     """Whether the value is traced or asks for gradients, though they may be switched off now."""
+    if type(value) is float:
+        return False
     return is_tracer(value) or getattr(value, "requires_grad", False) or is_transformed(value)
 
 
@@ -66,7 +70,16 @@ def number(value: Array) -> Any:
 
 def library_of(value: object) -> Library:
     """NumPy arrays, sparse matrices and anything NumPy must convert are "host"."""
-    if value is None or isinstance(value, _HOST_TYPES):
+    kind = type(value)
+    if kind not in _libraries:
+        if (library := _library_of(value)) == "host":
+            return library
+        _libraries[kind] = library
+    return _libraries[kind]
+
+
+def _library_of(value: object) -> Library:
+    if isinstance(value, _HOST_TYPES):
         return "host"
     if is_tensor(value):
         return "other"
@@ -78,12 +91,12 @@ def library_of(value: object) -> Library:
 
 
 def namespace_of(array: Array) -> Namespace:
+    library = library_of(array)
+    if library in ("host", "jax"):
+        return np if library == "host" else sys.modules["jax"].numpy
     if is_tensor(array):  # a call asks dozens of times, and `array_namespace` is slow
         return sys.modules.get(_TORCH_NAMESPACE) or importlib.import_module(_TORCH_NAMESPACE)
-    library = library_of(array)
-    if library == "host":
-        return np
-    return sys.modules["jax"].numpy if library == "jax" else array_api_compat.array_namespace(array)
+    return array_api_compat.array_namespace(array)
 
 
 def device_of(array: Array) -> Any:

@@ -58,10 +58,10 @@ class Route:
 
     def __init__(self, *drivers: Driver, engine: Engine) -> None:
         self._engine = engine
-        self._steps = [
-            (driver, Route(*drivers[place + 1 :], engine=engine))
-            for place, driver in enumerate(drivers)
-        ]
+        self._steps: list[tuple[Driver, Route]] = []
+        if drivers:
+            rest = Route(*drivers[1:], engine=engine)
+            self._steps = [(drivers[0], rest), *rest._steps]
 
     def prepare(self, job: Job) -> Prepared:
         answer, refusals = self.ask_drivers(job)
