@@ -113,6 +113,21 @@ def test_gradients_of_a_log_that_meets_both_ends(way):
     assert found == pytest.approx([share * (60 + 180 / (1 + s)), 0.5, -share * 1800 / (1 + s)])
 
 
+@pytest.mark.parametrize("gap", [0.0, 1.0])
+def test_parameters_that_cancel_under_a_root(gap):
+    class Induced(gm.Radial):
+        size: float
+
+        def profile(self, r2, xp):
+            return xp.cos(xp.sqrt(gap + self.size - self.size * xp.exp(-r2)))
+
+    way = Differentiator("torch")
+    found = way.gradient(lambda x, a: Induced(size=a)(x, column(0)).sum(), column(0), 2.0)
+    assert [gradient.item() for gradient in found] == [0, 0]
+    second = way.second(lambda x: Induced(size=x.sum() * 0 + 2)(x, column(0)).sum(), [[0.0]])
+    assert second.item() == pytest.approx(-2 * np.sinc(gap / math.pi))
+
+
 @pytest.mark.parametrize("name", ["xla", "torch-autograd"])
 def test_the_second_derivative_where_points_coincide(name):
     way = Differentiator(name)

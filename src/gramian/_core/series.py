@@ -11,7 +11,7 @@ import numpy as np
 
 from gramian._core.derivative import Dual, pushed
 from gramian._core.expression import CONSTANT, INPUT, Symbol, Unrecordable, steps_of
-from gramian._core.functions import FUNCTIONS
+from gramian._core.functions import FUNCTIONS, ONE
 
 _ZERO = np.float64(0)
 _SINGULAR = {np.sqrt, np.power, np.log, np.divide, np.reciprocal}
@@ -49,10 +49,10 @@ def series_of(profile: Symbol, r2: Symbol, with_slope: bool = True) -> Series | 
         level = _level(operation, [argument.level for argument in arguments])
         if is_mask or not any(argument.moves for argument in arguments):
             found[index] = Series(level)
-        elif operation in (np.sqrt, np.power) and _is_zero(arguments[0].level):
+        elif operation in (np.sqrt, np.power) and _may_vanish(arguments[0].level):
             exponent = arguments[1].level if operation is np.power else 0.5
             is_singular |= isinstance(exponent, Symbol) or exponent % 1 != 0
-            found[index] = _power_of_small(level, arguments[0], exponent)
+            found[index] = _power(operation, arguments, exponent, tape.dtype)
         else:
             series = _composed(operation, level, arguments, tape.dtype)
             is_singular |= series is None
@@ -62,6 +62,13 @@ def series_of(profile: Symbol, r2: Symbol, with_slope: bool = True) -> Series | 
 
 def _is_zero(value: Any) -> bool:
     return not isinstance(value, Symbol) and value == 0
+
+
+def _may_vanish(level: Any) -> bool:
+    """Parameters may cancel, as in the root of a − a exp(−r²)."""
+    if not isinstance(level, Symbol):
+        return level == 0
+    return any(node.operation is np.subtract for _, node in steps_of(level, ()))
 
 
 def _pick(condition: Any, chosen: Any, other: Any = _ZERO) -> Any:
@@ -94,13 +101,21 @@ def _level(operation: Any, values: list[Any]) -> Any:
     return operation(*values)
 
 
-def _power_of_small(level: Any, base: Series, exponent: Any) -> Series:
-    """Any other power than these is a cusp, or adds nothing up to r²."""
+def _power(operation: Any, arguments: list[Series], exponent: Any, dtype: Any) -> Series:
+    """Where the base is 0, any other power than these is a cusp, or adds nothing up to r²."""
+    (base, *others), is_small = arguments, arguments[0].level == 0
+    level = _level(np.power, [_ZERO, exponent])
     if _is_zero(base.linear):
-        linear = _pick(exponent == 0.5, np.sqrt(base.slope))
-        return Series(level, linear, _pick(exponent == 1, base.slope))
-    slope = _pick(exponent == 1, base.slope, _pick(exponent == 2, base.linear * base.linear))
-    return Series(level, _pick(exponent == 1, base.linear), slope)
+        linear = _pick(exponent == 0.5, np.sqrt(_pick(is_small, base.slope, ONE)))
+        small = Series(level, linear, _pick(exponent == 1, base.slope))
+    else:
+        slope = _pick(exponent == 1, base.slope, _pick(exponent == 2, base.linear * base.linear))
+        small = Series(level, _pick(exponent == 1, base.linear), slope)
+    if not isinstance(is_small, Symbol):
+        return small
+    safe = [base._replace(level=_pick(is_small, ONE, base.level)), *others]
+    usual = _composed(operation, operation(*(part.level for part in safe)), safe, dtype)
+    return Series(*(_pick(is_small, a, b) for a, b in zip(small, usual or small, strict=True)))
 
 
 def _composed(operation: Any, level: Any, arguments: list[Series], dtype: Any) -> Series | None:

@@ -202,14 +202,21 @@ class Pair(Kernel):
         chain = cls(left=left, right=right)
         if chain._depth <= _DEEPEST_CHAIN:
             return chain
-        operands = (operand for _, operand in chain._operands())
-        return fold_pairwise(lambda a, b: chain._changed({"left": a, "right": b}), operands)
+        return fold_pairwise(lambda a, b: chain._changed({"left": a, "right": b}), chain._links())
+
+    def _links(self) -> Iterator[Kernel]:
+        """Its short chains from left to right, which are left as they are."""
+        for side in (self.left, self.right):
+            if isinstance(side, type(self)) and side._depth > _DEEPEST_CHAIN // 4:
+                yield from side._links()
+            else:
+                yield side
 
     @property
     def _depth(self) -> int:
         if (depth := getattr(self, "_known_depth", None)) is None:
-            sides: Any = self.left, self.right
-            depth = 1 + max(side._depth if type(side) is type(self) else 0 for side in sides)
+            sides = self.left, self.right
+            depth = 1 + max(side._depth if isinstance(side, type(self)) else 0 for side in sides)
             object.__setattr__(self, "_known_depth", depth)
         return depth
 

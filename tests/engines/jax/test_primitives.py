@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import jax
@@ -9,7 +10,8 @@ from gramian._engines.jax import primitives
 
 def test_only_one_module_reaches_into_jax():
     files = Path(gramian.__file__).parent.rglob("*.py")
-    users = [path.name for path in files if "jax.interpreters" in path.read_text("utf-8")]
+    inner = re.compile(r"jax\.(interpreters|_src|core\.(?!Tracer|ShapedArray))")
+    users = [path.name for path in files if inner.search(path.read_text("utf-8"))]
     assert users == ["primitives.py"]
 
 

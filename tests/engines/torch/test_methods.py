@@ -3,6 +3,8 @@
 Values are held to those on NumPy arrays, and derivatives to finite differences.
 """
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -139,6 +141,12 @@ def test_a_recorded_graph_is_right_on_new_values_or_is_refused(torch, inputs, ca
         except (RuntimeError, TypeError):  # jit.trace makes a tensor of each length
             continue
         np.testing.assert_allclose(graph(*second), expected, rtol=1e-8)
+
+
+def test_the_two_modules_that_are_looked_up_by_name_are_still_there(torch):
+    torch.compiler.disable(len)
+    assert "torch._dynamo" in sys.modules
+    assert torch.fx.experimental.proxy_tensor.get_proxy_mode() is None
 
 
 def test_linearize_is_refused(torch, inputs):

@@ -1,9 +1,7 @@
 """Runs a long sum of kernels a few terms at a time. Parts of one structure share their code."""
 
-import functools
 import itertools
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,24 +23,27 @@ _TERMS_AT_ONCE = 8
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
     if not (parts := _parts(job.kernel, job)):
         return Refusal()
+    is_stored = job.reduction.stores_matrix and (job.lead is None or job.out is not None)
+    ready = [] if is_stored else [rest.prepare(_with(job, part)) for part in parts]
 
-    def total(job: Job) -> Any:
-        def each() -> Iterator[Array]:
-            with progress_bar(job.options.progress, len(parts), "parts") as advance:
-                for part in parts:
-                    yield rest.run(_with(job, part))
-                    advance(1)
-
-        with keeping_float64(library_of(job.lead), job.dtype):
-            result = functools.reduce(operator.add, each())
+    def total(job: Job, runs: Sequence[Callable[[Job], Any]]) -> Any:
+        result: Any = 0
+        with (
+            keeping_float64(library_of(job.lead), job.dtype),
+            progress_bar(job.options.progress, len(parts), "parts") as advance,
+        ):
+            for part, run in zip(parts, runs, strict=True):
+                result = result + run(_with(job, part))
+                advance(1)
         return result if job.finish or job.reduction.stores_matrix else (result,)
 
     def run(job: Job) -> Any:
-        is_stored = job.reduction.stores_matrix and (job.lead is None or job.out is not None)
-        return in_blocks(job, total, alive=3) if is_stored else total(job)
+        if is_stored:
+            return in_blocks(job, lambda block: total(block, [rest.run] * len(parts)), alive=3)
+        return total(job, [prepared.run for prepared in ready])
 
-    note = f"a long sum, in {len(parts)} parts"
-    return Prepared(run, lambda: rest.prepare(_with(job, parts[0])).plan(), True).noting(note)
+    whole = Prepared(run, lambda: rest.prepare(_with(job, parts[0])).plan())
+    return whole.noting(f"a long sum, in {len(parts)} parts", any(p.read_values for p in ready))
 
 
 def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:

@@ -15,12 +15,12 @@ from gramian._arrays.libraries import (
     known,
     library_of,
     namespace_of,
-    spans,
 )
 from gramian._arrays.magnitudes import smallest_and_largest
 from gramian._core.formula import has_high_power
 from gramian._core.job import Job
 from gramian._core.plan import Plan
+from gramian._engines.drivers.storing import in_blocks
 from gramian._engines.interface import Prepared, Refusal, Route
 
 _LEAST = float(np.finfo(FLOAT32).tiny)
@@ -64,7 +64,7 @@ def _is_beyond_range(leaf: Any) -> bool:
 def _run(job: Job, rest: Route) -> Any:
     library = library_of(job.lead)
     if library == "host" and job.reduction.stores_matrix:
-        return _in_blocks(job, rest)
+        return in_blocks(job, lambda block: rest.run(_in_float64(block)))
     with keeping_float64(library, FLOAT64):
         result = rest.run(_in_float64(job))
         if job.reduction.ranks and not job.finish:
@@ -79,19 +79,3 @@ def _in_float64(job: Job) -> Job:
 def _rounded(array: Array) -> Array:
     xp = namespace_of(array)
     return xp.astype(array, xp.float32) if array.dtype == xp.float64 else array
-
-
-def _in_blocks(job: Job, rest: Route) -> np.ndarray:
-    """A block takes a quarter of the budget, and the engine that makes it half."""
-    out = np.empty(job.shape, FLOAT32) if job.out is None else job.out
-    budget = job.options.budget(1 / 8)
-    wide = replace(_in_float64(job), options=replace(job.options, max_memory=budget // 2))
-    side = int((budget / 4 / FLOAT64.itemsize) ** 0.5)
-    stack = job.stack
-    for rows in stack.strips((side, side)):
-        top = rows.start % stack.rows
-        for columns in spans(stack.columns, side, start=top * job.symmetric):
-            out[rows, columns] = rest.run(wide.block(rows, columns))
-            if job.symmetric and columns.start > top:
-                out[stack.points(rows, columns), top : top + side] = out[rows, columns].T
-    return out

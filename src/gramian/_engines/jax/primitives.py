@@ -1,14 +1,20 @@
-"""Defines primitives. Only `jax.interpreters` registers their rules, so it is used only here."""
+"""All that gramian needs of JAX beyond its documented interface.
+
+Only `jax.interpreters` registers a primitive's rules.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 Zero, zeros_like_aval = ad.Zero, ad.zeros_like_aval
 is_undefined_primal, instantiate_zeros = ad.is_undefined_primal, ad.instantiate_zeros
 lowering_of = mlir.lower_fun
+# Leaves a caller's trace. `ensure_compile_time_eval` would change how our own programs are traced.
+outside_traces = jax.core.eval_context
 
 Rule = Callable[..., Any]
 

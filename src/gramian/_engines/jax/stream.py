@@ -18,6 +18,7 @@ from gramian._core.reductions import Partial
 from gramian._engines.jax import devices, local
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import bucket, bucket_below, bytes_a_point
+from gramian._engines.jax.primitives import outside_traces
 
 _IN_FLIGHT = 2
 _LARGEST_DENSE_BLOCK = 1 << 28
@@ -84,7 +85,7 @@ def run(job: Job, device: Any) -> Any:
     shape = _block_shape(job, device)
     strips = spans(job.shape[0], shape[0])
     # Under a caller's jit these arrays are constants, and the result must be one too.
-    with jax.core.eval_context(), progress_bar(job.options.progress, 1, "blocks") as advance:
+    with outside_traces(), progress_bar(job.options.progress, 1, "blocks") as advance:
         total = sum(length(r) * length(c) for r in strips for c in _columns(job, r, shape[1]))
 
         def arrivals() -> Iterator[tuple[Block, Any]]:

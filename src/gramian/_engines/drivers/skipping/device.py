@@ -23,6 +23,7 @@ from gramian._engines.drivers.skipping.leaves import Boxes, Leaves, feature_weig
 from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
 from gramian._engines.jax import devices, fusion, local, sparse_tiles
 from gramian._engines.jax.formula import DeviceFormula
+from gramian._engines.jax.primitives import outside_traces
 from gramian._engines.jax.tiles import Problem
 
 # What sorting and selecting cost, counted in pairs of the plain engine: per point, and per call.
@@ -38,7 +39,7 @@ _WIDEST_STEP = 2048
 @contextlib.contextmanager
 def scope(job: Job) -> Iterator[None]:
     """The job's arrays are concrete, and must stay so even if a caller's trace is open."""
-    with keeping_float64("jax", job.dtype), jax.core.eval_context():
+    with keeping_float64("jax", job.dtype), outside_traces():
         yield
 
 
