@@ -66,7 +66,9 @@ def descended(
         # A gain that the Hessian promises is believed only if the slope could belong to it.
         is_slight = steepest <= _SLIGHT + math.sqrt(objective.size * here.error)
         gain = -direction @ here.gradient / 2
-        if is_slight and inverse is not None and gain <= _NO_GAIN + math.sqrt(here.error) / 8:
+        # One that was handed over from a finished search is believed more.
+        enough = min(here.error, 1) if steps_left == MOST_STEPS else math.sqrt(here.error) / 8
+        if is_slight and inverse is not None and gain <= _NO_GAIN + enough:
             return Descent(here, inverse, 0.0)
         there = _searched(objective, here, direction) if steps_left else None
         if there is not None:

@@ -1,16 +1,17 @@
 """Predictions in JAX's or PyTorch's own arithmetic, which gives them derivatives."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, matmul
+from gramian._arrays.libraries import FLOAT64, Array
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_tensor
 from gramian._methods.gaussian.model import Model
-from gramian._methods.gaussian.posterior import Posterior, Spread, not_negative, symmetrised
+from gramian._methods.gaussian.posterior import Posterior, Spread
 from gramian._methods.gaussian.trend import Regression, Trend
 from gramian._methods.solve import solve
 from gramian._methods.solver.system import System
@@ -26,11 +27,11 @@ class Predictor(NamedTuple):
 
     def predict(
         self, model: Model, trend: Trend, new: Array, lead: Array, finish: Callable[[Any], Any]
-    ) -> tuple[Array, ...]:
+    ) -> Any:
         """`finish` takes the moments in float64, while that is still kept."""
         space = Workspace(lead, FLOAT64)
 
-        def finished(model: Model, trend: Trend, new: Array) -> tuple[Array, ...]:
+        def finished(model: Model, trend: Trend, new: Array) -> Any:
             return finish(self._moments(model, trend, space.array(new), space))
 
         if is_tensor(lead):
@@ -42,19 +43,15 @@ class Predictor(NamedTuple):
     def _moments(
         self, model: Model, trend: Trend, new: Array, space: Workspace
     ) -> tuple[Array, ...]:
-        xp, cross = space.xp, model.matrix.on_points(Points._wrap(new), model.matrix.rows)
+        cross = model.matrix.on_points(Points._wrap(new), model.matrix.rows)
         solution = self._solved(model, model.columns) if self.solution is None else self.solution
         regression = Regression.of(space.array(model.basis), space.array(solution))
         posterior = Posterior(Trend(*map(space.array, trend)), regression)
         if self.spread is None:
             return posterior.at(new, cross @ regression.weights)[:1]
-        block, prior = cross.to_dense(), cross.on_points(cross.rows)
-        means, doubts = posterior.at(new, matmul(block, regression.weights, xp))
-        left = xp.concat([block, doubts], axis=1)
-        right = xp.concat([-self._solved(model, block.T), doubts.T], axis=0)
-        if self.spread == "variance":
-            return means, not_negative(prior.diagonal() + xp.sum(left * right.T, axis=1))
-        return means, symmetrised(prior.to_dense() + matmul(left, right, xp))
+        among = cross.on_points(cross.rows)
+        prior = among.diagonal() if self.spread == "variance" else among.to_dense()
+        return posterior.from_blocks(new, cross.to_dense(), prior, partial(self._solved, model))
 
     def _solved(self, model: Model, rhs: Array) -> Array:
         if self.system is not None and is_tensor(rhs):

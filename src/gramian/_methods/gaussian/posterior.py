@@ -7,12 +7,16 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, along_last_axis, matmul, namespace_of, spans
 from gramian._arrays.moving import to_host
+from gramian._core.progress import progress_bar
+from gramian._engines.blas import symmetric_update
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.trend import Regression, Trend
+from gramian._methods.gaussian.variances import variances
 from gramian._methods.solve import ConvergenceError, SolveInfo
 from gramian._methods.solver.conjugate_gradients import conjugate_gradients
 from gramian._methods.solver.strategy import VECTORS_ALIVE
 from gramian._methods.solver.system import System
+from gramian._methods.solver.tolerance import predictions
 
 Spread: TypeAlias = Literal["variance", "covariance"] | None
 
@@ -37,17 +41,51 @@ class Posterior(NamedTuple):
         means = means + (own[:, :count] + matmul(basis, trend.fitted, xp))
         return means, products[:, count:] + own[:, count:]
 
+    def from_blocks(
+        self, new: Array, block: Array, prior: Array, solve: Callable[[Array], Array] | None
+    ) -> tuple[Array, ...]:
+        """In any library, from `cross` as stored. The prior's variances or covariance give the
+        posterior's, and without `solve`, which applies A⁻¹, there are only means."""
+        xp = namespace_of(block)
+        means, doubts = self.at(new, matmul(block, self.regression.weights, xp))
+        if solve is None:
+            return (means,)
+        left = xp.concat([block, doubts], axis=1)
+        right = xp.concat([-solve(block.T), doubts.T], axis=0)
+        if prior.ndim == 1:
+            return means, _not_negative(prior + xp.sum(left * right.T, axis=1))
+        return means, symmetrised(prior + matmul(left, right, xp))
+
+    def means(self, cross: KernelMatrix) -> tuple[np.ndarray, np.ndarray]:
+        """As `at`, on the host."""
+        return self.at(to_host(cross.x), predictions(cross, self.regression.weights))
+
+    def moments(
+        self, system: System, cross: KernelMatrix, spread: Spread, workspace: int, shown: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """On the host, and without storing `cross`."""
+        means, doubts = self.means(cross)
+        if spread == "covariance":
+            with progress_bar(shown, 1.0, "covariance") as advance:
+                own = covariance(system, cross.with_options(tolerance=None), workspace, advance)
+            with symmetric_update(len(own)):
+                return means, symmetrised(own + doubts @ doubts.T)
+        prior = to_host(cross.on_points(cross.rows).diagonal())
+        with progress_bar(shown, len(prior), "variances") as advance:
+            own = variances(system, cross, prior, workspace, advance)
+        return means, own + np.einsum("ij,ij->i", doubts, doubts)
+
 
 def symmetrised(covariance: Array) -> Array:
     """Also with no negative variance."""
     xp = namespace_of(covariance)
-    variances = xp.linalg.diagonal(covariance)
+    diagonal = _not_negative(xp.linalg.diagonal(covariance))
     on_diagonal = xp.tril(xp.triu(xp.ones_like(covariance, dtype=xp.bool)))
-    return xp.where(on_diagonal, not_negative(variances)[:, None], (covariance + covariance.T) / 2)
+    return xp.where(on_diagonal, diagonal[:, None], (covariance + covariance.T) / 2)
 
 
-def not_negative(variances: Array) -> Array:
-    return namespace_of(variances).where(variances < 0, 0.0, variances)
+def _not_negative(values: Array) -> Array:
+    return namespace_of(values).where(values < 0, 0.0, values)
 
 
 def covariance(

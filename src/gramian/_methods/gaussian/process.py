@@ -17,10 +17,10 @@ from gramian._arrays.tensors import with_uncompiled_methods
 from gramian._core.job import leader
 from gramian._core.options import LazyOptions
 from gramian._core.origins import less_origin, origin_for
-from gramian._core.progress import progress_bar
 from gramian._features.arguments import require_kernel, require_untracked
 from gramian._kernels.base import Kernel
 from gramian._kernels.parameters import whole_number
+from gramian._matrix.calls import dense_call
 from gramian._matrix.checks import check_parameters
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian.differentiable import Predictor
@@ -33,14 +33,14 @@ from gramian._methods.gaussian.model import (
     widened,
     with_memory,
 )
-from gramian._methods.gaussian.posterior import Posterior, Spread, covariance, symmetrised
-from gramian._methods.gaussian.samples import deviations
+from gramian._methods.gaussian.posterior import Posterior, Spread
+from gramian._methods.gaussian.samples import drawn
 from gramian._methods.gaussian.trend import Regression, Trend, detrended
-from gramian._methods.gaussian.variances import variances
 from gramian._methods.solver.arguments import checked_diagonal
-from gramian._methods.solver.tolerance import predictions, with_tolerance
+from gramian._methods.solver.system import System
 from gramian._methods.values import frozen
 
+_FEW_ENTRIES = 1 << 14
 _COPIES = 4  # of a block of the kernel, or of a covariance, that are alive at once
 
 
@@ -78,7 +78,8 @@ class GaussianProcess:
         require_in_one_piece({"X": matrix.x, "y": y, "noise": noise}, "GaussianProcess")
         lead = matrix.lead(y, noise, mean)
         self._origin = origin_for(matrix.kernel, matrix.x)
-        moved = matrix.on_points(self._from_origin(matrix, matrix.rows))
+        points = less_origin(matrix.kernel, matrix.x, self._origin)
+        moved = matrix.on_points(Points._wrap(points, matrix.rows._columns))
         with Workspace(lead, FLOAT64).scope():
             given, mean = model_of(moved, noise, y, mean, lead), widened(mean)
         self._hold(given, mean, trend, (seed, rtol, rank))
@@ -127,16 +128,26 @@ class GaussianProcess:
         """
         spread: Spread = "covariance" if covariance else "variance" if variance else None
         new, lead = self._checked(X)
-        is_followed = self._is_followed(new._array, lead)
+        is_followed = self._is_followed(new, lead)
         if covariance:
-            self._require_room(len(new), len(new), "A covariance")
-        finish = functools.partial(self._shaped, home=self._home(lead, is_followed, new._array))
+            self._require_room(new.shape[0], new.shape[0], "A covariance")
+        home = self._home(lead, is_followed, new)
+
+        def finish(moments: tuple[Array, ...]) -> Any:
+            with home.scope():
+                means = home.array(moments[0][:, 0] if self._is_vector else moments[0])
+                return (means, home.array(moments[1])) if spread else means
+
         if is_followed:
-            predictor = self._predictor(spread, len(new))
-            results = predictor.predict(self._model, self._trend, new._array, lead, finish)
-        else:
-            results = finish(self._moments(self._towards(new, lead), spread))
-        return results if spread else results[0]
+            predictor = self._predictor(spread, new.shape[0])
+            return predictor.predict(self._model, self._trend, new, lead, finish)
+        if lead is None and self._are_few(len(new)):
+            return finish(self._at_few(new.astype(FLOAT64, copy=False), spread))
+        cross = self._towards(new, lead)
+        if spread is None:
+            return finish(self._posterior.means(cross))
+        workspace = self._settings.workspace
+        return finish(self._posterior.moments(self._system, cross, spread, workspace, self._shown))
 
     def sample(self, X: Any, samples: int = 10, *, seed: int = 0) -> Array:
         """Draws of f at the rows of X from the posterior, with shape (samples, len(X)), and a last
@@ -144,26 +155,19 @@ class GaussianProcess:
         samples = whole_number(samples, "samples", least=0)
         random = np.random.default_rng(whole_number(seed, "seed", least=0))
         new, lead = self._checked(X)
-        home = self._home(lead, False, new._array)
         remedy = "draws have no derivatives, so detach it, or use torch.no_grad()"
-        require_untracked([new._array, *self._model.arrays], "sample", remedy)
-        shape = samples, self._model.targets.shape[1], len(new)
+        require_untracked([new, *self._model.arrays], "sample", remedy)
+        shape, home = (
+            (samples, new.shape[0], self._model.targets.shape[1]),
+            self._home(lead, False, new),
+        )
         require_memory(shape, FLOAT64, "Ask for fewer samples at a time.")
-        draws = np.empty(shape)
+        draws, workspace = np.empty(shape), self._settings.workspace
         if draws.size:
-            system, cross = self._fit.on_host()[0], self._towards(new, lead)
-            # A covariance is a small difference, as a residual is.
-            closest = system.tolerances.close.options.tolerance if system.tolerances else None
-            workspace = self._settings.workspace
-            close, count = with_tolerance(cross, closest), shape[0] * shape[1]
-            with progress_bar(self._shown, 1.0, "samples") as advance:
-                draws = deviations(system, close, count, random, workspace, advance).reshape(shape)
-            means, doubts = self._means(cross)
-            draws += means.T
-            if doubts.size:
-                draws += random.standard_normal((*shape[:2], doubts.shape[1])) @ doubts.T
+            parts = self._posterior, self._system, self._towards(new, lead)
+            draws = drawn(*parts, samples, random, workspace, self._shown)
         with home.scope():
-            return home.array(draws[:, 0] if self._is_vector else draws.swapaxes(1, 2))
+            return home.array(draws[..., 0] if self._is_vector else draws)
 
     @property
     def _shown(self) -> bool:
@@ -182,23 +186,25 @@ class GaussianProcess:
         regression = Regression.of(to_host(self._model.basis), self._solution)
         return Posterior(Trend(*map(to_host, self._trend)), regression)
 
-    def _means(self, cross: KernelMatrix) -> tuple[np.ndarray, np.ndarray]:
-        products = predictions(cross, self._posterior.regression.weights)
-        return self._posterior.at(to_host(cross.x), products)
+    @property
+    def _system(self) -> System:
+        return self._fit.on_host()[0]
 
-    def _moments(self, cross: KernelMatrix, spread: Spread) -> tuple[np.ndarray, ...]:
-        means, doubts = self._means(cross)
-        if spread is None:
-            return (means,)
-        system, workspace = self._fit.on_host()[0], self._settings.workspace
-        if spread == "covariance":
-            with progress_bar(self._shown, 1.0, "covariance") as advance:
-                own = covariance(system, with_tolerance(cross, None), workspace, advance)
-            return means, symmetrised(own + doubts @ doubts.T)
-        prior = to_host(cross.on_points(cross.rows).diagonal())
-        with progress_bar(self._shown, len(prior), "variances") as advance:
-            own = variances(system, cross, prior, workspace, advance)
-        return means, own + np.einsum("ij,ij->i", doubts, doubts)
+    def _are_few(self, points: int) -> bool:
+        rows, is_direct = len(self._model.noise), self._settings.strategy.rungs[0].rank is None
+        return is_direct and not self._shown and 0 < points * (rows + points) <= _FEW_ENTRIES
+
+    def _at_few(self, new: np.ndarray, spread: Spread) -> tuple[np.ndarray, ...]:
+        """By dense calls, which are remembered: setting up any other takes longer than these."""
+        matrix, prior, solve = self._model.matrix, None, None
+        if spread:
+            prior, solve = (
+                dense_call(matrix.kernel, new, None, matrix.options, None),
+                self._system.precondition,
+            )
+            prior = prior.diagonal() if spread == "variance" else prior
+        block = dense_call(matrix.kernel, new, matrix.x, matrix.options, None)
+        return self._posterior.from_blocks(new, block, prior, solve)
 
     def _is_followed(self, new: Array, lead: Array) -> bool:
         if library_of(lead) == "host":
@@ -212,19 +218,14 @@ class GaussianProcess:
         solving = dict(zip(("rtol", "rank"), self._asked[1:], strict=True))
         if any(map(must_stay, self._model.arrays)):
             return Predictor(spread, solving)
-        return Predictor(spread, solving, self._solution, spread and self._fit.on_host()[0])
+        return Predictor(spread, solving, self._solution, self._system if spread else None)
 
     def _require_room(self, rows: int, columns: int, what: str) -> None:
         limit = self._model.matrix.options.max_memory and self._settings.workspace
         remedy = f"{what} takes that much: ask for fewer points at a time."
         require_memory((_COPIES, rows, columns), FLOAT64, remedy, limit)
 
-    def _shaped(self, moments: tuple[Array, ...], home: Workspace) -> tuple[Array, ...]:
-        means, *spread = moments
-        with home.scope():
-            return tuple(map(home.array, [means[:, 0] if self._is_vector else means, *spread]))
-
-    def _checked(self, X: Any) -> tuple[Points, Array]:
+    def _checked(self, X: Any) -> tuple[Array, Array]:
         """New points, and an array in the library of the results."""
         matrix, new = self._model.matrix, as_points(X, "X", vector_is_point=False)[0]
         require_in_one_piece({"X": new._array}, "GaussianProcess")
@@ -232,12 +233,7 @@ class GaussianProcess:
         lead = leader(matrix.kernel, [self._model.targets, new._array])
         with Workspace(lead, FLOAT64).scope():
             check_parameters(matrix.kernel, {"X": new._array}, FLOAT64)
-        return self._from_origin(matrix, new), lead
-
-    def _from_origin(self, matrix: KernelMatrix, points: Points) -> Points:
-        return Points._wrap(
-            less_origin(matrix.kernel, points._array, self._origin), points._columns
-        )
+        return less_origin(matrix.kernel, new._array, self._origin), lead
 
     def _home(self, lead: Array, is_followed: bool, *arrays: Array) -> Workspace:
         """Where results go. With x64 off, JAX can make no cotangent for a float64 one."""
@@ -247,11 +243,11 @@ class GaussianProcess:
             return Workspace(lead, sys.modules["jax"].dtypes.canonicalize_dtype(home.dtype))
         return home
 
-    def _towards(self, new: Points, lead: Array) -> KernelMatrix:
+    def _towards(self, new: Array, lead: Array) -> KernelMatrix:
         """k(new, the old points) in float64."""
         matrix, space = self._model.matrix, Workspace(lead, FLOAT64)
         with space.scope():
-            cross = matrix.on_points(Points._wrap(space.cast(new._array)), matrix.rows)
+            cross = matrix.on_points(Points._wrap(space.cast(new)), matrix.rows)
         return with_memory(cross, self._settings.strategy.engine_memory)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Draws from the posterior, less its mean and what a trend adds.
+"""Draws from the posterior.
 
 For few points they come from their covariance. For many, a draw from the prior at old and new
 points together is corrected by a solve (Matheron's rule), and nothing of the size of K is stored.
@@ -15,11 +15,18 @@ from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
 from gramian._core.job import leader
+from gramian._core.progress import progress_bar
 from gramian._features.factors import StoredFactor
 from gramian._features.pivoting import for_reuse, pivoted_cholesky
 from gramian._matrix.indexing import select_rows
 from gramian._matrix.matrix import KernelMatrix
-from gramian._methods.gaussian.posterior import covariance, solved, solved_at_once, symmetrised
+from gramian._methods.gaussian.posterior import (
+    Posterior,
+    covariance,
+    solved,
+    solved_at_once,
+    symmetrised,
+)
 from gramian._methods.gaussian.variances import variances
 from gramian._methods.solver.system import System
 
@@ -31,7 +38,30 @@ _RANK_PER_ROOT = 16
 _MOST_DEGREE = 2000
 
 
-def deviations(
+def drawn(
+    posterior: Posterior,
+    system: System,
+    cross: KernelMatrix,
+    count: int,
+    random: np.random.Generator,
+    workspace: int,
+    shown: bool,
+) -> np.ndarray:
+    """Of shape (count, new points, targets). `cross` is k(new points, X)."""
+    means, doubts = posterior.means(cross)
+    # A covariance is a small difference, as a residual is.
+    tolerance = system.tolerances.close.options.tolerance if system.tolerances else None
+    close, total = cross.with_options(tolerance=tolerance), count * means.shape[1]
+    with progress_bar(shown, 1.0, "samples") as advance:
+        draws = _deviations(system, close, total, random, workspace, advance)
+    if doubts.size:
+        draws += random.standard_normal((total, doubts.shape[1])) @ doubts.T
+    draws = draws.reshape(count, *means.T.shape).swapaxes(1, 2)
+    draws += means
+    return draws
+
+
+def _deviations(
     system: System,
     cross: KernelMatrix,
     count: int,
@@ -39,7 +69,7 @@ def deviations(
     workspace: int,
     advance: Callable[[float], None],
 ) -> np.ndarray:
-    """`count` rows. `cross` is k(new points, X), and `advance` takes shares of the work."""
+    """`count` rows, without the mean and the trend. `advance` takes shares of the work."""
     size = cross.shape[0]
     is_few = size <= _MOST_DENSE and (system.is_direct or size <= _SOLVES_PER_DRAW * count)
     if not (is_few and 64 * size * size <= workspace):
