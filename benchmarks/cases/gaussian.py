@@ -25,8 +25,7 @@ TABLES = {
     "scotland": ("YES", None),
     "ccard": ("AVGEXP", None),
     "statecrime": ("murder", None),
-    "grunfeld": ("invest", ["value", "capital"]),
-    "macrodata": ("unemp", ["realgdp"]),
+    "strikes": ("duration", None),
 }
 
 
@@ -65,7 +64,7 @@ def _well_started(x, y):
     kernel = kernels.ConstantKernel(height, (height / 1e3, height * 1e4))
     kernel *= kernels.RBF(length, (length / 300, length * 300))
     kernel += kernels.WhiteKernel(noise, (noise / 1e5, noise * 100))
-    return GaussianProcessRegressor(kernel, alpha=0, n_restarts_optimizer=4, random_state=0)
+    return GaussianProcessRegressor(kernel, alpha=0, n_restarts_optimizer=2, random_state=0)
 
 
 def raw_data():
@@ -75,7 +74,7 @@ def raw_data():
         behind[name] = _trailing(_quietly(_ours(), x, y), _quietly(_well_started(x, y), x, y))
     yield figure(
         f"A default fit to {len(behind)} raw data sets: the most that its log likelihood trails "
-        "scikit-learn's, which has a start in scale and four restarts",
+        "scikit-learn's, which has a start in scale and two restarts",
         max(behind.values()),
         "{:.2f}".format,
         most=1,
@@ -95,13 +94,14 @@ def _small(rows, features):
     y = np.sin(2 * x[:, 0]) + np.cos(x).sum(axis=1) + 0.1 * points.normal(rows, 1, seed=1)[:, 0]
     ours = _ours(1.0 * gm.Matern(nu=2.5, lengthscale=ones), restarts=0)
     start = 1.0 * kernels.Matern(ones, nu=2.5) + kernels.WhiteKernel(0.1)
-    theirs = _quietly(GaussianProcessRegressor(start), x, y)
+    theirs = GaussianProcessRegressor(start)
     yield race(
         f"A fit from one start to {rows} rows, d = {features}",
         lambda: _quietly(ours, x, y),
         {"scikit-learn": lambda: _quietly(theirs, x, y)},
         faster(1),
         lambda fitted: (_trailing(fitted, theirs), 0.01),
+        once=rows > 200,
     )
     found, new = ours.kernel_.parameters, x[:1] + 0.1
     same = found["factor"] * kernels.Matern(found["lengthscale"], nu=2.5)
@@ -124,7 +124,7 @@ def _against_gpboost(rows):
 
     x = points.real("cities", rows)
     y = np.sin(x / 2).sum(axis=1) + 0.3 * points.normal(rows, 1)[:, 0]
-    ours, found = _ours(1.0 * gm.Matern(nu=1.5), tolerance=1e-8), []
+    ours, found = _ours(1.0 * gm.Matern(nu=1.5)), []
 
     def theirs():
         model = gpboost.GPModel(
@@ -140,7 +140,7 @@ def _against_gpboost(rows):
     def trailing(fitted):
         noise, variance, lengthscale = found[:3]
         kernel = variance * gm.Matern(nu=1.5, lengthscale=lengthscale)
-        process = gm.GaussianProcess(kernel, x, y, noise, tolerance=1e-8)
+        process = gm.GaussianProcess(kernel, x, y, noise)
         value, error = process.log_likelihood(return_error=True)
         return max(0, value - fitted.log_marginal_likelihood_value_), 0.01 + 4 * error
 

@@ -250,9 +250,9 @@ def show(value: Any) -> str:
 
 
 def _comparable(value: Any) -> Any:
-    if type(value) is float:
+    if type(value) is float or isinstance(value, Parameterised):
         return value
-    if is_tracer(value) or library_of(value) == "other":
+    if type(value) is not np.ndarray and (is_tracer(value) or library_of(value) == "other"):
         return id(value)
     if hasattr(value, "tolist"):
         return tuple(np.ravel(value).tolist()) if value.ndim else value.tolist()
