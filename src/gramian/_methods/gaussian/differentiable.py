@@ -1,7 +1,6 @@
 """Predictions in JAX's or PyTorch's own arithmetic, which gives them derivatives."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +50,8 @@ class Predictor(NamedTuple):
             return posterior.at(new, cross @ regression.weights)[:1]
         among = cross.on_points(cross.rows)
         prior = among.diagonal() if self.spread == "variance" else among.to_dense()
-        return posterior.from_blocks(new, cross.to_dense(), prior, partial(self._solved, model))
+        block = cross.to_dense()
+        return posterior.from_blocks(new, block, prior, (block.T, self._solved(model, block.T)))
 
     def _solved(self, model: Model, rhs: Array) -> Array:
         if self.system is not None and is_tensor(rhs):

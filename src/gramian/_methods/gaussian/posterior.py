@@ -42,19 +42,19 @@ class Posterior(NamedTuple):
         return means, products[:, count:] + own[:, count:]
 
     def from_blocks(
-        self, new: Array, block: Array, prior: Array, solve: Callable[[Array], Array] | None
-    ) -> tuple[Array, ...]:
-        """In any library, from `cross` as stored. The prior's variances or covariance give the
-        posterior's, and without `solve`, which applies A⁻¹, there are only means."""
-        xp = namespace_of(block)
+        self, new: Array, block: Array, prior: Array, halves: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
+        """In any library, from `cross` as stored, and the prior's variances or covariance.
+
+        With u and v for `halves`, uᵀv = cross A⁻¹ crossᵀ.
+        """
+        xp, (left, right) = namespace_of(block), halves
         means, doubts = self.at(new, matmul(block, self.regression.weights, xp))
-        if solve is None:
-            return (means,)
-        left = xp.concat([block, doubts], axis=1)
-        right = xp.concat([-solve(block.T), doubts.T], axis=0)
+        if doubts.shape[1]:
+            left, right = xp.concat([left, doubts.T]), xp.concat([right, -doubts.T])
         if prior.ndim == 1:
-            return means, _not_negative(prior + xp.sum(left * right.T, axis=1))
-        return means, symmetrised(prior + matmul(left, right, xp))
+            return means, _not_negative(prior - xp.sum(left * right, axis=0))
+        return means, symmetrised(prior - matmul(left.T, right, xp))
 
     def means(self, cross: KernelMatrix) -> tuple[np.ndarray, np.ndarray]:
         """As `at`, on the host."""

@@ -195,16 +195,17 @@ class GaussianProcess:
         return is_direct and not self._shown and 0 < points * (rows + points) <= _FEW_ENTRIES
 
     def _at_few(self, new: np.ndarray, spread: Spread) -> tuple[np.ndarray, ...]:
-        """By dense calls, which are remembered: setting up any other takes longer than these."""
-        matrix, prior, solve = self._model.matrix, None, None
-        if spread:
-            prior, solve = (
-                dense_call(matrix.kernel, new, None, matrix.options, None),
-                self._system.precondition,
-            )
-            prior = prior.diagonal() if spread == "variance" else prior
-        block = dense_call(matrix.kernel, new, matrix.x, matrix.options, None)
-        return self._posterior.from_blocks(new, block, prior, solve)
+        """By one dense call, which is remembered: setting up any other takes longer than that."""
+        from scipy.linalg.lapack import dtrtrs
+
+        matrix, posterior = self._model.matrix, self._posterior
+        both = dense_call(matrix.kernel, new, np.concat([matrix.x, new]), matrix.options, None)
+        block, prior = both[:, : -len(new)], both[:, -len(new) :]
+        if spread is None:
+            return posterior.at(new, block @ posterior.regression.weights)
+        white = dtrtrs(self._system.inverse.lower, block.T, lower=True)[0]
+        prior = prior.diagonal() if spread == "variance" else prior
+        return posterior.from_blocks(new, block, prior, (white, white))
 
     def _is_followed(self, new: Array, lead: Array) -> bool:
         if library_of(lead) == "host":
