@@ -17,8 +17,8 @@ from gramian._bench.units import format_error, format_time
 
 os.environ.setdefault("PYKEOPS_VERBOSE", "0")
 os.environ.setdefault("KEOPS_VERBOSE", "0")
-# Seconds for a turn, and after which a race starts no further round.
-TURN, BUDGET = 0.015, 1.0
+# Seconds for a turn, and for a race's usual rounds and again for its further ones.
+TURN, BUDGET = 0.015, 0.7
 PEERS = {"numpy": "NumPy", "jax-highest": "JAX", "torch": "PyTorch"}
 
 

@@ -32,7 +32,7 @@ def test_only_methods_that_apply_are_listed(monkeypatch):
     def peers(*arguments, **axes):
         return " ".join(name for name, engine in methods(*arguments, **axes) if not engine)
 
-    assert peers("cpu", None) == "numpy scipy jax-default jax-highest torch"
+    assert peers("cpu", None) == "numpy scipy jax-highest torch"
     assert peers("gpu", None, operations=["product"]) == "jax-default jax-highest torch keops"
     assert peers("cpu", None, operations=["knn"]) == "scipy torch keops faiss"
     assert peers("cpu", None, operations=["knn"], dtypes=["float64"]) == "scipy torch keops"
@@ -62,7 +62,7 @@ def test_the_full_preset_leaves_out_what_is_absent(no_compiler):
 
 
 def test_a_preset_grows_on_a_gpu_but_given_sizes_do_not():
-    assert {c.problem.n for c in Sweep(quick=True).cases(["gpu"], True)} == {500, 1500, 4000, 12000}
+    assert {c.problem.n for c in Sweep(quick=True).cases(["gpu"], True)} == {1200, 9600}
     assert {c.problem.n for c in Sweep(axes=ONE).cases(["gpu"], True)} == {10}
 
 

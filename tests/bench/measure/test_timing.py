@@ -91,3 +91,9 @@ def test_one_round_decides_nothing():
 
 def test_a_time_is_the_median_of_its_turns_and_the_spread_that_of_all_calls():
     assert timing.Timing.of([[1, 3], [4], [5, 100]], 0) == timing.Timing(4, 0.5, 5, 0, (2, 4, 52.5))
+
+
+def test_a_slow_call_takes_no_rounds_from_an_open_question(race):
+    first, slow, close = race(Machine(0, jitter=0.1, bursts=0), 0.02, 5, 0.02, budget=1)
+    assert (len(slow), len(close)) == (timing.FEWEST_ROUNDS, len(first))
+    assert len(close) > timing.USUAL_ROUNDS

@@ -27,8 +27,8 @@ from gramian._bench.measure.sweep import Sweep
 from gramian._bench.measure.worker import STARTUP_LIMIT, Worker
 from gramian._bench.results import Outcome, Run
 
-# Seconds after which a problem gets no further round.
-QUICK_BUDGET, FULL_BUDGET = 1.5, 6.0
+# Seconds for a problem's usual rounds, and again for the further ones.
+QUICK_BUDGET, FULL_BUDGET = 0.8, 4.0
 # A method this many times behind the fastest needs no rounds to show it.
 FAR_BEHIND = 4
 

@@ -53,14 +53,13 @@ class Grid:
 
 SINGLE = ("float32",)
 QUICK = (
-    Grid(square(1500), (3, 64)),
-    Grid(square(500), (3, 64), SINGLE),
-    Grid(square(1500), (3,), SINGLE, data=("offset",)),
+    Grid(square(1200), (3, 64)),
+    Grid(square(1200), (3,), SINGLE, data=("offset",)),
     # One formula only for PyKeOps, since it compiles each for several seconds.
-    Grid(square(500, 1500), (3,), SINGLE, operations=("product",)),
-    Grid(square(1500), (3,), SINGLE, data=("clustered",), operations=("product",)),
-    Grid(square(1500), (64,), SINGLE, operations=("product", "knn"), without=("keops",)),
-    Grid(square(1500), (3,), SINGLE, operations=("logsumexp",), without=("keops",)),
+    Grid(square(1200), (3,), SINGLE, operations=("product",)),
+    Grid(square(1200), (3,), SINGLE, data=("clustered",), operations=("product",)),
+    Grid(square(1200), (64,), SINGLE, operations=("product", "knn"), without=("keops",)),
+    Grid(square(1200), (3,), SINGLE, operations=("logsumexp",), without=("keops",)),
 )
 FULL = (
     Grid(square(256, 1024, 4096), (2, 4, 8, 32, 128)),
@@ -185,6 +184,8 @@ class Sweep:
                 # An L1 distance has no expansion.
                 if (problem.kernel, formulation) != ("laplacian", "expansion"):
                     yield Case(problem, formulation, engine)
+        # On a CPU, both of JAX's precisions are the same program.
+        without = [*grid.without, *["jax-default"] * (problem.device == "cpu")]
         for name in BASELINES if self.baselines is None else self.baselines:
-            if self.baselines or not (name in grid.without or baseline(name).obstacle(problem)):
+            if self.baselines or not (name in without or baseline(name).obstacle(problem)):
                 yield Case(problem, name)

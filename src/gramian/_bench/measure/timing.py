@@ -99,23 +99,30 @@ def in_turns(
 ) -> list[Timing]:
     """Times calls in rounds of one turn each, so a change in the machine's speed hits them alike.
 
-    A turn repeats its call for `turn` seconds. After the usual rounds, only the calls of open
-    questions go on. No round but the fewest starts after `budget` seconds.
+    A turn repeats its call for `turn` seconds. All calls play the usual rounds, or the fewest if
+    those take `budget` seconds. Then only those of open questions go on, for as long again.
     """
     rounds: list[list[list[float]]] = [[] for _ in runs]
-    playing, load, start = list(range(len(runs))), _load_meter(), time.perf_counter()
+    playing, load = list(range(len(runs))), _load_meter()
+
+    def play() -> None:
+        for index in playing:
+            rounds[index].append(_turn(runs[index], turn))
+        playing.reverse()  # so that a steady drift favours no place in the order
 
     def is_open(question: Question) -> bool:
         over, under = (_medians(rounds[index]) for index in question[:2])
         return Ratio.paired(over, under).is_open(question.line)
 
-    for done in range(1, MOST_ROUNDS + 1):
-        for index in playing:
-            rounds[index].append(_turn(runs[index], turn))
-        playing.reverse()  # so that a steady drift favours no place in the order
-        if done >= USUAL_ROUNDS:
-            questions = list(filter(is_open, questions))
-            playing = [index for index in playing if any(index in q[:2] for q in questions)]
-        if not playing or (done >= FEWEST_ROUNDS and time.perf_counter() - start > budget):
+    end = time.perf_counter() + budget
+    for done in range(USUAL_ROUNDS):
+        if done < FEWEST_ROUNDS or time.perf_counter() < end:
+            play()
+    end = time.perf_counter() + budget
+    for _ in range(MOST_ROUNDS - USUAL_ROUNDS):
+        questions = list(filter(is_open, questions))
+        playing = [index for index in playing if any(index in q[:2] for q in questions)]
+        if not playing or time.perf_counter() >= end:
             break
+        play()
     return [Timing.of(own, load()) for own in rounds]

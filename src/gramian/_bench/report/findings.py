@@ -117,8 +117,8 @@ def _auto_gap(contests: list[Contest]) -> Iterator[str]:
         behind = sum(contest.auto_trails for _, contest in gaps)
         assert worst.winner
         yield (
-            f"auto was over {AUTO_MARGIN - 1:.0%} behind the fastest formulation that kept the "
-            f"promise in {behind} of {format_number(len(gaps), 'case')}. At worst it took "
+            f"auto was clearly over {AUTO_MARGIN - 1:.0%} behind the fastest formulation that kept "
+            f"the promise in {behind} of {format_number(len(gaps), 'case')}. At worst it took "
             f"{gap} the time of {worst.winner[0]}, on the {worst.problem}."
         )
 
