@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,6 +12,7 @@ from gramian._methods.solver.sparse_factor import SparseFactor
 from gramian._methods.solver.stacks import Stacks
 from gramian._methods.solver.strategy import Rung, Strategy
 from tests import oracle
+from tests.allocations import allocated
 from tests.methods.gaussian.cases import assert_variances, posterior
 
 RANDOM = np.random.default_rng(0)
@@ -162,3 +165,17 @@ def test_the_trial_chooses(kernel, features, room, is_sparse, has_rank):
     strategy = Strategy((Rung(256),), None, 1e-6, 1000, True, room=room)
     first = trial.tried(strategy, kernel.lazy(x), np.full(len(x), 0.01), lambda: False)[0]
     assert (first.neighbours > 0, first.rank > 0) == (is_sparse, has_rank)
+
+
+def test_a_process_on_a_wide_map_keeps_to_max_memory():
+    x, new = np.split(np.random.default_rng(0).uniform(0, 60, (5200, 2)), [5000])
+
+    def run():
+        process = gm.GaussianProcess(KERNEL, x, np.sin(x[:, 0]), max_memory="60MB")
+        return process.log_likelihood(), process.predict(new)
+
+    with mock.patch.object(
+        SparseFactor, "draws", autospec=True, side_effect=SparseFactor.draws
+    ) as draws:
+        assert allocated(run)[0] < 60e6
+    assert draws.called

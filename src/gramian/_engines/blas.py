@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from gramian._engines import accelerate
 
-MOST_THREADED_ROWS = 8192  # of a symmetric update
+MOST_THREADED_ROWS = 11_000  # of a symmetric update
 
 
 class _Libraries(NamedTuple):

@@ -2,7 +2,7 @@
 
 The mean of A⁻¹z (P⁻¹z)ᵀ stands for A⁻¹. Most of its noise is also in the mean of P⁻¹z (P⁻¹z)ᵀ,
 whose expectation P⁻¹ is known. With a sparse factor P⁻¹ is close to A⁻¹, and that difference is
-taken off through dA itself. With a low rank alone it is taken off through dP, which is cheaper.
+taken off through dA itself. Otherwise it is taken off through dP, which is cheaper.
 """
 
 import functools
@@ -60,7 +60,9 @@ class Probed(NamedTuple):
     @classmethod
     def of(cls, system: System, probes: Array, entries: int) -> "Probed":
         inverse, searches = system.inverse, system.precondition(probes)
-        if inverse.sets is not None:
+        # Each pivot is one more column of a product, which is cheap only if that is exact.
+        is_affordable = not len(inverse.pivots) or system.working.options.tolerance is None
+        if inverse.sets is not None and is_affordable:
             return cls(searches, searches, _whole(inverse, entries), inverse.diagonal())
         by_noise = inverse.diagonal() - system.xp.mean(searches * searches, axis=1)
         blocks = _through_pivots(inverse, searches, entries)

@@ -20,7 +20,7 @@ MOST_PASSES = 20_000  # over K, for the probes after the first round
 _PROBE_RTOL = 3e-4
 _BIAS_PER_ROW = 10 * _PROBE_RTOL**2
 # Over so many rows a sparse factor leaves so little that y and three probes make the first round.
-_MANY_ROWS, _FEW_COLUMNS = 1 << 15, 4
+_MANY_ROWS, _FEW_COLUMNS = 1 << 14, 4
 _ROUNDINGS = 16  # times √n ε: below this an eigenvalue of A, beside its diagonal, is mostly error
 
 

@@ -7,7 +7,7 @@ from gramian._arrays.libraries import spans
 from gramian._engines.blas import MOST_THREADED_ROWS, serial_blas, symmetric_update
 
 MOST_AT_ONCE = MOST_THREADED_ROWS  # beyond which panels keep the threads at work
-PANEL = 384  # columns
+PANEL = 256  # columns
 
 
 def factorise(matrix: np.ndarray) -> bool:

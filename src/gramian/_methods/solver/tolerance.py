@@ -60,17 +60,16 @@ class Tolerances:
     def image(self, solution: np.ndarray) -> tuple[np.ndarray, float]:
         """(K + ridge I) solution, and the smallest relative residual that it can vouch for."""
         shift = self._ridge[:, None] * solution
-        for name in ("working", "close") if self._given.options.tolerance else ("close",):
-            product = to_host((matrix := getattr(self, name)) @ solution)
-            image = product + shift
-            if matrix.options.tolerance is None:
-                return image, 0.0
-            errors = _errors(matrix, solution, product)
-            spread = np.maximum(_rms(image - image.mean(axis=0)), _rms(shift))
-            if (errors <= _IN_RESIDUALS * self._rtol * spread).all():
-                break
-        sizes = _rms(image)
-        return image, float(np.max(errors[sizes > 0] / sizes[sizes > 0], initial=0))
+        if self._given.options.tolerance is None:
+            return to_host(self._given @ solution) + shift, 0.0
+
+        def allowed(product: np.ndarray) -> np.ndarray:
+            spread = _rms(product + shift - np.mean(product + shift, axis=0))
+            return _IN_RESIDUALS * self._rtol * np.maximum(spread, _rms(shift))
+
+        matrix, product, errors = _tightened(self.working, solution, allowed)
+        image = (to_host(matrix @ solution) if product is None else product) + shift
+        return image, float(np.max(errors / np.maximum(_rms(image), np.finfo(float).tiny)))
 
     def _within(self, matrix: KernelMatrix, share: float) -> KernelMatrix:
         """Errors for entries of size 1 are at most that share of the ridge."""
@@ -92,7 +91,7 @@ def predictions(cross: KernelMatrix, solution: np.ndarray) -> np.ndarray:
     if (tolerance := cross.options.tolerance) is None:
         return to_host(cross @ solution)
     wide = solution.astype(np.float64)  # or the sample would measure rounding
-    matrix, result = _tightened(cross, wide, lambda result: tolerance * _rms(result))
+    matrix, result, _ = _tightened(cross, wide, lambda result: tolerance * _rms(result))
     if result is None:
         return to_host(matrix @ solution)
     return result.astype(np.result_type(to_host(cross[:0, :0]), solution), copy=False)
@@ -110,23 +109,23 @@ def _tightened(
     vectors: np.ndarray,
     allowed: Callable[[np.ndarray], np.ndarray | float],
     insists: bool = False,
-) -> tuple[KernelMatrix, np.ndarray | None]:
-    """With errors within what is `allowed` for its product, and that product.
+) -> tuple[KernelMatrix, np.ndarray | None, np.ndarray | float]:
+    """With errors within what is `allowed` for its product, that product, and its errors.
 
     Unless it `insists`, a huge matrix stays as close as any method gets.
     """
     if not is_approximated(matrix):
-        return with_tolerance(matrix, None), None
+        return with_tolerance(matrix, None), None, 0.0
     result = to_host(matrix @ vectors)
-    if not (_errors(matrix, vectors, result) > allowed(result)).any():
-        return matrix, result
+    if not ((errors := _errors(matrix, vectors, result)) > allowed(result)).any():
+        return matrix, result, errors
     closer = with_tolerance(matrix, (matrix.options.tolerance or 0) / 30)
     if (
         not insists
         and math.prod(matrix.shape) > _MOST_EXACT_ENTRIES
         and not is_approximated(closer)
     ):
-        return matrix, result
+        return matrix, result, errors
     return _tightened(closer, vectors, allowed, insists)
 
 

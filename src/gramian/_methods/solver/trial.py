@@ -63,18 +63,16 @@ def tried(
         if rung.rank is None:
             return rung
         ranks = (StoredFactor.most_within(room, size, ridge.dtype) for room in spare.values())
-        others = (
-            Rung(min(rung.rank, r), rung.patience, c) for r, c in zip(ranks, spare, strict=True)
-        )
-        return min([rung, *others], key=trial.cost)
+        others = (Rung(min(rung.rank, r), neighbours=c) for r, c in zip(ranks, spare, strict=True))
+        best = min([rung, *others], key=trial.cost)
+        return best._replace(patience=rung.patience * costs.step(rung.rank) / trial.step(best))
 
     rungs = tuple(map(cheapest, rungs))
     lighter = (cheapest(Rung((rungs[0].rank or 0) // share)) for share in (16, 4))
     first = min([*(Rung(0, neighbours=count) for count in spare), *lighter], key=trial.cost)
     if not first.neighbours or trial.cost(first) >= min(most, trial.cost(rungs[0])):
         return rungs
-    step = trial.costs.step(first.rank or 0, first.neighbours)
-    patience = _AGAINST_NEXT * min(map(trial.cost, rungs)) / step
+    patience = _AGAINST_NEXT * min(map(trial.cost, rungs)) / trial.step(first)
     return first._replace(patience=patience, expected=trial.steps(first)), *rungs
 
 
@@ -83,7 +81,7 @@ class _Trial:
         self, matrix: KernelMatrix, ridge: np.ndarray, strategy: Strategy, is_cheap: bool
     ) -> None:
         hoods = Neighbourhoods(matrix)
-        self.costs = Costs(matrix, strategy.columns, hoods.features if is_cheap else None)
+        self._costs = Costs(matrix, strategy.columns, hoods.features if is_cheap else None)
         self._losses = losses(Stacks(matrix, sparse_ridge(matrix, ridge)), hoods)
         self._left = _left_by_pivots(matrix, ridge, strategy.rungs[0].rank or 0)
         self._enough = np.r_[np.flatnonzero(self._left <= TRACE_PER_RIDGE), len(ridge)][0]
@@ -98,10 +96,13 @@ class _Trial:
         sparse = 3 + 150 * self._losses.get(rung.neighbours, math.inf) ** 0.4
         return 1 / (1 / sparse + 1 / (7 * math.sqrt(0.2 + left)))
 
+    def step(self, rung: Rung) -> float:
+        return self._costs.step(rung.rank or 0, rung.neighbours)
+
     def cost(self, rung: Rung) -> float:
         if rung.rank is None:
-            return self.costs.direct()
-        return self.costs.whole(min(rung.rank, self._enough), rung.neighbours, self.steps(rung))
+            return self._costs.direct()
+        return self._costs.whole(min(rung.rank, self._enough), rung.neighbours, self.steps(rung))
 
 
 def losses(stacks: Stacks, hoods: Neighbourhoods) -> dict[int, float]:
