@@ -75,9 +75,7 @@ def _page(sections, records):
         parts += [f"## {heading}", text, _table(COLUMNS, map(line, rows))]
     machines = [_machine(device, record) for device, record in records.items() if record.cases]
     if not records["gpu"].cases:
-        machines.append(
-            "**Nothing was measured on a GPU.** [One command](gpu.md#checking-a-gpu) does that."
-        )
+        machines.append("**Nothing was measured [on a GPU](contributing.md#checking-a-gpu).**")
     return TEMPLATE.read_text(encoding="utf-8").format(
         tally=_tally(sections),
         topics=", ".join(map(_link, sections)),
