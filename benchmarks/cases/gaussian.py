@@ -5,6 +5,7 @@ likelihood lies below the peer's. GPBoost fits Vecchia's approximation with 20 n
 parameters are scored by the exact likelihood.
 """
 
+import itertools
 import warnings
 
 import numpy as np
@@ -83,7 +84,7 @@ def raw_data():
 
 
 def small():
-    for rows, features in (50, 1), (150, 3), (500, 3):
+    for rows, features in (50, 1), (50, 3), (150, 3), (500, 3):
         yield from _small(points.size(rows), features)
 
 
@@ -95,15 +96,16 @@ def _small(rows, features):
     ours = _ours(1.0 * gm.Matern(nu=2.5, lengthscale=ones), restarts=0)
     start = 1.0 * kernels.Matern(ones, nu=2.5) + kernels.WhiteKernel(0.1)
     theirs = GaussianProcessRegressor(start)
+    drift = itertools.count(1, 1e-9)  # so that no fit meets the kernels of an earlier one
     yield race(
         f"A fit from one start to {rows} rows, d = {features}",
-        lambda: _quietly(ours, x, y),
-        {"scikit-learn": lambda: _quietly(theirs, x, y)},
+        lambda: _quietly(ours, x, y * next(drift)),
+        {"scikit-learn": lambda: _quietly(theirs, x, y * next(drift))},
         faster(1),
         lambda fitted: (_trailing(fitted, theirs), 0.01),
         once=rows > 200,
     )
-    found, new = ours.kernel_.parameters, x[:1] + 0.1
+    found, new = _quietly(ours, x, y).kernel_.parameters, x[:1] + 0.1
     same = found["factor"] * kernels.Matern(found["lengthscale"], nu=2.5)
     same = GaussianProcessRegressor(same, alpha=ours.noise_, optimizer=None).fit(x, y)
     yield race(

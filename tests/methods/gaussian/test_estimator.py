@@ -11,9 +11,12 @@ from sklearn.gaussian_process import kernels
 
 import gramian as gm
 from gramian._methods.gaussian import descent, learning
+from gramian._methods.gaussian.coordinates import Coordinates
 from gramian._methods.gaussian.host_gradients import log_gradients
 from gramian._methods.gaussian.model import model_of, settings_for
+from gramian._methods.gaussian.objectives import Differenced, Exact
 from gramian._methods.gaussian.on_host import HostFit
+from gramian._methods.gaussian.trend import detrended
 from gramian.sklearn import GaussianProcessRegressor
 from tests.methods.gaussian import cases
 from tests.methods.gaussian.cases import KERNEL, NEW, NOISE
@@ -48,6 +51,20 @@ def test_it_finds_scikit_learns_optimum(normalize_y):
     same = found[0] * kernels.Matern(found[1:3], nu=2.5)
     same = theirs(y=y, kernel=same, alpha=ours.noise_, normalize_y=normalize_y, optimizer=None)
     assert_allclose(ours.predict(NEW, return_std=True), same.predict(NEW, True), rtol=1e-8)
+
+
+@pytest.mark.parametrize("noise", [0.1, 1e-7, 1e-11])
+def test_differences_on_few_rows_give_the_engines_slopes(noise):
+    kernel = 2 * gm.RBF(lengthscale=[1.0, 2.0]) + gm.Periodic(period=5).on([0]) * 0.5
+    given = model_of(kernel.lazy(X[:30]), noise, np.sin(X[:30]), 0.0, X)
+    model = detrended(given, "linear", np.zeros(()))[0]
+    coordinates = Coordinates(model, False, {"noise": (1e-12, 1)}, True)
+    found, wanted = (
+        kind(model, coordinates, settings_for(model.matrix, "noise", 0)).at(coordinates.origin)
+        for kind in (Differenced, Exact)
+    )
+    assert found.value == pytest.approx(wanted.value, abs=1e-4)
+    assert_allclose(found.gradient, wanted.gradient, atol=3e-3)
 
 
 def test_a_stiff_period_does_not_slow_the_other_parameters(capsys):

@@ -88,7 +88,8 @@ def test_refits_keep_the_noises_floor():
 
 def test_a_start_with_too_little_noise_for_its_kernel_is_given_more():
     x, y, start = np.tile(X[:20], (2, 1)), Y[:40] + np.tile(X[:20, 0], 2), 1e8 * gm.RBF(gamma=1)
-    assert likelihood(x, y, start, noise=1e-12, restarts=0) > likelihood(x, y) - 5
+    model = GaussianProcessRegressor(start, noise=1e-12, restarts=0).fit(x, y)
+    assert model.noise_ == pytest.approx(np.mean((y[:20] - y[20:]) ** 2) / 2, rel=0.2)
 
 
 @pytest.mark.parametrize("options", [{"normalize_y": True}, {"trend": "constant"}])

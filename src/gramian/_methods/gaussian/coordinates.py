@@ -1,12 +1,13 @@
 """Where a search moves: the logarithms of the free parameters' sizes, so each keeps its sign."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from gramian._core.gradients import with_leaves
+from gramian._kernels.parameters import continuous
 from gramian._methods.gaussian.model import Model
 
 _LEAST_NOISE = 1e-8  # of the targets' variance: exact targets would lead on to a singular matrix
@@ -20,11 +21,14 @@ class Coordinates:
     """
 
     def __init__(self, start: Model, is_per_row: bool, bounds: Any, is_kernel_given: bool) -> None:
-        self._kernel, self._leaves = start.matrix.kernel, start.matrix.kernel._leaves()
+        self._kernel, leaves = start.matrix.kernel, start.matrix.kernel._leaves()
         noise = 0.0 if is_per_row else start.noise[0]
-        self._values = np.concatenate([*map(np.ravel, self._leaves), [noise]])
-        self._entries = self._by_leaf(np.arange(len(self._values)))
-        self.numbered = with_leaves(self._kernel, dict(enumerate(self._entries)))
+        self._values = np.concatenate([*map(np.ravel, leaves), [noise]])
+        numbers = itertools.count()
+        self._entries = [
+            np.fromiter(numbers, int, np.size(leaf)).reshape(np.shape(leaf)) for leaf in leaves
+        ]
+        self.numbered = self._kernel_of(np.arange(len(self._values)))
         self._names = {**self.numbered._settings(static=False), "noise": len(self._values) - 1}
         self._sizes = np.tile([[0.0], [math.inf]], len(self._values))  # the least and the most
         if not isinstance(bounds, Mapping | None):
@@ -40,12 +44,9 @@ class Coordinates:
             self.lower, self.upper = np.log(self._sizes[:, self.free])
         self.origin = self.within(np.log(np.abs(self._values[self.free])))
 
-    def _by_leaf(self, flat: np.ndarray) -> list[np.ndarray]:
-        parts, start = [], 0
-        for leaf in self._leaves:
-            parts.append(flat[start : start + np.size(leaf)].reshape(np.shape(leaf)))
-            start += parts[-1].size
-        return parts
+    def _kernel_of(self, flat: np.ndarray) -> Any:
+        parts = (flat[entries] for entries in self._entries)
+        return self._kernel._map(lambda _: part if (part := next(parts)).ndim else part.item())
 
     def _limit(self, name: Any, bound: Any, is_given: bool, is_per_row: bool) -> None:
         if name not in self._names:
@@ -70,14 +71,23 @@ class Coordinates:
     def within(self, position: np.ndarray) -> np.ndarray:
         return np.clip(position, self.lower, self.upper)
 
+    def kernel(self, position: np.ndarray) -> Any:
+        """Also just beyond the bounds."""
+        values = self._values.copy()
+        values[self.free] = np.copysign(np.exp(position), values[self.free])
+        return self._kernel_of(values)
+
     def model(self, like: Model, position: np.ndarray) -> Model:
+        noise = np.full(len(like.noise), math.exp(position[-1])) if self.fits_noise else like.noise
+        return Model(like.matrix.with_kernel(self.kernel(position)), noise, *like[2:])
+
+    def final(self, like: Model, position: np.ndarray) -> Model:
+        """With a kernel like any other, and within the bounds to the last digit."""
         values, free = self._values.copy(), self.free
         values[free] = np.copysign(np.exp(position).clip(*self._sizes[:, free]), values[free])
-        values.flags.writeable = False
-        leaves = (part if part.ndim else float(part) for part in self._by_leaf(values))
-        matrix = like.matrix.with_kernel(self._kernel._map(lambda _: next(leaves)))
+        kernel = self._kernel_of(values)._map(lambda leaf: continuous(leaf, "a parameter"))
         noise = np.full(len(like.noise), values[-1]) if self.fits_noise else like.noise
-        return Model(matrix, noise, like.targets, like.basis)
+        return Model(like.matrix.with_kernel(kernel), noise, *like[2:])
 
     def gradient(self, by_leaves: list[np.ndarray], by_noise: float) -> np.ndarray:
         """From slopes in the logarithms of all entries."""

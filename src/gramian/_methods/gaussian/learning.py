@@ -18,7 +18,7 @@ from gramian._engines.blas import serial_blas
 from gramian._methods.gaussian.coordinates import Coordinates
 from gramian._methods.gaussian.descent import MOST_STEPS, NEGLIGIBLE, Descent, Sounding, descended
 from gramian._methods.gaussian.model import Model, settings_for
-from gramian._methods.gaussian.objectives import Exact, Guided, Likelihood
+from gramian._methods.gaussian.objectives import Differenced, Exact, Guided, Likelihood
 from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.gaussian.starts import Scales, sample_of
 from gramian._methods.gaussian.trend import Regression, detrended
@@ -62,9 +62,9 @@ def learnt(given: Model, search: Search) -> Learnt:
     starts, is_few = [coordinates.origin], rows <= _FEW_ROWS
     report = _reporter(search.progress, -count / 2 * trend.constant(rows))
 
-    def exact(model: Model) -> Exact:
+    def exact(model: Model, kind: type[Exact] = Exact) -> Exact:
         settings = settings_for(model.matrix, "noise", search.seed)
-        return Exact(model, coordinates, settings)
+        return kind(model, coordinates, settings)
 
     with serial_blas(), np.errstate(all="ignore"):
         if search.restarts != 0 or not search.is_kernel_given:
@@ -73,7 +73,7 @@ def learnt(given: Model, search: Search) -> Learnt:
             scales = Scales(sample, coordinates, height)
             starts = starts if search.is_kernel_given else [scales.plain()]
         if is_blank:
-            kept = coordinates.model(given, starts[0]) if not search.is_kernel_given else given
+            kept = coordinates.final(given, starts[0]) if not search.is_kernel_given else given
             return Learnt(kept, None, [_NOTHING_TO_LEARN])
         if search.restarts != 0 and len(coordinates.free):
             starts += scales.starts(search.restarts)
@@ -82,9 +82,14 @@ def learnt(given: Model, search: Search) -> Learnt:
             leads = _screened(exact(sample), starts, rows)
     whole = exact(model)
     with serial_blas() if is_few else contextlib.nullcontext():
-        best = _best(whole, starts, report) if is_few else _followed(whole, leads, report)
+        if Differenced.suits(model, coordinates):
+            best = _best(exact(model, Differenced), starts, report)
+            if best.slope:  # perhaps only that of the differences' error
+                best = _best(whole, [best.end.position], report)
+        else:
+            best = _best(whole, starts, report) if is_few else _followed(whole, leads, report)
     position = best.end.position
-    found = coordinates.model(given, position)
+    found = coordinates.final(given, position)
     return Learnt(found, whole.fit_at(position), list(_doubts(whole, best)))
 
 

@@ -1,10 +1,13 @@
 """Minus the log likelihood of host arrays, less its constant, as `descent` needs it."""
 
 import contextlib
-from typing import TypeAlias
+import functools
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from gramian._core.formula import Formula
+from gramian._core.options import Options
 from gramian._methods.gaussian.coordinates import Coordinates
 from gramian._methods.gaussian.descent import Sounding
 from gramian._methods.gaussian.guide import Guide
@@ -18,10 +21,13 @@ from gramian._methods.solver.strategy import Pattern
 _DRIFT = 1.0  # of a logarithm, after which a preconditioner's pattern no longer suits the kernel
 _NEAR = 0.25  # in each logarithm, of a point with no likelihood
 _GUIDE_ERROR = 2e-6  # of a deviance, a row: the guide's peak is not worth finding more closely
+_PER_CALL, _PER_ENGINE = 15_000, 1_000_000  # overheads, in passes of NumPy's over one number
+_LEAST_NUDGE, _MOST_NUDGE = 1e-5, 1e-3
+_NUDGE_PER_WEIGHT = 1e-13  # leaves an error of about 1e-3 in a slope
 _FAILURES = ValueError, ConvergenceError  # LinAlgError is a ValueError
 
-# A deviance, its standard error, and its slopes in the logarithms of the leaves and of the noise.
-Estimate: TypeAlias = tuple[float, float, list[np.ndarray], float]
+# A deviance, its standard error, and its gradient.
+Estimate: TypeAlias = tuple[float, float, np.ndarray]
 
 
 class Likelihood:
@@ -38,14 +44,13 @@ class Likelihood:
         try:
             with np.errstate(all="ignore"):
                 model = self.coordinates.model(self.model, position)
-                value, error, *slopes = self.estimate(model, position)
-            gradient = share * self.coordinates.gradient(*slopes)  # type: ignore[arg-type]
+                value, error, gradient = self.estimate(model, position)
             if not np.isfinite(value + gradient.sum()):
                 raise ValueError(f"the likelihood of {model.matrix.kernel!r} has no finite slope")
         except _FAILURES as failure:
             self.failures.append((position, failure.with_traceback(None)))
             return None
-        return Sounding(position, share * float(value), share * float(error), gradient)
+        return Sounding(position, share * float(value), share * float(error), share * gradient)
 
     def begun(self, position: np.ndarray) -> Sounding | None:
         """At a start, with more noise if that has no likelihood and the noise is free."""
@@ -76,7 +81,7 @@ class Exact(Likelihood):
         self._last = None  # there may be no room for two
         fit = HostFit(model, self._settings, self._held and self._held[1])
         self._last, self._held = (position, fit), self._held or (position, fit.system.pattern)
-        return *fit.estimate(refined=False), *log_gradients(fit)
+        return *fit.estimate(refined=False), self.coordinates.gradient(*log_gradients(fit))
 
     def begun(self, position: np.ndarray) -> Sounding | None:
         self._held = None
@@ -93,6 +98,58 @@ class Exact(Likelihood):
     def fit_at(self, position: np.ndarray) -> HostFit | None:
         """If it is the last that was made."""
         return self._last[1] if self._last and self._last[0] is position else None
+
+
+class Differenced(Exact):
+    """For so few rows that preparing an engine for each new kernel would take most of the time.
+
+    K comes straight from the kernel's formula, and its slopes from central differences.
+    """
+
+    @staticmethod
+    def suits(model: Model, coordinates: Coordinates) -> bool:
+        (rows, features), matrix = model.matrix.x.shape, model.matrix
+        cost = (2 * len(coordinates.free) - 1) * (rows * rows / 2 * (features + 5) + _PER_CALL)
+        return (
+            cost <= _PER_ENGINE and matrix.options == Options() and matrix.bound() is matrix.kernel
+        )
+
+    @functools.cached_property
+    def _pairs(self) -> tuple[tuple[np.ndarray, ...], list[np.ndarray]]:
+        upper = np.triu_indices(len(self.model.noise))
+        return upper, [np.asfortranarray(self.model.matrix.x[side]) for side in upper]
+
+    def _entries(self, kernel: Any) -> np.ndarray:
+        formula, (x, y) = Formula(kernel), self._pairs[1]
+        tiles = [s.paired(s.embed(x, np), s.embed(y, np), np) for s in formula.statistics]
+        return formula.values(tiles, np)
+
+    def estimate(self, model: Model, position: np.ndarray) -> Estimate:
+        from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
+
+        upper, entries = self._pairs[0], self._entries(model.matrix.kernel)
+        shifted = np.zeros((len(model.noise),) * 2, order="F")
+        shifted[upper] = entries
+        factor, failed = dpotrf(shifted + np.diag(model.noise))
+        if failed or not np.isfinite(factor).all():
+            return super().estimate(model, position)  # which names the cause
+        regression = Regression.of(model.basis, dpotrs(factor, model.columns)[0])
+        weights = regression.balanced().weights
+        by_matrix = 2 * (dpotri(factor)[0] - weights @ weights.T)  # each entry and its mirror image
+        np.fill_diagonal(by_matrix, by_matrix.diagonal() / 2)
+        by_entries = by_matrix[upper]
+        nudge = max(_LEAST_NUDGE, _NUDGE_PER_WEIGHT * np.linalg.norm(by_entries * entries))
+        if not nudge <= _MOST_NUDGE:  # rounding would swamp the differences
+            return super().estimate(model, position)
+        slopes = np.zeros(len(position))
+        for at, move in enumerate(
+            np.eye(len(position) - self.coordinates.fits_noise, len(position))
+        ):
+            kernels = (self.coordinates.kernel(position + way * move) for way in (nudge, -nudge))
+            slopes[at] = by_entries @ np.subtract(*map(self._entries, kernels)) / (2 * nudge)
+        if self.coordinates.fits_noise:
+            slopes[-1] = by_matrix.diagonal() @ model.noise
+        return 2 * np.log(factor.diagonal()).sum() + regression.misfit(model.targets), 0.0, slopes
 
 
 class Guided(Likelihood):
@@ -120,4 +177,8 @@ class Guided(Likelihood):
             columns = np.hstack([columns, 0 * basis]) - basis @ coefficients
             correction = regression.misfit(targets) - np.vdot(columns, weights)
         value, by_leaves, by_noise = self._guide.deviance(matrix, noise, columns)
-        return value + correction, _GUIDE_ERROR * len(noise), by_leaves, by_noise
+        return (
+            value + correction,
+            _GUIDE_ERROR * len(noise),
+            self.coordinates.gradient(by_leaves, by_noise),
+        )

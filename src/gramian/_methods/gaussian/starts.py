@@ -78,7 +78,10 @@ class Scales:
         self._shortest = 1.0
         for own, power, units in self._lengths():
             powers[own], logs[own] = power, power * np.log(units)
-        self._powers, self._logs = powers[coordinates.free], logs[coordinates.free]
+        self._powers, logs = powers[coordinates.free], logs[coordinates.free]
+        self._plain, self._upwards = self._levelled(
+            np.where(self._powers, logs, coordinates.origin)
+        )
 
     def _lengths(self) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
         """The entries that have units of X, the power of those, and the points' spread."""
@@ -100,21 +103,21 @@ class Scales:
             for ratio, (_, own, power) in zip(ratios, ordered, strict=True):
                 units = _spread(points[:, features], np.size(own) == len(features))
                 self._shortest = min(self._shortest, _spacing(points[:, features] / units) / 2)
-                yield own.ravel(), power, units * ratio
+                yield np.ravel(own), power, units * ratio
 
     def plain(self) -> np.ndarray:
         """Lengths of the points' spread, the targets' height, and a tenth of that for the noise."""
-        return self._with_noise(self._levelled(self._on_rung(1.0))[0], _USUAL_NOISE * self._height)
+        return self._with_noise(self._plain, _USUAL_NOISE * self._height)
 
     def starts(self, count: int | None) -> list[np.ndarray]:
         """The ladder's peaks, the best first, and then random moves from them."""
         rungs = np.clip(round(math.log2(_LONGEST / self._shortest)), _FEWEST_RUNGS, _MOST_RUNGS)
         shares = np.geomspace(self._shortest, _LONGEST, rungs if self._powers.any() else 1)
-        ladder = [self._tuned(self._on_rung(share)) for share in shares]
+        ladder = [self._tuned(self._plain + self._powers * math.log(share)) for share in shares]
         values = np.array([math.inf, *(rung.deviance for rung in ladder), math.inf])
         is_peak = (values[1:-1] < values[:-2] - 1e-6) & (values[1:-1] <= values[2:] + 1e-6)
         peaks = [ladder[at].position for at in np.argsort(values[1:-1]) if is_peak[at]]
-        others = ~self._levelled(ladder[0].position)[1].astype(bool)
+        others = self._upwards == 0
         others[-1:] &= not self._coordinates.fits_noise
         if not peaks or (count is None and others.sum() == self._powers.any()):
             return peaks[:_FEW]  # the ladder has tried all that there is of one length
@@ -127,10 +130,6 @@ class Scales:
             tuned = (self._tuned(peaks[0] + move) for move in moves)
             found.append(min(tuned, key=lambda start: start.deviance).position)
         return found
-
-    def _on_rung(self, share: float) -> np.ndarray:
-        lengths = self._logs + self._powers * math.log(share)
-        return np.where(self._powers != 0, lengths, self._coordinates.origin)
 
     def _levelled(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With equal shares of the height for the entries that raise k(x, x); and the move that
@@ -154,7 +153,7 @@ class Scales:
 
     def _tuned(self, position: np.ndarray) -> _Start:
         """With the a and b that make a K + b noise most likely, as far as they are free."""
-        coordinates, (position, upwards) = self._coordinates, self._levelled(position)
+        coordinates, upwards = self._coordinates, self._upwards
         position = self._with_noise(position, self._height)
         model = coordinates.model(self._sample, position)
         try:
