@@ -88,3 +88,10 @@ def test_the_symmetric_matrix_keeps_to_max_memory(
     vectors = rng.random((size, 40))
     peak, result = allocated(lambda: operation(matrix, vectors))
     assert peak - sum(part.nbytes for part in result) < 2.5e6
+
+
+def test_a_product_with_many_rows_and_few_columns_keeps_to_max_memory():
+    x, y = datasets.points("normal", 20_000, 20, 2, np.float32)
+    vectors = np.ones((20, 16), np.float32)
+    peak, result = allocated(lambda: KERNEL.lazy(x, y, max_memory="2.4MB") @ vectors)
+    assert peak - result.nbytes < 2.4e6  # the result alone would take more in float64

@@ -1,5 +1,7 @@
 """Fills the dense matrix. For k(X), the calls right of the diagonal fill their mirror image too."""
 
+import itertools
+
 import numpy as np
 
 from gramian._arrays.libraries import length, spans
@@ -14,7 +16,7 @@ def store(tiles: Tiles, advance: Advance) -> np.ndarray:
     corner: list[tuple[Strip, slice, slice]] = []
 
     def store_task(task: tuple[slice, slice]) -> None:
-        rows, group = task
+        group, rows = task
         strip = tiles.strip(rows)
         for columns in spans(group.stop, schedule.piece, rows.start if half else group.start):
             if job.out is not None and rows.stop == n and columns.stop == m:
@@ -39,7 +41,7 @@ def store(tiles: Tiles, advance: Advance) -> np.ndarray:
         block[-1, -1] = tile[-1, -1]
 
     # Threads on different rows do not race to fault in the same pages.
-    tiles.map(store_task, [(rows, group) for group in schedule.groups for rows in schedule.strips])
+    tiles.map(store_task, list(itertools.product(schedule.groups, schedule.strips)))
     if corner:
         tiles.map(store_corner, corner)
     return out

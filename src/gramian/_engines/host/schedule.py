@@ -105,9 +105,9 @@ class Schedule(NamedTuple):
 
     threads: int
     useful_threads: int  # had there been no limit on them
-    strips: list[slice]
-    groups: list[slice]
+    stack: Stack
     strip: int
+    group: int
     piece: int
     block: int
     chunk: int
@@ -119,6 +119,14 @@ class Schedule(NamedTuple):
     @property
     def tile(self) -> tuple[int, int]:
         return self.strip, self.piece
+
+    @property
+    def strips(self) -> list[slice]:
+        return self.stack.strips(self.tile)
+
+    @property
+    def groups(self) -> list[slice]:
+        return spans(self.stack.columns, self.group)
 
 
 class Scheduler:
@@ -158,9 +166,9 @@ class Scheduler:
         return Schedule(
             threads,
             useful,
-            traits.stack.strips((strip, piece)),
-            spans(m, group),
+            traits.stack,
             strip,
+            group,
             piece,
             block // chunk * chunk,
             chunk,

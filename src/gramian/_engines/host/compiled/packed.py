@@ -19,6 +19,7 @@ from gramian._engines.host.compiled.sources import InRegisters
 from gramian._engines.threads import share_out
 
 _MOST_ENTRIES = 1 << 21
+_MOST_CALLS = 64
 
 
 class _Place(NamedTuple):
@@ -34,8 +35,11 @@ class Packed:
         (n, m), reducer, schedule = job.shape, layout.reducer, layout.schedule
         if n * m > _MOST_ENTRIES or job.members > 1 or job.out is not None or job.options.progress:
             return False
-        # Each row of a product must come from one call.
+        if n * m > _MOST_CALLS * schedule.strip * schedule.piece:
+            return False
+        # Each row of a product must come from one call, and all of their totals are held at once.
         is_whole = schedule.piece == m and (schedule.strip == n or not schedule.half)
+        is_whole = is_whole and 32 * n * job.vectors <= job.options.budget()
         suited = type(reducer) is Store or (type(reducer) is Multiply and is_whole and job.finish)
         return suited and all(type(s) is InRegisters and s.reads_both for s in layout.sources)
 

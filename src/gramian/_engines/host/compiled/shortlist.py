@@ -35,8 +35,11 @@ class _Listed(TopK):
 
 class Shortlist:
     def __init__(self, job: Job, direct: Loops) -> None:
-        self._direct, self._count = direct, job.reduction.names_columns  # type: ignore[attr-defined]
+        self._direct, self._count = direct, job.row_reduction.names_columns
         self._listed = _Listed(rounded_up(self._count + 4 + self._count // 8, 8))
+        # What a thread needs for one row's candidates, and again for the loops that rank them.
+        numbers = max(job.features, direct.recipe.widest) * max(1024, self._listed.count)
+        self._room = max(_GATHERED_BYTES, 8 * numbers)
 
     def repays(self, job: Job) -> bool:
         recipe, options, (n, m) = self._direct.recipe, job.options, job.shape
@@ -45,20 +48,15 @@ class Shortlist:
             return False
         if not formula.ranks_by_distance or type(formula.statistics[0]) is not SquaredDistance:
             return False
-        if options.formulation != "auto" or options.budget() < self._least_budget(job):
+        if options.formulation != "auto" or recipe.widest < _FEWEST_FEATURES or n < _TRIAL_ROWS:
             return False
-        if recipe.widest < _FEWEST_FEATURES or n < _TRIAL_ROWS:
+        if options.budget() < 4 * self._room * self._direct.layout.schedule.threads:
             return False
         # The expansion saves the subtractions, and the features in which a tile's rows are all 0.
         sample = job.x[:: sample_step(n, 16)]
         saving = 0.08 if recipe.target.adds_beside_multiplying else 0.5
         saving += (1 - np.count_nonzero(sample) / sample.size) ** recipe.registers.rows
         return bool(m * saving > _PAIRS_PER_CANDIDATE * self._listed.count)
-
-    def _least_budget(self, job: Job) -> int:
-        """Each thread needs room for one row's candidates, and for the loops that rank them."""
-        candidates = self._listed.count * job.y[0].nbytes
-        return 4 * self._direct.layout.schedule.threads * max(_GATHERED_BYTES, candidates)
 
     @np.errstate(all="ignore")
     def run(self, job: Job) -> Any:
@@ -86,7 +84,7 @@ class Shortlist:
         tiles = Loops(listing, reducer=Select(width)).tiles(listing)
         scores, columns = execute(tiles)
         columns.sort(axis=1)  # so that the lowest wins a tie
-        alone = replace(job.options, threads=1, max_memory=_GATHERED_BYTES)
+        alone = replace(job.options, threads=1, max_memory=self._room)
         stack = replace(job, options=alone, kernel_cache={})
 
         def rank(rows: slice) -> None:

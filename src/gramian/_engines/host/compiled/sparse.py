@@ -103,7 +103,7 @@ class _Writer:
             # Each list's end is mispredicted, so the next one's bounds are loaded before that.
             ahead = [code.variable(bound) for bound in partners(first)]
             with code.loop(first, stop, never_empty=True) as entry:
-                value, bounds = (left.values + entry).load(), [bound.value for bound in ahead]
+                value, bounds = (left.values + entry).load(), (ahead[0].value, ahead[1].value)
                 ahead[0].value, ahead[1].value = partners(entry + 1)
                 for array in (right.places, right.values):
                     (array + ahead[0].value).prefetch()

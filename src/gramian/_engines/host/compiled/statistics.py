@@ -61,7 +61,7 @@ class Regions(NamedTuple):
     def sizes(cls, registers: Registers, n: Any, block: Any, features: Any, expands: Any) -> Any:
         n, pitch = rounded_up(n, registers.rows), rounded_up(features, registers.lanes)
         records = rounded_up(n // registers.rows * features * RECORD, registers.lanes)
-        centring = (size * expands for size in (block * features, records, pitch, pitch))
+        centring = block * features * expands, records * expands, pitch * expands, pitch * expands
         rows = (n - (n - registers.rows) * expands) * pitch  # an expansion copies a tile's, if any
         return cls(block * features, rows, *centring, block, registers.lanes, n + RECORD)
 

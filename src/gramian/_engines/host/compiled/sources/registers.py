@@ -118,6 +118,6 @@ class _Points:
     def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
         dtype, features = self._job.dtype, self._ingredient.features
         columns = scratch.keep(self._read(self._job.y, span)) if self._y is None else self._y[span]
-        points = located(rows, dtype, (len(rows), features))
-        points += located(columns, dtype, (span.stop - span.start, features))
-        return self._source.frame(self._ingredient, shape[0], points, scratch)
+        x = located(rows, dtype, (len(rows), features))
+        y = located(columns, dtype, (span.stop - span.start, features))
+        return self._source.frame(self._ingredient, shape[0], x + y, scratch)
