@@ -1,5 +1,6 @@
 """Numbers that the input holds, and that plain floating-point arithmetic would lose."""
 
+import math
 import pickle
 
 import dask.array as da
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.special
 
 import gramian as gm
 from gramian.pairwise import euclidean_distances, rbf_kernel
@@ -238,3 +240,10 @@ def test_a_traced_average_whose_sum_would_overflow():
 def test_a_high_power(engine, dtype):
     x = np.linspace(0, 0.01, 3, dtype=dtype)[:, None]
     oracle.assert_entries(engine.dense(RBF**100_000, x), oracle.rbf(x, x, 100_000**-0.5))
+
+
+def test_a_matern_kernel_that_is_steep_where_squares_underflow():
+    x, nu = np.float32([[0], [1e-30]]), 0.05
+    s = math.sqrt(2 * nu) * float(x[1, 0])
+    exact = 2 ** (1 - nu) / math.gamma(nu) * s**nu * scipy.special.kv(nu, s)
+    assert gm.Matern(nu=nu)(x)[0, 1] == pytest.approx(exact, abs=1e-5)

@@ -22,13 +22,13 @@ def largest_of(scale: Array, dtype: np.dtype) -> Any:
     if isinstance(scale, float):
         return scale
     xp = namespace_of(scale)
-    largest = number(xp.max(xp.abs(scale)))
+    largest = number(xp.max(xp.abs(frozen(scale))))
     return largest if isinstance(largest, float) else xp.astype(largest, getattr(xp, dtype.name))
 
 
 def about_largest(points: Array, cache: Cache | None = None) -> Any:
     """Too large by a factor of 100 at most, which makes it quick for a small array."""
-    array = viewed(points)
+    array = points if type(points) is np.ndarray else viewed(points)
     if type(array) is np.ndarray and array.size <= _FEW and array.dtype.char in "fd":
         squares = float(np.vdot(array, array))
         if 1e-30 < squares < math.inf:

@@ -45,6 +45,10 @@ class Term(Protocol):
         """A bound on |d log profile / d statistic|; infinite if rough or unknown."""
 
     @property
+    def _is_steep(self) -> bool:
+        """Whether it falls by more than the promise before a square is normal in float32."""
+
+    @property
     def _sums(self) -> tuple[Statistic, ...]: ...
     @property
     def _is_symmetric(self) -> bool: ...

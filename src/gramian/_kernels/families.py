@@ -69,6 +69,10 @@ class Elementary(Kernel):
         return self._has_log
 
     @property
+    def _is_steep(self) -> bool:
+        return False
+
+    @property
     def _sums(self) -> tuple[Statistic, ...]:
         return ()
 

@@ -67,6 +67,10 @@ class Matern(Radial):
     def _log_slope(self) -> float:
         return 0.5 / (1 - 1 / self.nu) if self.nu > 1 else math.inf
 
+    @property
+    def _is_steep(self) -> bool:
+        return self.nu < 0.2
+
     def _validate(self) -> None:
         super()._validate()
         nu = self.nu

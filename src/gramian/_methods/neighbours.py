@@ -13,9 +13,9 @@ from gramian._matrix.calls import checked_matrix
 
 
 @for_any_shape
-def _negated(nearness: Array) -> Array:
+def _distances(nearness: Array) -> Array:
     # On the host, a copy might exceed max_memory.
-    return np.negative(nearness, out=nearness) if isinstance(nearness, np.ndarray) else -nearness
+    return np.abs(nearness, out=nearness) if isinstance(nearness, np.ndarray) else abs(nearness)
 
 
 @uncompiled
@@ -33,5 +33,5 @@ def knn(X: Any, Y: Any = None, k: int = 10, **options: Unpack[LazyOptions]) -> t
     matrix, single, _ = checked_matrix(Nearness(), X, Y, settings, vectors_are_points=True)
     with matrix.workspace().scope():
         nearness, indices = matrix.topk(k, skip_diagonal=Y is None)
-        distances = _negated(nearness)
+        distances = _distances(nearness)
         return (distances[..., 0, :], indices[..., 0, :]) if single else (distances, indices)

@@ -18,6 +18,7 @@ from gramian._arrays.moving import is_in_host_memory
 from gramian._arrays.placement import Workspace
 from gramian._core.formula import Formula, Term, is_built_in, reads_columns
 from gramian._core.job import Job
+from gramian._core.statistics import Statistic
 from gramian._engines.drivers import widening
 from gramian._engines.interface import Prepared, Refusal, Route
 
@@ -26,13 +27,18 @@ _LEVEL = 1e-30  # a profile that changes by less beside the cap has faded
 
 
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
-    has_tail = any(map(_may_have_tail, job.kernel._terms()))
+    terms = job.kernel._terms()
+    if job.dtype == FLOAT32 and any(term._is_steep for term in terms):
+        return widening.widened(job, rest, "the kernel tells apart gaps whose squares underflow")
+    has_tail = any(map(_may_have_tail, terms))
     # Logs and ranks tell far points apart under any kernel, which is not worth a wait for a GPU.
     sees_far = job.dtype == FLOAT32 and job.reduces_rows and not job.row_reduction.underflows
     if not (has_tail or (sees_far and is_in_host_memory(job.lead))):
         return Refusal()
-    guard = _Guard(job, rest, has_tail)
-    return rest.prepare_unless(job, guard.mended) if guard.has_cap else Refusal()
+    statistics = [s for term in terms for s in (term._statistic(), *term._sums) if s.grows_with_gap]
+    if not statistics:
+        return Refusal()
+    return rest.prepare_unless(job, _Guard(job, rest, statistics, has_tail).mended)
 
 
 def _may_have_tail(term: Term) -> bool:
@@ -40,46 +46,51 @@ def _may_have_tail(term: Term) -> bool:
 
 
 class _Guard:
-    def __init__(self, job: Job, rest: Route, has_tail: bool) -> None:
+    def __init__(self, job: Job, rest: Route, statistics: list[Statistic], has_tail: bool) -> None:
         self._rest, self._space = rest, Workspace(job.lead, job.dtype)
         terms, limits = job.kernel._terms(), np.finfo(job.dtype)
         self._is_length = len(terms) == 1 and terms[0]._is_length
         # A distance that overflows is infinite, which misleads nobody.
         self._may_level_off = has_tail and not (terms[0]._is_distance or reads_columns(job.kernel))
-        self._widens = job.dtype == FLOAT32 and is_in_host_memory(job.lead)
-        # In this range a gap has a safe square, since it is at least a coordinate's last digit.
-        most = float(limits.max) / 1024 / max(side.shape[1] for side in job.sides)
-        self._least, self._most = math.sqrt(limits.tiny) / float(limits.epsneg), math.sqrt(most) / 2
-        reaches = [
-            most ** (1 / (s.scale_power or 1)) / 2 / largest_of(s.scale, job.dtype)
-            for s in Formula(job.kernel._map(frozen)).statistics
-            if s.grows_with_gap
-        ]
-        self.has_cap = bool(reaches)
-        self._farthest = self._folded(min, reaches or [math.inf])  # before a distance meets the cap
+        cap = float(limits.max) / 1024 / max(job.x.shape[1], job.y.shape[1])  # for each feature
+        # Between these a gap has a safe square, since it is at least a coordinate's last digit.
+        self._least, self._most = math.sqrt(limits.tiny) / float(limits.epsneg), math.sqrt(cap) / 2
+        reaches = (
+            cap ** (1 / (s.scale_power or 1)) / 2 / largest_of(s.scale, job.dtype)
+            for s in statistics
+        )
+        self._farthest = self._folded(min, reaches)  # before a scaled distance meets the cap
 
-    def mended(self, given: Job) -> Prepared | None:
-        job, farthest, caches = given, self._farthest, (given.x_cache, given.y_cache)
-        size = self._folded(max, map(about_largest, job.sides, caches))
-        is_read = type(size) is type(farthest) is float
+    def mended(self, job: Job) -> Prepared | None:
+        least, most = self._sizes(job)
+        is_read = type(least) is type(most) is type(self._farthest) is float
+        if is_read and self._least <= least and most <= min(self._most, self._farthest):
+            return None
         if not (is_read or self._space.library == "jax"):
             return None  # PyTorch's `vmap` hides values only until it hands each slice on
-        is_beyond = not is_read or size > self._most
-        if self._is_length and (is_beyond or size < _SMALL or job.reduction.ranks):
-            smallest, largest = zip(*map(smallest_and_largest, job.sides, caches), strict=True)
-            least, size = self._folded(min, smallest), self._folded(max, largest)
-            is_beyond = not (is_read and self._least <= least and size <= self._most)
-            if is_beyond and not (is_read and self._widens) and _takes_unit(job):
-                unit = self._unit(least, size)
-                job = replace(job, kernel=job.kernel._in_units(unit), kernel_cache=None)
-                farthest = farthest * unit
-        is_far = known(size > farthest)
-        # The host's engines may square a difference before they scale it.
-        if (is_far and job.dtype == FLOAT32) or (is_beyond and is_read and self._widens):
-            return widening.widened(given, self._rest, "float32 cannot square these distances")
+        # A unit may not help on the host, whose engines may square a gap before they scale it.
+        widens = is_read and job.dtype == FLOAT32 and is_in_host_memory(job.lead)
+        mended, farthest = job, self._farthest
+        if self._is_length and not widens and _takes_unit(job):
+            unit = self._unit(least, most)
+            mended = replace(job, kernel=job.kernel._in_units(unit), kernel_cache=None)
+            farthest = farthest * unit
+        is_far = known(most > farthest)
+        if widens or (is_far and job.dtype == FLOAT32):
+            return widening.widened(job, self._rest, "float32 cannot square these distances")
         if is_far is not False and self._may_level_off:
-            job = self._without_far_points(job, farthest, is_far)
-        return None if job is given else self._rest.prepare_instead(job)
+            mended = self._without_far_points(mended, farthest, is_far)
+        return None if mended is job else self._rest.prepare_instead(mended)
+
+    def _sizes(self, job: Job) -> tuple[Any, Any]:
+        """Of the smallest coordinate that matters, and of the largest."""
+        caches = job.x_cache, job.y_cache
+        if not (self._is_length and job.reduction.ranks):
+            most = self._folded(max, map(about_largest, job.sides, caches))
+            if not self._is_length or (type(most) is float and _SMALL < most <= self._most):
+                return math.inf, most
+        smallest, largest = zip(*map(smallest_and_largest, job.sides, caches), strict=True)
+        return self._folded(min, smallest), self._folded(max, largest)
 
     def _unit(self, least: Any, most: Any) -> Any:
         """1 if that will do, or else the middle of the powers of two that do.

@@ -137,7 +137,7 @@ class _Run:
 def _moving_zeros(job: Job, columns: Tensor) -> Tensor:
     """Zeros with the derivatives of the entries at those columns of each row."""
     x, y = (
-        torch.as_tensor(s if isinstance(s, Tensor) else s.copy(), device=columns.device)
+        torch.as_tensor(s if isinstance(s, Tensor) else s.astype(job.dtype), device=columns.device)
         for s in (job.x, job.y)
     )
     members, n, m = job.stack
