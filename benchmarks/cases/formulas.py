@@ -5,6 +5,8 @@ value of `sum(u * result)` and its derivatives in every column of X and Y. An er
 the largest entry, against the formula itself in float64 on a few rows.
 """
 
+import functools
+
 import numpy as np
 
 import gramian as gm
@@ -110,17 +112,26 @@ def _races(kernel):
         lambda x, y: kernel.in_keops(LazyTensor(x[:, None]), LazyTensor(y[None])),
     ]
     title = f"Row sums of {kernel.title}, {len(x)}×{len(y)}, float32"
-    ours, keops = (lambda call=call: call(*given) for call in calls)
+    ours, keops = (functools.partial(call, *given) for call in calls)
     yield race(title, ours, {"PyKeOps": keops}, faster(10), _check_values(kernel, x, y))
 
-    moving = [side.clone().requires_grad_() for side in given]
-    ours, keops = (
-        lambda call=call: torch.autograd.grad(call(*moving).sum(), moving) for call in calls
-    )
+    def gradients(call, rows=None):
+        moving = [side[:rows].clone().requires_grad_() for side in given]
+        return torch.autograd.grad(call(*moving).sum(), moving)
+
+    for call in calls:  # both compile off the clock, and are then timed once: PyKeOps takes seconds
+        gradients(call, 512)
+    ours, keops = (functools.partial(gradients, call) for call in calls)
     steps = x[0] + 1e-20j * np.eye(x.shape[1])
     slopes = [[np.sum(_exact(kernel, step, y)).imag * 1e20 for step in steps]]
-    check = lambda gradients: _error(gradients[0], slopes)  # noqa: E731
-    yield race("… with gradients", ours, {"PyKeOps": keops}, faster(10), check)
+    yield race(
+        f"{title}, with gradients",
+        ours,
+        {"PyKeOps": keops},
+        faster(10),
+        lambda found: _error(found[0], slopes),
+        once=True,
+    )
 
 
 def gibbs():

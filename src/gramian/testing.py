@@ -1,6 +1,7 @@
 """The conformance suite that every kernel passes, built in or not."""
 
 import importlib.util
+import itertools
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -8,25 +9,31 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64
+from gramian._arrays.moving import host_parameter
 from gramian._core.accuracy import TOLERANCE
 from gramian._core.embeddings import Sphere
 from gramian._core.formula import (
     DERIVATIVE,
     LOG,
     PROFILE,
-    Formula,
     Term,
+    Use,
     evaluated,
     is_built_in,
+    is_symmetric,
+    reads_columns,
 )
 from gramian._core.gradients import Wanted
 from gramian._core.options import overridden
+from gramian._core.pairs.binding import Setting
 from gramian._core.profiles import lacks_log
 from gramian._core.reductions import Dense
 from gramian._engines import route
 from gramian._engines.interface import Refusal
 from gramian._kernels.base import Kernel
 from gramian._kernels.families import Elementary
+from gramian._kernels.pairwise import Pairwise
+from gramian._matrix.formulas import vector_length
 
 __all__ = ["check_kernel"]
 
@@ -39,6 +46,7 @@ def check_kernel(
     *,
     positive_definite: bool = True,
     backends: tuple[str | None, ...] | None = None,
+    points: tuple[Any, Any] | None = None,
 ) -> None:
     """Raise AssertionError, naming the fault, unless `kernel` keeps the contract of a kernel.
 
@@ -46,6 +54,9 @@ def check_kernel(
     semidefiniteness (unless turned off). Then it tries every operation in both dtypes, and
     gradients where points coincide, on each backend: by default on those installed, and on None,
     which is the compiled engine wherever it can run the kernel.
+
+    A `Pairwise` is compared with its own `pair`, and is tested for definiteness only if it says it
+    is symmetric. `points` gives a small X and Y for it, if made-up ones in (0, 1) would not do.
     """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"check_kernel needs an instance of a gramian.Kernel, got {kernel!r}")
@@ -55,8 +66,16 @@ def check_kernel(
         raise ValueError(f"backends must list one or more, as in ('numpy',), got {backends!r}")
     _check_copies(kernel)
     for term in kernel._terms():
-        _check_hooks(term)
-    x, y = _sample(kernel)
+        if not term._reads_columns:
+            _check_hooks(term)
+    x, y = (
+        _sample(kernel) if points is None else (np.array(side, FLOAT32, ndmin=2) for side in points)
+    )
+    x, y = x.astype(FLOAT64), y.astype(FLOAT64)
+    if reads_columns(kernel):
+        is_number = vector_length(kernel.lazy(x, y).bound()) is None
+        _require(np.isfinite(_reference(kernel, x, y)).all(), kernel, "is not finite; give points")
+        positive_definite = positive_definite and is_number and is_symmetric(kernel)
     if positive_definite:
         eigenvalues = np.linalg.eigvalsh(_reference(kernel, x, x))
         _require(
@@ -68,7 +87,7 @@ def check_kernel(
     for backend in backends:
         for dtype in (FLOAT32, FLOAT64):
             _check_operations(kernel, x.astype(dtype), y.astype(dtype), backend)
-        _check_gradient(kernel, x[2:8], backend)
+        _check_gradient(kernel, x[2:8], y[:6], backend)
     for term in kernel._terms():
         if term._statistic().is_distance:
             _check_tail(term)
@@ -132,13 +151,15 @@ def _check_tail(term: Any) -> None:
         _require(agrees, term, "has a log_profile that is not the log of its profile far away")
 
 
-def _check_gradient(kernel: Kernel, x: np.ndarray, backend: Any) -> None:
+def _check_gradient(kernel: Kernel, x: np.ndarray, y: np.ndarray, backend: Any) -> None:
     """Along one direction, against central differences. At a cusp those give 0 too."""
-    random, y = np.random.default_rng(1), np.vstack([x[:3], x[3:] / 2])
-    weights, direction = (
-        random.standard_normal((len(x), len(y))),
-        random.uniform(-1, 1, x.shape) * x,
-    )
+    random, where = np.random.default_rng(1), f"with {backend}"
+    if not reads_columns(kernel):
+        y, where = np.vstack([x[:3], x[3:] / 2]), f"where points coincide, {where}"
+    weights = random.standard_normal(_reference(kernel, x, y).shape)
+    if reads_columns(kernel):  # whose row sums have a gradient on every engine
+        weights = weights[:, :1] + 0 * weights
+    direction = random.uniform(-1, 1, x.shape) * x
 
     def difference(step: float) -> np.ndarray:
         up, down = (_reference(kernel, x + h * direction, y) for h in (step, -step))
@@ -149,7 +170,6 @@ def _check_gradient(kernel: Kernel, x: np.ndarray, backend: Any) -> None:
     except TypeError as error:
         raise AssertionError(f"{kernel!r} has no gradient with {backend}: {error}") from error
     if gradients:
-        where = f"where points coincide, with {backend}"
         is_finite = all(np.isfinite(gradient).all() for gradient in gradients)
         _require(is_finite, kernel, f"has a gradient that is not finite {where}")
         near, far, size = difference(1e-6), difference(2e-6), abs(_reference(kernel, x, y)).sum()
@@ -160,18 +180,22 @@ def _check_gradient(kernel: Kernel, x: np.ndarray, backend: Any) -> None:
 
 def _gradients(kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: Any, backend: Any) -> Any:
     """In x, and then in each parameter; none if the backend takes no gradients."""
+    is_summed = reads_columns(kernel)
+    weights = weights[:, 0] if is_summed else weights
     if backend == "jax":
         import jax
 
         def total(x: Any, kernel: Kernel) -> Any:
-            return (kernel(x, y, backend="jax") * weights).sum()
+            matrix = kernel.lazy(x, y, backend="jax")
+            return ((matrix.sum(axis=1) if is_summed else matrix.to_dense()) * weights).sum()
 
         with jax.enable_x64(True):
             return [
                 np.asarray(g) for g in jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(x, kernel))
             ]
     wanted = Wanted(x=True, leaves=tuple(range(len(kernel._leaves()))))
-    with kernel.lazy(x, y, backend=backend).job(Dense()) as job:
+    matrix = kernel.lazy(x, y, backend=backend)
+    with matrix.job(*matrix._row_sums()) if is_summed else matrix.job(Dense()) as job:
         backward = route.prepare_backward(job, wanted)
         found = None if isinstance(backward, Refusal) else backward.run(job, weights)
     return found and [found.x, *found.leaves]
@@ -179,10 +203,27 @@ def _gradients(kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: Any, backe
 
 def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
     """Points of the width the kernel expects, exact in float32, with a duplicate and a zero."""
+    if reads_columns(kernel):  # which may be singular at either
+        return _sample_for_formula(kernel)
     features = _suitable_width(kernel)
     points = np.random.default_rng(0).random((40, features), np.float32).astype(FLOAT64)
     points[23], points[1] = points[0], 0
     return points[:23], points[23:]
+
+
+def _sample_for_formula(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
+    equal = ((width, width) for width in (3, *range(1, 257)))
+    faults = list[ValueError]()
+    for widths in itertools.chain(equal, itertools.product(range(1, 9), range(1, 33))):
+        try:
+            kernel._bound(Setting.of(widths, FLOAT64))
+        except ValueError as fault:
+            faults = faults or [fault]
+        else:
+            random = np.random.default_rng(0)
+            x, y = (random.uniform(0.1, 0.9, size) for size in zip((23, 17), widths, strict=True))
+            return x.astype(FLOAT32), y.astype(FLOAT32)
+    raise AssertionError(f"{kernel!r} suits none of the widths tried, so give points; {faults[0]}")
 
 
 def _suitable_width(kernel: Kernel) -> int:
@@ -198,30 +239,51 @@ def _suitable_width(kernel: Kernel) -> int:
     raise AssertionError(f"{kernel!r} suits no number of features; with 3, {faults[0]}")
 
 
+@np.errstate(all="ignore")
 def _reference(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The profile on directly computed statistics, with no engine involved."""
-    formula = Formula(kernel._map(lambda leaf: np.asarray(leaf, FLOAT64)))
-    tiles = [s.paired(s.embed(x, np)[:, None], s.embed(y, np), np) for s in formula.statistics]
-    return formula.values(tiles, np)
+    """Each term as it was written, with no engine involved."""
+
+    def values(use: Use) -> np.ndarray:
+        if isinstance(use.term, Pairwise):
+            rows, columns = (side[:, use.features(side.shape[1])] for side in (x, y))
+            return np.array(
+                [[use.term.pair(a.copy(), b.copy(), np) for b in columns] for a in rows], float
+            )
+        statistic, tile = use.statistic, np.zeros((len(x), len(y)))
+        if not use.term._is_constant:
+            tile = statistic.paired(statistic.embed(x, np)[:, None], statistic.embed(y, np), np)
+        return evaluated(use.term, PROFILE, tile, np)
+
+    kernel = kernel._map(host_parameter)
+    return kernel._combine(map(values, kernel._uses()), np)
 
 
 def _check_operations(kernel: Kernel, x: np.ndarray, y: np.ndarray, backend: Any) -> None:
-    exact, square = (_reference(kernel, x.astype(FLOAT64), s.astype(FLOAT64)) for s in (y, x))
-    vectors = np.cos(np.arange(2 * len(y), dtype=x.dtype)).reshape(-1, 2)
-    tolerance = _SLACK * TOLERANCE[x.dtype] * max(np.abs(exact).max(), np.abs(square).max())
+    exact = _reference(kernel, x.astype(FLOAT64), y.astype(FLOAT64))
+    vectors, size = np.cos(np.arange(2 * len(y), dtype=x.dtype)).reshape(-1, 2), abs(exact).max()
     with overridden(tile=(16, 16)):  # divides neither side
-        matrix, symmetric = kernel.lazy(x, y, backend=backend), kernel.lazy(x, backend=backend)
-    operations: dict[str, tuple[Callable[[], Any], np.ndarray]] = {
-        "k(X, Y)": (matrix.to_dense, exact),
-        "k(X)": (symmetric.to_dense, square),
-        "k.diag(X)": (symmetric.diagonal, np.diagonal(square)),
-        "K @ V": (lambda: matrix @ vectors / len(y), exact @ vectors / len(y)),
-        "K.topk": (lambda: matrix.topk(3)[0], -np.sort(-exact)[:, :3]),
-    }
-    if not all(map(is_built_in, kernel._terms())):  # two terms then read the same tile
-        operations["k + k"] = (lambda: (kernel + kernel)(x, y, backend=backend) / 2, exact)
-    if exact.min() >= 0 and not any(term._signed for term in kernel._terms()):
-        operations["K.logsumexp"] = (lambda: np.exp(matrix.logsumexp()) / len(y), exact.mean(1))
+        matrix = kernel.lazy(x, y, backend=backend)
+    operations: dict[str, tuple[Callable[[], Any], np.ndarray]] = {}
+    if reads_columns(kernel):
+        operations["K.sum(axis=1)"] = lambda: matrix.sum(axis=1) / len(y), exact.mean(axis=1)
+        operations["K.sum(axis=0)"] = lambda: matrix.sum(axis=0) / len(x), exact.mean(axis=0)
+    if exact.ndim == 2:
+        count = min(3, len(y))
+        operations["k(X, Y)"] = matrix.to_dense, exact
+        operations["K @ V"] = lambda: matrix @ vectors / len(y), exact @ vectors / len(y)
+        operations["K.topk"] = lambda: matrix.topk(count)[0], -np.sort(-exact)[:, :count]
+        if not all(map(is_built_in, kernel._terms())):  # two terms then read the same tile
+            operations["k + k"] = lambda: (kernel + kernel)(x, y, backend=backend) / 2, exact
+        if exact.min() >= 0 and not any(term._signed for term in kernel._terms()):
+            operations["K.logsumexp"] = lambda: np.exp(matrix.logsumexp()) / len(y), exact.mean(1)
+    if exact.ndim == 2 and is_symmetric(kernel):
+        square = _reference(kernel, x.astype(FLOAT64), x.astype(FLOAT64))
+        if not reads_columns(kernel) or np.isfinite(square).all():
+            with overridden(tile=(16, 16)):
+                symmetric, size = kernel.lazy(x, backend=backend), max(size, abs(square).max())
+            operations["k(X)"] = symmetric.to_dense, square
+            operations["k.diag(X)"] = symmetric.diagonal, np.diagonal(square)
+    tolerance = _SLACK * TOLERANCE[x.dtype] * size
     for name, (compute, expected) in operations.items():
         result, where = compute(), f"{name} with {backend} in {x.dtype}"
         _require(result.dtype == x.dtype, kernel, f"gives {result.dtype} for {where}")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import gramian as gm
+from tests.engine_fixtures import require_compiler
 from tests.formulas.zoo import NUMBERS, TURN, VECTORS, Drift, Gibbs, Gravity, Mixture
 
 X = NUMBERS["gibbs"].points()[0]
@@ -67,6 +68,14 @@ def test_a_formula_has_a_limit_that_slices_never_reach():
     sliced = kernel_of(lambda self, x, y, xp: xp.sum((x - y) ** 3))
     graphs = [sliced.lazy(wide[:, :d]).bound()._binding.program.graph for d in (13, 700)]
     assert len(graphs[0]) == len(graphs[1])
+
+
+def test_a_formula_that_is_slow_to_compile_runs_on_numpy():
+    require_compiler()
+    waves = kernel_of(lambda self, x, y, xp: sum(xp.sin(k * (x[0] - y[0])) for k in range(200)))
+    plan = waves.lazy(X).plan
+    assert plan.engine == "numpy"
+    assert any("too slow to compile" in note for note in plan.notes)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +139,7 @@ def test_methods_need_the_claim_of_symmetry(use):
     ],
 )
 def test_a_false_claim_is_caught(function):
-    with pytest.raises(ValueError, match=r"says symmetric = True, but k\(x, y\) is"):
+    with pytest.raises(ValueError, match=r"says symmetric = True, but (log )?k\(x, y\) is"):
         (kernel_of(function, symmetric=True) + 1).lazy(X)
 
 

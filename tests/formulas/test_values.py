@@ -176,14 +176,15 @@ def test_logs_are_right_where_every_entry_underflows(name):
         close(K.average(engine_named(name).array(y)), softmax(logs, axis=1) @ y, 1e-10)
 
 
-def test_topk_ranks_by_logs_where_the_formula_cannot_be_negative(host_backend):
-    class Bump(gm.Pairwise):
-        height: float = 2.0
+def test_topk_ranks_entries_that_underflow(host_backend):
+    y = [[90.0, 0, 1], [70, 0, 1], [60, 0, -1], [80, 0, 1], [95, 0, -1]]
+    assert Gibbs().lazy([[0.0, 0, 1]], y).topk(5)[1].tolist() == [[1, 3, 0, 4, 2]]
 
-        def pair(self, x, y, xp):
-            return self.height * xp.exp(-xp.sum((x - y) ** 2))
 
-    assert Bump().lazy([[0.0]], [[90.0], [70.0], [80.0]]).topk(2)[1].tolist() == [[1, 2]]
+def test_two_negative_factors_have_a_log(host_backend):
+    x, y = NUMBERS["gibbs"].points(3, 5)
+    x[:, 2] *= -1
+    close((Gibbs() * Gibbs()).lazy(x, y).logsumexp(), np.log((entries(Gibbs(), x, y) ** 2).sum(1)))
 
 
 @pytest.mark.parametrize("name", HOSTS)

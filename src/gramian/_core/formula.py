@@ -328,21 +328,27 @@ class Formula:
 
     @property
     def _ranks_by_value(self) -> bool:
-        """Built-in signed profiles have no tail. A pair formula's log knows no sign."""
-        is_plain = all(term._signed or term._is_constant for term in self.terms)
-        return is_plain or any(term._reads_columns and not term._positive for term in self.terms)
+        """Built-in signed profiles have no tail."""
+        return all(term._signed or term._is_constant for term in self.terms)
 
     def _split(self, tiles: Sequence[Array], xp: Namespace) -> tuple[Recorder, Symbol, Split]:
         """The kernel as a graph, in which a term that gives its log is the exponential of that."""
-        each = [
-            (term, rule, rule(term, LOG, tile, xp) if term._has_log else tile)
-            for term, rule, tile in self._each(tiles)
-        ]
+        each, ready = [], []
+        for term, rule, tile in self._each(tiles):
+            if term._reads_columns:  # which has split its own graph
+                ready.append(term._split(tile, xp))  # type: ignore[attr-defined]
+                tile = ready[-1][0]
+            each.append((term, rule, rule(term, LOG, tile, xp) if term._has_log else tile))
         recorder = Recorder(each[0][2], xp)
         kernel = self.kernel._map(recorder.parameter)
         of_leaves = logarithm.POSITIVE_PARAMETER if kernel._positive else logarithm.PARAMETER
         known, values = [(leaf, of_leaves) for leaf in kernel._leaves()], []
         for (term, rule, tile), source in zip(each, self._sources, strict=True):
+            if term._reads_columns:
+                value, log, *sign = map(recorder.symbol, ready.pop(0))
+                known.append((value, Split(sign[0] if sign else None, log)))
+                values.append(value)
+                continue
             if term._has_log:
                 values.append(np.exp(recorder.symbol(tile)))
                 continue

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace
-from gramian._core.expression import CONSTANT, INPUT, Symbol, steps_of
+from gramian._core.expression import CONSTANT, INPUT, Fold, Symbol, steps_of
 from gramian._core.functions import FUNCTIONS, Function, is_nonnegative
 
 _UNKNOWN = Function("", None)
@@ -72,16 +72,20 @@ DISTANCE, PARAMETER, POSITIVE_PARAMETER = Known(1, True), Known(0), Known(0, Tru
 
 
 @np.errstate(all="ignore")
-def split(value: Symbol, given: Iterable[tuple[Any, Known]]) -> Split:
+def split(value: Symbol, given: Iterable[tuple[Any, Known | Split]]) -> Split:
     """`given` says what is known of some of the symbols that the value was made from."""
     return _Splitter(value, given).result()
 
 
 class _Splitter:
-    def __init__(self, value: Symbol, given: Iterable[tuple[Any, Known]]) -> None:
+    def __init__(self, value: Symbol, given: Iterable[tuple[Any, Known | Split]]) -> None:
         self._tape, self._last = value.tape, value.index
         self._known: dict[int, Known] = {}
+        self._splits: dict[int, Split] = {}
         for symbol, known in given:
+            if isinstance(known, Split):
+                self._splits[symbol.index] = known
+                known = Known(math.inf, known.sign is None, known.sign is None)
             if isinstance(symbol, Symbol):
                 self._learn(symbol.index, known)
         self._steps = dict(steps_of(value, self._known))
@@ -113,6 +117,8 @@ class _Splitter:
         return FUNCTIONS.get(operation, _UNKNOWN).powers
 
     def _known_of(self, operation: Any, places: tuple[int, ...]) -> Known:
+        if isinstance(operation, Fold):
+            return self._known[places[0]]
         function, powers = FUNCTIONS.get(operation, _UNKNOWN), self._powers(operation, places)
         parts = [self._known[place] for place in (places[-2:] if function.chooses else places)]
         degree = max(part.degree for part in parts)
@@ -144,15 +150,15 @@ class _Splitter:
         operation, places, _ = self._steps[index]
         if powers := self._powers(operation, places):
             return places[: len(powers)]
-        if degree <= _MOST_PLAIN_DEGREE or FUNCTIONS[operation].log:
+        if degree <= _MOST_PLAIN_DEGREE or FUNCTIONS.get(operation, _UNKNOWN).log:
             return ()
         return places[-2:]
 
     def result(self) -> Split:
-        needed, splits = {self._last}, dict[int, Split]()
+        needed, splits = {self._last}, self._splits
         for index in reversed(self._steps):
             needed.update(self._parts(index) if index in needed else ())
-        for index in sorted(needed):
+        for index in sorted(needed - splits.keys()):
             splits[index] = self._split(index, [splits[place] for place in self._parts(index)])
         return splits[self._last]
 
@@ -181,7 +187,12 @@ class _Splitter:
             return _chosen(function.chooses(*_aligned(*parts)[:2]), *parts)
         if operation is np.add and parts[0].sign is None and parts[1].sign is None:
             return Split(None, np.logaddexp(parts[0].log, parts[1].log))
-        *terms, peak = _aligned(*parts)
+        if isinstance(operation, Fold):
+            fold = self._tape.fold  # type: ignore[attr-defined]
+            *terms, peak = _below(fold(operation._replace(merge=np.maximum), parts[0].size), parts)
+            operation = functools.partial(fold, operation)
+        else:
+            *terms, peak = _aligned(*parts)
         sign, log = self._measured(operation(*terms))
         return Split(sign, log + peak)
 
@@ -200,12 +211,14 @@ class _Splitter:
         return Split(np.where(is_zero, value, np.sign(value)), log)
 
 
-def _aligned(a: Split, b: Split) -> tuple[Any, Any, Any]:
+def _aligned(a: Split, b: Split) -> tuple[Any, ...]:
     """Both as multiples of the larger, and the log of that."""
-    peak = np.maximum(a.size, b.size)
+    return _below(np.maximum(a.size, b.size), [a, b])
+
+
+def _below(peak: Any, parts: list[Split]) -> tuple[Any, ...]:
     peak = np.where(peak == -math.inf, 0.0, peak)
-    first, second = (p.factor * np.exp(np.minimum(p.log - peak, _LARGEST_LOG)) for p in (a, b))
-    return first, second, peak
+    return *(p.factor * np.exp(np.minimum(p.log - peak, _LARGEST_LOG)) for p in parts), peak
 
 
 def _chosen(is_first: Any, a: Split, b: Split) -> Split:

@@ -148,6 +148,7 @@ class Pairs(NamedTuple):
     x: Array
     y: Array
     counted: Array | None = None  # other pairs may be 0/0, and must not spoil a derivative
+    may_be_derived: bool = True
     sums: Sequence[Array] = ()  # a tile for each of the term's `_sums`
 
     @property

@@ -30,7 +30,7 @@ class Constant(Elementary):
         if not self._is_constant:
             return super()._bound(setting)
         binding = bound(self, lambda kernel, x, y, xp: kernel.value, setting, is_symmetric=True)
-        return self._written(self, binding._replace(is_positive=True))
+        return self._written(self, binding)
 
     def _power(self) -> Power | None:
         """As (0 x·y + value)¹, which keeps products with `Linear() + 1` in linear time."""

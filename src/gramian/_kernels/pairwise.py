@@ -4,9 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gramian._arrays.libraries import Array, Namespace
+from gramian._arrays.libraries import Array, Namespace, join
 from gramian._core.pairs import rewrites
 from gramian._core.pairs.binding import Binding, Setting
+from gramian._core.pairs.derivable import derivable
 from gramian._core.pairs.evaluation import evaluated
 from gramian._core.pairs.program import Program
 from gramian._core.pairs.tracing import bound
@@ -76,14 +77,18 @@ class Written(Elementary):
         return self._given
 
     def profile(self, pairs: Pairs, xp: Namespace, /) -> Array:
-        return self._evaluated(self._binding.program, pairs, xp)
+        program = self._binding.program
+        pieces = self._evaluated(program, pairs, xp)
+        return join(pieces, 0, xp) if program.is_vector else pieces[0]
 
-    def log_profile(self, pairs: Pairs, xp: Namespace, /) -> Array:
-        return self._evaluated(rewrites.logarithm(self._binding.program), pairs, xp)
+    def _split(self, pairs: Pairs, xp: Namespace) -> list[Array]:
+        """Its value, the log of its size, and its sign unless that is always +1."""
+        program = rewrites.split(self._binding.program, self._binding.sums, self._binding.dtype)
+        return self._evaluated(program, pairs, xp)
 
-    def _evaluated(self, program: Program, pairs: Pairs, xp: Namespace) -> Array:
-        if xp is not np:  # which takes no gradients
-            program = rewrites.derivable(program, pairs.counted is not None)
+    def _evaluated(self, program: Program, pairs: Pairs, xp: Namespace) -> list[Array]:
+        if xp is not np and pairs.may_be_derived:
+            program = derivable(program, masked=pairs.counted is not None)
         return evaluated(program, pairs, self._leaves(), xp)
 
     @property
@@ -92,7 +97,8 @@ class Written(Elementary):
 
     @property
     def _positive(self) -> bool:
-        return self._binding.is_positive
+        program, sums, dtype, *_ = self._binding
+        return not program.is_vector and len(rewrites.split(program, sums, dtype).pieces) == 2
 
     @property
     def _sums(self) -> tuple[Statistic, ...]:

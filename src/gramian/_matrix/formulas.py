@@ -51,24 +51,28 @@ def check_symmetry(kernel: Expression, x: Array, y: Array) -> None:
     rows, columns = _sample(x, 0), _sample(y, int(y is not x))
     for term in claims:
         formula = Formula(term._map(_number))
-        (a, log_a), (b, log_b) = _entries(formula, rows, columns), _entries(formula, columns, rows)
-        b, log_b, size = b.T, log_b.T, np.maximum(abs(a), abs(b.T))
+        a, b = _both_ways(formula, formula.values, rows, columns)
+        size, view = np.maximum(abs(a), abs(b)), "k"
         floor = _ROUNDING**2 * np.max(size, where=np.isfinite(size), initial=0)
         differ = abs(a - b) > _ROUNDING * size + floor
-        differ |= (size < floor + 1e-300) & (abs(log_a - log_b) > 1e-3 * -log_a) & (log_a < -100)
+        if not differ.any() and (size <= floor).any():  # a narrow kernel shows it only in its tail
+            (a, b), view = _both_ways(formula, formula.logs, rows, columns), "log k"
+            differ = (a < -100) & (abs(a - b) > 1e-3 * -a)
         if differ.any():
             i, j = np.argwhere(differ)[0]
-            logs = f" (their logs are {log_a[i, j]:.6g} and {log_b[i, j]:.6g})" * (not size[i, j])
             raise ValueError(
-                f"{term!r} says symmetric = True, but k(x, y) is {a[i, j]:.6g} and k(y, x) is "
-                f"{b[i, j]:.6g}{logs} for x = {rows[i]} and y = {columns[j]}; "
+                f"{term!r} says symmetric = True, but {view}(x, y) is {a[i, j]:.6g} and "
+                f"{view}(y, x) is {b[i, j]:.6g} for x = {rows[i]} and y = {columns[j]}; "
                 "correct the formula, or leave the claim out"
             )
 
 
-def _entries(formula: Formula, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    tiles = [s.paired(s.embed(x, np)[:, None], s.embed(y, np), np) for s in formula.statistics]
-    return formula.values(tiles, np), formula.logs(tiles, np)
+def _both_ways(formula: Formula, view: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """For (xᵢ, yⱼ), and for (yⱼ, xᵢ)."""
+    rows, columns = np.repeat(x, len(y), axis=0), np.tile(y, (len(x), 1))
+    x, y, shape = np.vstack([rows, columns]), np.vstack([columns, rows]), (2, len(x), len(y))
+    tiles = [s.paired(s.embed(x, np), s.embed(y, np), np) for s in formula.statistics]
+    return view(tiles, np).reshape(shape)
 
 
 def _can_be_read(value: Any) -> bool:

@@ -96,11 +96,8 @@ class KernelMatrix(MatrixBase):
         """How `K @ v` will run: `engine`, `device`, `formulation`, `tile`, `memory` and `notes`."""
 
         def planned(matrix: Self, group: Group | None = None) -> Plan:
-            use = (VectorSum(length), False) if length else (Product(), False, matrix._ones())
-            with matrix.job(*use) as job:
+            with matrix.job(*matrix._row_sums()) as job:
                 return route.prepare(job).plan()
-
-        length = vector_length(self.bound())
 
         with self.workspace().scope():
             return planned(self) if self.ndim == 2 else batch_for(self, planned, {}, (0, 1)).first()
@@ -327,6 +324,11 @@ class KernelMatrix(MatrixBase):
         if axis not in (0, 1, -1, -2):
             raise ValueError(f"axis must be 0 or 1, got {axis!r}")
         return self if axis in (1, -1) else self.T
+
+    def _row_sums(self) -> tuple[Any, ...]:
+        """The arguments of their job."""
+        length = vector_length(self.bound())
+        return (VectorSum(length),) if length else (Product(), False, self._ones())
 
     def _ones(self) -> np.ndarray:
         return np.broadcast_to(np.float32(1), (len(self.columns), 1))  # never widens the result

@@ -11,7 +11,9 @@ import numpy as np
 from gramian._bench import user_code
 from gramian._bench.cases import POLYNOMIAL_DEGREE, Problem, is_users
 from gramian._bench.errors import JobError
-from gramian._core.formula import Formula, Use, evaluated
+from gramian._core.formula import Formula, Use, evaluated, reads_columns
+from gramian._core.pairs.binding import Setting
+from gramian._matrix.formulas import vector_length
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-13}
 WIDE = np.finfo(np.longdouble)
@@ -21,7 +23,7 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 def exact_kernel(problem: Problem) -> "Decaying":
     if is_users(problem.kernel):
-        return Profiled(problem)
+        return (Paired if reads_columns(user_code.kernel(problem.kernel)) else Profiled)(problem)
     return Polynomial(problem) if problem.kernel in POLYNOMIAL_DEGREE else Decaying(problem)
 
 
@@ -172,6 +174,37 @@ class Profiled(Decaying):
             if values.shape != statistic.shape:
                 raise JobError("failed", f"profile turns shape {statistic.shape} to {values.shape}")
             yield values.astype(np.longdouble)
+
+
+class Paired(Profiled):
+    """With a `Pairwise`. It may also be off by what rounding the points again would do."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        bound = self.kernel._bound(Setting.of((problem.d, problem.d), np.dtype(problem.dtype)))
+        if vector_length(bound):
+            raise JobError("skipped", "the operations need a formula that gives a number")
+        self.formula = Formula(bound)
+
+    def logs(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if np.isnan(logs := self._evaluated(self.formula.logs, x, y)).any():
+            raise JobError("skipped", "logsumexp needs a kernel that is never negative")
+        return logs
+
+    def _values(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._evaluated(self.formula.values, x, y)
+
+    @np.errstate(all="ignore")
+    def _evaluated(self, view: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        each = self.formula.statistics
+        return view([s.paired(s.embed(x, np), s.embed(y, np), np) for s in each], np)
+
+    def _with_slack(self, x: np.ndarray, y: np.ndarray) -> Pair:
+        if not np.isfinite(values := self._values(x, y)).all():
+            raise JobError("failed", "the kernel's formula is not finite on this data")
+        signs = np.random.default_rng(0).choice([-1, 1], (4, 2, self.problem.d))
+        moved = (self._values(x * a, y * b) for a, b in 1 + self.tolerance / 4 * signs)
+        return values, functools.reduce(np.fmax, (np.abs(other - values) for other in moved))
 
 
 def _norms(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -39,6 +39,6 @@ class Sum(NamedTuple):
 class Binding(NamedTuple):
     program: Program
     sums: tuple[Sum, ...]
+    dtype: np.dtype
     is_symmetric: bool = False
-    is_positive: bool = False  # known to be
     holds_parameters: bool = False  # some are among its constants, and so have no gradient

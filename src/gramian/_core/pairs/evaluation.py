@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, Namespace, device_of, join
+from gramian._arrays.libraries import FLOAT64, Array, Namespace, device_of
 from gramian._core.expression import Fold, Node
 from gramian._core.functions import FUNCTIONS
 from gramian._core.pairs.program import COUNTED, NUMBERS, SUMS, Program, Read, X
@@ -13,12 +13,12 @@ from gramian._core.pairs.symbolic import Symbolic
 from gramian._core.statistics import Pairs
 
 
-def evaluated(program: Program, pairs: Pairs, leaves: Sequence[Any], xp: Namespace) -> Array:
-    """A tile; or for a vector, a tile for each entry along a first axis."""
+def evaluated(program: Program, pairs: Pairs, leaves: Sequence[Any], xp: Namespace) -> list[Array]:
+    """A tile for each result. Those of a vector have a first axis for their entries."""
     shape = np.broadcast_shapes(tuple(pairs.x.shape[1:]), tuple(pairs.y.shape[1:]))
     results = zip(results_of(program, pairs, leaves, xp), program.pieces, strict=True)
     tiles = [xp.broadcast_to(value, (length, *shape)) for value, length in results]
-    return join(tiles, 0, xp) if program.is_vector else tiles[0][0, ...]
+    return tiles if program.is_vector else [tile[0, ...] for tile in tiles]
 
 
 def results_of(program: Program, pairs: Pairs, leaves: Sequence[Any], xp: Namespace) -> list[Array]:
@@ -54,7 +54,8 @@ def results_of(program: Program, pairs: Pairs, leaves: Sequence[Any], xp: Namesp
         if operation.merge is np.maximum:
             return xp.max(arguments[0], axis=0, keepdims=True)
         if isinstance(arguments[0], np.ndarray):  # along this axis NumPy adds term by term
-            return np.sum(arguments[0], axis=0, keepdims=True, dtype=FLOAT64).astype(dtype)
+            wide = np.promote_types(dtype, FLOAT64)
+            return np.sum(arguments[0], axis=0, keepdims=True, dtype=wide).astype(dtype)
         return xp.sum(arguments[0], axis=0, keepdims=True)
 
     values = program.values(read, apply)

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64
-from gramian._core.expression import CONSTANT, INPUT, Fold, Unrecordable
-from gramian._core.functions import FUNCTIONS, ONE
+from gramian._core.derivative import times
+from gramian._core.expression import CONSTANT, INPUT, Fold
+from gramian._core.functions import ONE
+from gramian._core.pairs.derivable import derivable, through
 from gramian._core.pairs.program import Piece, Program, Read, Trace
-from gramian._core.pairs.rewrites import derivable
 
 
 @functools.lru_cache(maxsize=128)
 def gradient(program: Program, sources: frozenset[Hashable]) -> tuple[Program, list[Read]] | None:
     """A vector with one piece for each of the reads of those sources; None if all are level."""
     trace = Trace(FLOAT64)
-    slopes = _slopes(trace, program, sources)
+    slopes = _slopes(trace, derivable(program, once=True), sources)
     pieces = [Piece(slope, len(read.places)) for read, slope in slopes.items()]
     return (trace.program(pieces, is_vector=True), list(slopes)) if slopes else None
 
@@ -26,8 +27,9 @@ def gradient(program: Program, sources: frozenset[Hashable]) -> tuple[Program, l
 def along(program: Program, directions: tuple[tuple[Hashable, Hashable], ...]) -> Program:
     """The derivative as the first source of each pair moves in the direction of the second."""
     trace, direction_of, total = Trace(FLOAT64), dict(directions), None
-    for (source, places), slope in _slopes(trace, program, frozenset(direction_of)).items():
-        term = _times(slope, trace.read(Read(direction_of[source], places)))
+    slopes = _slopes(trace, derivable(program), frozenset(direction_of))
+    for (source, places), slope in slopes.items():
+        term = times(slope, trace.read(Read(direction_of[source], places)))
         total = _plus(total, trace.fold(Fold(np.add, len(places)), term))
     return trace.program([Piece(0.0 if total is None else total)])
 
@@ -35,7 +37,6 @@ def along(program: Program, directions: tuple[tuple[Hashable, Hashable], ...]) -
 @np.errstate(all="ignore")
 def _slopes(trace: Trace, program: Program, sources: frozenset[Hashable]) -> dict[Read, Any]:
     """Of the program's number, pulled back from the last node to the first."""
-    program = derivable(program)
     graph, lengths, moves = program.graph, program.lengths, list[bool]()
     for operation, arguments, is_mask in graph:
         if operation in (INPUT, CONSTANT):
@@ -54,39 +55,12 @@ def _slopes(trace: Trace, program: Program, sources: frozenset[Hashable]) -> dic
         for number, argument in enumerate(arguments):
             if not moves[argument]:
                 continue
-            slope = _pulled(trace, operation, number, slopes[place], values[place], given)
+            slope = through(trace, graph[place], number, slopes[place], values[place], given)
             if slope is not None:
                 if lengths[argument] < lengths[place]:
                     slope = trace.fold(Fold(np.add, lengths[place]), slope)
                 slopes[argument] = _plus(slopes.get(argument), slope)
     return dict(reversed(found.items()))
-
-
-def _pulled(
-    trace: Trace, operation: Any, number: int, slope: Any, result: Any, arguments: list[Any]
-) -> Any:
-    """The slope of the argument with that number, given the result's; None for 0."""
-    if isinstance(operation, Fold):
-        if operation.merge is np.add:
-            return slope
-        largest = np.where(arguments[0] == result, 1.0, 0.0)
-        return largest * (slope / trace.fold(operation._replace(merge=np.add), largest))
-    if operation not in FUNCTIONS:
-        raise Unrecordable(f"uses {operation.__name__}")
-    function = FUNCTIONS[operation]
-    if function.chooses:
-        branches = (slope, 0.0) if number == len(arguments) - 2 else (0.0, slope)
-        return np.where(function.chooses(*arguments), *branches)
-    if operation is np.divide:  # both slopes share one division
-        quotient = slope / arguments[1]
-        return -(quotient * result) if number else quotient
-    if not function.partials:
-        return None
-    return _times(slope, function.partials[number](result, *arguments))
-
-
-def _times(a: Any, b: Any) -> Any:
-    return b if a is ONE else a if b is ONE else a * b
 
 
 def _plus(a: Any, b: Any) -> Any:

@@ -20,7 +20,7 @@ from gramian._core.expression import Fold, Node, Unrecordable
 from gramian._core.pairs.program import NUMBERS, Piece, Read, Trace, places_of
 
 LONGEST_UNROLLED = 12
-MOST_STEPS = 2000  # of a user's formula; machine code takes about a millisecond for each
+MOST_STEPS = 2000  # of a user's formula
 
 Index: TypeAlias = int | np.ndarray
 Entries: TypeAlias = Callable[[Index], Any]
@@ -338,6 +338,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.clip: _clip,
     np.round: np.rint,
     np.astype: _astype,
+    np.real: lambda array: array,
+    np.imag: lambda array: _full_like(array, 0.0),
     np.full_like: _full_like,
     np.zeros_like: lambda array, **ignored: _full_like(array, 0.0),
     np.ones_like: lambda array, **ignored: _full_like(array, 1.0),

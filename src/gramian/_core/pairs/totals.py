@@ -12,13 +12,14 @@ import numpy as np
 
 from gramian._core.embeddings import Chain, Columns, Embedding, Sphere
 from gramian._core.expression import Unrecordable
-from gramian._core.formula import Formula, bindings_of
+from gramian._core.formula import Expression, Formula, bindings_of
 from gramian._core.gradients import with_leaves
 from gramian._core.job import Job
 from gramian._core.pairs.gradients import along
 from gramian._core.pairs.program import Program, Trace, X, Y
 from gramian._core.pairs.symbolic import MOST_STEPS, Symbolic, lifted
-from gramian._core.reductions import Average, LogSumExp, Product, VectorSum
+from gramian._core.profiles import smooth
+from gramian._core.reductions import Average, LogSumExp, Product, Reduction, VectorSum
 
 # Arrays go by the name of a job's field, the place of a leaf, or one of these.
 COTANGENT, PEAKS = "cotangent", "peaks"
@@ -49,8 +50,31 @@ class Total(NamedTuple):
         return [source for source in read if isinstance(source, Source) and source.name in names]
 
 
+class Outline(NamedTuple):
+    """All that a total knows of its job. Parameters that move have made-up values."""
+
+    kernel: Expression
+    reduction: Reduction
+    dtype: np.dtype
+    widths: tuple[int, int]
+    operand: tuple[int, ...] | None  # the shape of a row
+    symmetric: bool
+
+    @classmethod
+    def of(cls, job: Job, moving: Collection[Hashable]) -> "Outline":
+        leaves = enumerate(job.kernel._leaves())
+        ones = {place: np.ones(np.shape(leaf)) for place, leaf in leaves if place in moving}
+        operand = None if job.operand is None else job.operand.shape[1:]
+        widths, kernel = (job.x.shape[1], job.y.shape[1]), with_leaves(job.kernel, ones)
+        return cls(kernel, job.reduction, job.dtype, widths, operand, job.symmetric)
+
+    @property
+    def vectors(self) -> int:
+        return math.prod(self.operand or ())
+
+
 @np.errstate(all="ignore")
-def total_of(job: Job, moving: Collection[Hashable]) -> Total:
+def total_of(job: Outline, moving: Collection[Hashable]) -> Total:
     """Or `Unrecordable`. Parameters that are not `moving` become constants.
 
     For `logsumexp` and `average`, the result is taken to be the sums below some fixed `PEAKS`.
@@ -63,10 +87,10 @@ def total_of(job: Job, moving: Collection[Hashable]) -> Total:
         return Symbolic.reading(trace, Source(name, side), shape)
 
     symbols = {p: read(p, None, *np.shape(leaves[p])) for p in moving if isinstance(p, int)}
-    x, y = read(X, X, 1, job.x.shape[1]), read(X if job.symmetric else Y, Y, 1, job.y.shape[1])
+    x, y = read(X, X, 1, job.widths[0]), read(X if job.symmetric else Y, Y, 1, job.widths[1])
     is_doubled = job.symmetric and type(job.reduction) is Product
     try:
-        formula = Formula(with_leaves(job.kernel, symbols)._apart())
+        formula = Formula(with_leaves(job.kernel, symbols)._apart(), smooth)
         for statistic in formula.statistics:
             _require_plain(statistic.embedding)
         tiles = [s.paired(s.embed(x, np)[0], s.embed(y, np)[0], np) for s in formula.statistics]
@@ -92,31 +116,32 @@ def _require_plain(embedding: Embedding | None) -> None:
         raise Unrecordable(f"has the embedding {type(embedding).__name__}")
 
 
-def _of_product(job: Job, value: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
+def _of_product(job: Outline, value: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
     def factor(own: str, other: str) -> Symbolic:
         return read(COTANGENT, own, job.vectors) @ read("operand", other, job.vectors)
 
     return value * (factor(X, Y) + factor(Y, X) if job.symmetric else factor(X, Y))
 
 
-def _of_vectors(job: Job, values: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
+def _of_vectors(job: Outline, values: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
     return values @ read(COTANGENT, X, values.size)
 
 
-def _of_shares(job: Job, log: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
+def _of_shares(job: Outline, log: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:
     reduction: Any = job.reduction
     operand = None
     if job.operand is not None:
-        operand = read("operand", Y, 1, *job.operand.shape[1:])
+        operand = read("operand", Y, 1, *job.operand)
     weights, vectors = reduction.split(operand)
     if weights is not None and reduction.logarithmic:
         log = log + weights[0]
-    below = log - read(PEAKS, X)
+    peak = read(PEAKS, X)
+    below = log - np.maximum(peak, np.finfo(job.dtype).min)  # −inf, in a row without weight
     if weights is None or reduction.logarithmic:
         share = np.exp(below)
     else:  # only a term without weight can lie far above the peak
         share = weights[0] * np.exp(np.minimum(below, math.log(np.finfo(job.dtype).max) - 9))
-    cotangent = read(COTANGENT, X, job.partial_size - 1)
+    cotangent = read(COTANGENT, X, 1 + (0 if vectors is None else vectors.size))
     return share * (cotangent[0] if vectors is None else cotangent[0] + cotangent[1:] @ vectors[0])
 
 

@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gramian._core.expression import CONSTANT, INPUT, Unrecordable
 from gramian._core.formula import Expression
 from gramian._core.pairs import rewrites
 from gramian._core.pairs.binding import Binding, Setting
-from gramian._core.pairs.program import SUMS, Program, Read, Trace, X, Y
+from gramian._core.pairs.program import Program, Trace, X, Y
 from gramian._core.pairs.symbolic import MOST_STEPS, Namespace, Symbolic, TooLarge, lifted
 
 _LIBRARIES = tuple(
@@ -27,15 +27,8 @@ def bound(
     """Of `pair(kernel, x, y, xp)`."""
     program, holds_parameters = _traced(kernel, pair, setting.columns, setting.dtype)
     program, sums = rewrites.with_sums(program, setting.widths)
-    signs: set[Hashable] = {
-        Read(SUMS, range(number, number + 1)) for number, s in enumerate(sums) if s.kind.is_distance
-    }
-    for place, leaf in enumerate(kernel._leaves()):
-        signs |= {place} if _is_number(leaf) and np.all(leaf >= 0) else set()
-    if program.is_vector:
-        return Binding(program, sums, holds_parameters=holds_parameters)
-    is_positive = rewrites.nonnegative(program, signs)
-    return Binding(program, sums, is_symmetric, is_positive, holds_parameters)
+    is_symmetric = is_symmetric and not program.is_vector
+    return Binding(program, sums, setting.dtype, is_symmetric, holds_parameters)
 
 
 def _traced(

@@ -1,20 +1,24 @@
 """Derivatives of any order of a job on host arrays, each as row sums of a derived pair formula."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse
 from gramian._core.expression import Unrecordable
+from gramian._core.formula import is_self_contained
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
-from gramian._core.pairs.totals import COTANGENT, PEAKS, total_of
-from gramian._core.reductions import Average, LogSumExp
-from gramian._core.reductions.logsumexp import finite
+from gramian._core.pairs.program import X, Y
+from gramian._core.pairs.totals import COTANGENT, PEAKS, Outline, total_of
+from gramian._core.reductions import LogSumExp
 from gramian._engines.host.totals import Gradient, needs_float64
 from gramian._engines.interface import Backward, Engine, Refusal
+
+Run: TypeAlias = Callable[[Job, Sequence[np.ndarray]], list[np.ndarray]]  # of a job and the inputs
 
 
 class Derivative(NamedTuple):
@@ -37,53 +41,68 @@ class Derivative(NamedTuple):
         step = tuple(zip(self.results, added, strict=True))
         return Derivative((*self.names, *added), results, (*self.directions, step))
 
-    def prepare(self, job: Job, engine: Engine) -> Gradient | Refusal:
-        if job.options.backend == "numpy":
-            return Refusal("backend='numpy' compiles nothing")
+    def prepare(self, job: Job, engine: Engine) -> Run | Refusal:
+        if job.options.backend == "numpy" or job.options.asks_for_jax:
+            return Refusal(f"backend={job.options.backend!r} compiles nothing here")
         if is_sparse(job.x) or is_sparse(job.y):
             return Refusal("sparse points have no compiled gradient")
-        moving = {*self.results, *(name for step in self.directions for name, _ in step)}
+        outline = Outline.of(job, self._moving)
+        derive = _remembered if is_self_contained(outline.kernel) else Derivative._gradient
         try:
-            total = total_of(job, moving)
-            for step in self.directions:
-                total = total.along(dict(step))
-            return Gradient(total, self.results, engine)
+            gradient = derive(self, outline, engine)
         except Unrecordable as reason:
             return Refusal(f"the kernel {reason}")
 
+        def run(job: Job, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+            arrays: dict[Hashable, Any] = dict(zip(self.names, inputs, strict=True))
+            arrays |= {X: job.x, Y: job.y, "operand": job.operand}
+            arrays |= dict(enumerate(job.kernel._leaves()))
+            shape = len(job.x), *job.reduction.parts(job.vectors)[-1].shape
+            return gradient(job, {COTANGENT: np.broadcast_to(0.0, shape)} | arrays)
 
-def arrays_of(job: Job) -> dict[Hashable, Any]:
-    return {"x": job.x, "y": job.y, "operand": job.operand, **dict(enumerate(job.kernel._leaves()))}
+        return run
+
+    @property
+    def _moving(self) -> set[Hashable]:
+        return {*self.results, *(name for step in self.directions for name, _ in step)}
+
+    def _gradient(self, outline: Outline, engine: Engine) -> Gradient:
+        total = total_of(outline, self._moving)
+        for step in self.directions:
+            total = total.along(dict(step))
+        return Gradient(total, self.results, engine)
+
+
+_remembered = functools.lru_cache(maxsize=32)(Derivative._gradient)
 
 
 def prepare_backward(job: Job, wanted: Wanted, engine: Engine) -> Backward | Refusal:
-    fields = {"x": wanted.x, "y": wanted.y and not job.symmetric, "operand": wanted.operand}
+    fields = {X: wanted.x, Y: wanted.y and not job.symmetric, "operand": wanted.operand}
     names = *(name for name, is_wanted in fields.items() if is_wanted), *wanted.leaves
-    gradient = Derivative((COTANGENT,), names).prepare(job, engine)
-    if isinstance(gradient, Refusal):
-        return gradient
+    has_peaks = isinstance(job.reduction, LogSumExp)
+    gradients = Derivative((COTANGENT, PEAKS)[: 1 + has_peaks], names).prepare(job, engine)
+    if isinstance(gradients, Refusal):
+        return gradients
 
     def run(job: Job, cotangent: Array) -> Gradients:
-        given = {COTANGENT: cotangent}
-        if isinstance(job.reduction, LogSumExp):
-            given = _below_peaks(job, cotangent, engine)
-        found = dict(zip(names, gradient(job, arrays_of(job) | given), strict=True))
+        given = _below_peaks(job, cotangent, engine) if has_peaks else [cotangent]
+        found = dict(zip(names, gradients(job, given), strict=True))
         return Gradients(*map(found.get, fields), tuple(found[place] for place in wanted.leaves))
 
-    return Backward(run, gradient.memory(job))
+    # The points and the cotangent side by side, and the sums: in blocks, if that would not fit.
+    held = 32 * (job.features + job.partial_size) * sum(job.shape)
+    return Backward(run, min(held, job.options.budget()))
 
 
 @np.errstate(all="ignore")
-def _below_peaks(job: Job, cotangent: Array, engine: Engine) -> dict[Hashable, Any]:
-    """The rows' peaks, and the cotangent of the sums below them."""
+def _below_peaks(job: Job, cotangent: Array, engine: Engine) -> list[np.ndarray]:
+    """The cotangent of the sums below the rows' peaks, and those peaks."""
     options = dataclasses.replace(job.options, formulation="cdist", progress=False)
     job = dataclasses.replace(job, options=options, finish=False)
-    peaks, sums = engine(job).run(job)
-    if job.dtype == FLOAT32 and needs_float64(peaks):
+    partial = engine(job).run(job)
+    if job.dtype == FLOAT32 and needs_float64(partial[0]):
         job = dataclasses.replace(job, dtype=FLOAT64, kernel_cache=None)
-        peaks, sums = engine(job).run(job)
-    sums, given = (np.reshape(part, (len(peaks), -1)) for part in (sums, cotangent))
-    left = given / sums[:, :1].astype(FLOAT64)
-    if type(job.reduction) is Average:
-        left = np.hstack([-np.sum(left * sums[:, 1:], axis=1, keepdims=True) / sums[:, :1], left])
-    return {COTANGENT: np.where(peaks[:, None] == -np.inf, 0, left), PEAKS: finite(peaks, np)}
+        partial = engine(job).run(job)
+    reduction: Any = job.reduction
+    by_sums = reduction.pulled(partial, cotangent.astype(FLOAT64), np)
+    return [np.where(partial[0][:, None] == -np.inf, 0, by_sums), partial[0]]

@@ -46,10 +46,6 @@ class Gradient:
         passes = (_pass(total.program, frozenset(own), own is columns) for own in (rows, columns))
         self._passes = [each for each in passes if each is not None]
 
-    def memory(self, job: Job) -> int:
-        """Beside the engine's, which takes half of the budget at most."""
-        return max((self._block(job, each)[1] for each in self._passes), default=0)
-
     @np.errstate(all="ignore")
     def __call__(self, job: Job, arrays: Mapping[Hashable, np.ndarray]) -> list[np.ndarray]:
         """The job gives the shape, the diagonal and the options."""
@@ -67,14 +63,6 @@ class Gradient:
             self._add(each, work.transposed() if each.is_transposed else work, arrays, found)
         return list(found.values())
 
-    def _block(self, job: Job, own: _Pass) -> tuple[int, int]:
-        """The most points on a side of a block, and the bytes that it takes."""
-        numbers = sum(sum(own.arrays[side].values()) for side in (X, Y)) + 3 * sum(
-            own.program.pieces
-        )
-        points = max(1, min(_MOST_POINTS, job.options.budget(1 / 8) // (8 * numbers)))
-        return points, 8 * numbers * min(points, max(len(job.x), len(job.y)))
-
     def _add(
         self,
         own: _Pass,
@@ -84,9 +72,11 @@ class Gradient:
     ) -> None:
         numbers = [np.ravel(arrays[name])[:size] for name, size in own.arrays[None].items()]
         kernel = job.kernel._written(
-            np.concatenate([np.zeros(0), *numbers]), Binding(own.program, own.sums)
+            np.concatenate([np.zeros(0), *numbers]), Binding(own.program, own.sums, job.dtype)
         )
-        reduction, (side, _) = VectorSum(sum(own.program.pieces)), self._block(job, own)
+        reduction = VectorSum(sum(own.program.pieces))
+        held = sum(own.arrays[X].values()) + sum(own.arrays[Y].values()) + 3 * reduction.length
+        side = max(1, min(_MOST_POINTS, job.options.budget(1 / 8) // (16 * held)))
         work = dataclasses.replace(
             job, kernel=kernel, reduction=reduction, symmetric=False, kernel_cache=None
         )

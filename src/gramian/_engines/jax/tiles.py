@@ -89,16 +89,14 @@ class Tiler:
 
     def _view(self, rows: Side, columns: Side, differentiated: bool) -> Array:
         tiles = [self.statistic(index, rows, columns) for index in range(len(self.expansions))]
-        if differentiated:
-            # A profile that is singular at zero would turn a zero cotangent into NaN.
-            unused = self.uncounted(rows, columns) | (rows.index == PADDING)[:, None]
-            counted = None if self.extent.skipped is None else ~unused  # padding repeats real pairs
-            tiles = [
-                tile._replace(counted=counted)
-                if type(s) is Coordinates
-                else jnp.where(unused, 1, tile)
-                for s, tile in zip(self.formula.statistics, tiles, strict=True)
-            ]
+        unused = self.uncounted(rows, columns) | (rows.index == PADDING)[:, None]
+        for index, statistic in enumerate(self.formula.statistics):
+            if type(statistic) is Coordinates:  # for which padding is harmless: it repeats a point
+                counted = None if self.extent.skipped is None else ~unused
+                tiles[index] = tiles[index]._replace(counted=counted, may_be_derived=differentiated)
+            elif differentiated:
+                # A profile that is singular at zero would turn a zero cotangent into NaN.
+                tiles[index] = jnp.where(unused, 1, tiles[index])
         return self.view_of(tiles)
 
     def masked_view(self, rows: Side, columns: Side, differentiated: bool = False) -> Array:

@@ -5,7 +5,7 @@ stays float64, and a batch keeps to one memory budget.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import jax
@@ -32,7 +32,8 @@ class Linear:
     backward: Map
     dtype: np.dtype
     together: int  # how many members of a batch may run at once
-    shortcut: Map | None = None  # as `backward`, with no derivative; it bounds its own batches
+    shortcut: Map | None = None  # as `backward`; it bounds its own batches
+    shortcut_derives: bool = False  # whether it has derivatives of its own
 
     def __call__(
         self, likes: Sequence[Array], fixed: Sequence[Array], inputs: Sequence[Array]
@@ -46,6 +47,8 @@ class Linear:
         swapped = Linear(self.backward, self.forward, self.dtype, self.together)
         if (shortcut := self.shortcut) is None:
             return swapped(likes, fixed, cotangents)
+        if self.shortcut_derives:
+            return list(shortcut(fixed, cotangents))
         fast = jax.custom_jvp(lambda _, *arrays: list(shortcut(*arrays)))
         fast.defjvp(
             lambda at, moves: (fast(*at), tangent_of(lambda each: swapped(*each), at, moves)),
@@ -111,9 +114,8 @@ def _batched(arrays: Any, axes: Any, *, maps: Linear, counts: tuple[int, int]) -
         )
 
     shortcut = maps.shortcut and over_batch(maps.shortcut, size)
-    stacked = Linear(
-        over_batch(maps.forward), over_batch(maps.backward), maps.dtype, room, shortcut
-    )
+    both = {"forward": over_batch(maps.forward), "backward": over_batch(maps.backward)}
+    stacked = replace(maps, **both, together=room, shortcut=shortcut)
     with keeping_float64("jax", maps.dtype):
         # vmap itself moves and adds the batch's axis, divided among devices as the batch is.
         leading = jax.vmap(lambda *arrays: arrays, tuple(axes))(*arrays)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,16 +13,18 @@ from gramian._arrays.libraries import Array, is_tracer, keeping_float64, library
 from gramian._arrays.moving import host_parameter
 from gramian._core.formula import is_self_contained
 from gramian._core.job import Job
+from gramian._core.reductions import Product, VectorSum
 from gramian._engines.bridges.jax_on_host.calls import HostCall, Places, is_within_reach
 from gramian._engines.bridges.jax_on_host.handler import Fill
 from gramian._engines.bridges.slots import Slot, arrays_of, filled, in_order, wanted_at
 from gramian._engines.drivers import backward, factored
 from gramian._engines.host import compiled
+from gramian._engines.host.derivatives import Derivative
 from gramian._engines.interface import Prepared, Refusal, Route
 from gramian._engines.jax import devices, local, stream
 
 # Below this XLA is done before the host has been called and has prepared the job.
-_FEWEST_PAIRS = 1 << 19
+_FEWEST_PAIRS = 1 << 20
 
 
 def prepare(job: Job, xla: Route, host: Route) -> Prepared | Refusal:
@@ -118,7 +121,9 @@ class _Bridge:
             self.xla.run(filled(self.hollow, dict(zip(self.shapes, arrays, strict=True))))
         )
 
-    def _pulled(self, places: Places) -> Fill | None:
+    def _pulled(self, places: Places, *further: Places) -> Fill | None:
+        if further:
+            return self._derived(places, *further)
         slots = [list(self.shapes)[place] for place in places]
         wanted = wanted_at(slots)
         if isinstance(backward.prepare(self.stand_in(), wanted, self.host), Refusal):
@@ -131,6 +136,23 @@ class _Bridge:
                 if isinstance(prepared, Refusal):
                     raise ValueError(f"no gradient, as {prepared.reason}; use backend='jax'")
                 _copy(in_order(prepared.run(job, inputs[-1]), slots), results)
+
+        return fill
+
+    def _derived(self, *orders: Places) -> Fill | None:
+        derivative = functools.reduce(Derivative.pulled, orders, Derivative(tuple(self.shapes)))
+        if type(self.hollow.reduction) not in (Product, VectorSum):  # others are not sums alone
+            return None
+        if isinstance(backward.prepare_derivative(self.stand_in(), derivative), Refusal):
+            return None
+
+        def fill(inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
+            job = self._on_host(inputs[: len(self.shapes)])
+            with _spoiling_at_zero(job, results):
+                run = backward.prepare_derivative(job, derivative)
+                if isinstance(run, Refusal):
+                    raise ValueError(f"no derivative, as {run.reason}; use backend='jax'")
+                _copy(run(job, inputs), results)
 
         return fill
 

@@ -32,8 +32,9 @@ class HostCall:
     results: Sequence[jax.ShapeDtypeStruct]
     dtype: np.dtype
     shares_work: Places = ()  # members of a batch that differ only here are faster on XLA
-    # From the inputs and the cotangent, the gradients at those places; None leaves them to XLA.
-    pulled: Callable[[Places], handler.Fill | None] = lambda places: None
+    # From the inputs and the cotangents, the gradients at some places; or given more of those,
+    # that function's own gradients in turn. None leaves them to XLA.
+    pulled: Callable[..., handler.Fill | None] = lambda *places: None
     eager_fill: handler.Fill | None = None  # may hold what `fill`, which is kept for ever, must not
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
@@ -142,13 +143,14 @@ def _rule(call: HostCall, arrays: Any, tangents: Any) -> tuple[Any, Any]:
             [jax.ShapeDtypeStruct(jnp.shape(arrays[p]), arrays[p].dtype) for p in places],
             call.dtype,
             shares_work=(*call.shares_work, count),
+            pulled=functools.partial(call.pulled, places),
         )
 
         def shortcut(at: Sequence[Array], cotangents: Sequence[Array]) -> Sequence[Array]:
-            return _call.bind(*at, *cotangents, call=pulled)
+            return pulled(*at, *cotangents)
 
         # XLA's engine bounds its own batches.
-        linear = Linear(forward, backward, call.dtype, sys.maxsize, shortcut)
+        linear = Linear(forward, backward, call.dtype, sys.maxsize, shortcut, shortcut_derives=True)
         results = call(*arrays)
         return results, linear(results, arrays, moves)
 

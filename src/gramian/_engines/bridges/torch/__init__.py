@@ -105,7 +105,9 @@ class _Run:
         if self.is_factored:
             reference: Operation = Composite(lambda *t: (factored.run(self.template.job(t)),))
             return apply(Shortcut(self._forward, reference), *tensors)[0]
-        self.reference = recomputed.operation(job, self.template, self.device.type == "cpu")
+        self.reference = recomputed.operation(
+            job, self.template, self.device.type == "cpu", self.carrier is on_host
+        )
         parts = apply(Shortcut(self._forward, self.reference, self._backward), *tensors)
         return parts if self.has_parts else parts[0]
 

@@ -27,13 +27,13 @@ def refusal(job: Job, device: torch.device) -> Refusal | None:
 
 
 def prepare(job: Job, route: Route) -> Prepared:
-    return route.prepare_instead(_converted(job))
+    return route.prepare_instead(converted(job))
 
 
 def prepare_backward(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
     if job.options.asks_for_jax:
         return Refusal("JAX has copies of the tensors")
-    lent = _converted(job)
+    lent = converted(job)
     prepared = backward.prepare(lent, wanted, route)
     if isinstance(prepared, Refusal):
         return prepared
@@ -52,7 +52,7 @@ def _host(value: Any) -> Any:
     return array_of(value) if isinstance(value, Tensor) else value
 
 
-def _converted(job: Job) -> Job:
+def converted(job: Job) -> Job:
     x, operand = _host(job.x), _host(job.operand)
     y = x if job.symmetric else _host(job.y)
     return dataclasses.replace(job, kernel=job.kernel._map(parameter_of), x=x, y=y, operand=operand)

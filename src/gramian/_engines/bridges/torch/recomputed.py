@@ -8,14 +8,17 @@ import torch
 from array_api_compat import torch as xp
 from torch import Tensor
 
-from gramian._core.formula import Formula
+from gramian._core.formula import Formula, bindings_of
 from gramian._core.job import Job
-from gramian._core.reductions import Partial, Product
+from gramian._core.pairs.totals import PEAKS
+from gramian._core.reductions import Partial, Product, VectorSum
 from gramian._core.reductions.product import multiply
 from gramian._engines import array_api
+from gramian._engines.bridges.torch.derived import Derived
 from gramian._engines.bridges.torch.operations import Composite, Operation, Tensors, apply
 from gramian._engines.bridges.torch.sweeps import COLUMNS, ENTRIES, ROWS, WHOLE, Cut, Sweep
 from gramian._engines.bridges.torch.template import Slot, Template
+from gramian._engines.host.derivatives import Derivative
 
 _AXES: dict[Slot, tuple[int, ...]] = {"x": ROWS, "y": COLUMNS, "operand": COLUMNS}
 # Tiles that autograd holds for a second derivative: for each term, and for each of its features.
@@ -28,6 +31,7 @@ def tile_of(job: Job, on_cpu: bool) -> tuple[tuple[int, int], int]:
     members, n, m = job.stack
     tiles = _TILES_PER_TERM * len(job.kernel._terms()) + 4 * job.vectors // min(n, m)
     tiles += _TILES_PER_FEATURE * sum(u.statistic.width(job.features) for u in job.kernel._uses())
+    tiles += _TILES_PER_FEATURE * sum(sum(b.program.lengths) for b in bindings_of(job.kernel))
     per_entry = tiles * job.dtype.itemsize
     entries = min(_MOST_ENTRIES[on_cpu], job.options.budget(1 / 8 if on_cpu else 1) // per_entry)
     rows = max(1, min(n, math.isqrt(entries)), min(members * n, entries // m))
@@ -37,7 +41,7 @@ def tile_of(job: Job, on_cpu: bool) -> tuple[tuple[int, int], int]:
     return tile, per_entry * math.prod(tile)
 
 
-def operation(job: Job, template: Template, on_cpu: bool) -> Operation:
+def operation(job: Job, template: Template, on_cpu: bool, on_host: bool) -> Operation:
     """For the matrix, or any reduction of its rows."""
     tiles, stack, tile = _Tiles(job, template), job.stack, tile_of(job, on_cpu)[0]
     if job.reduction.stores_matrix:
@@ -47,14 +51,17 @@ def operation(job: Job, template: Template, on_cpu: bool) -> Operation:
         return Sweep(tiles.whole_rows, stack, tile, tiles.cuts, outputs)
     count, fixed = len(template.slots), len(job.reduction.parts(job.vectors)) - 1
     cuts = *tiles.cuts, *(Cut(count + part, ROWS) for part in range(fixed))
-    sums = Sweep(tiles.summand, stack, tile, cuts, (Cut(0, ROWS),))
+    sweep = Sweep(tiles.summand, stack, tile, cuts, (Cut(0, ROWS),))
+    derived = Derived(sweep, template, Derivative((*template.slots, *[PEAKS] * fixed)))
+    sums: Operation = derived if on_host else sweep
 
     def finished(*tensors: Tensor) -> Tensors:
-        parts = tiles.fixed(sums._replace(inputs=tiles.cuts), tensors) if fixed else ()
+        parts = derived.peaks(tensors) if fixed and on_host else None
+        parts = parts or (tiles.fixed(sweep._replace(inputs=tiles.cuts), tensors) if fixed else ())
         partial = *parts, *apply(sums, *tensors, *parts)
         return _each(tiles.reduction.finish(partial, Formula(template.job(tensors).kernel), xp))
 
-    return sums if type(job.reduction) is Product else Composite(finished)
+    return sums if type(job.reduction) in (Product, VectorSum) else Composite(finished)
 
 
 def _each(result: Any) -> Tensors:

@@ -134,8 +134,7 @@ def _with_shared_divisions(program: Program, trace: Trace) -> Program:
 
 
 def _is_step(node: Node) -> bool:
-    function = FUNCTIONS.get(node.operation)
-    return node.is_mask or bool(function and not (function.partials or function.chooses))
+    return node.is_mask or (node.operation in FUNCTIONS and FUNCTIONS[node.operation].jumps)
 
 
 def _facts(program: Program, statistics: Sequence[Statistic]) -> tuple[list[Any], list[bool]]:

@@ -30,6 +30,7 @@ from gramian._engines.host.numpy.tiler import is_moderate
 # From here on the expansion, guard included, beats direct differences.
 _FEWEST_FEATURES_TO_EXPAND = {False: 8, True: 32}
 _FEWEST_POINTS_TO_EXPAND = {False: 48, True: 96}  # on each side, to repay centring the other
+_MOST_INSTRUCTIONS = 8000  # of pair formulas; a thousand take about half a second
 
 
 class Form(NamedTuple):
@@ -193,7 +194,13 @@ class Recipe:
                     view = _view(key, formula, gains)
                     given = hoisted(view, formula.statistics, key.features, key.dtype)
                 sides, slots = Sides(given, registers, key.features), given.slots
-                graph, constants = lowered(given.recording, given.nonnegative, key.dtype, True)
+                graph, constants = lowered(
+                    given.recording, given.nonnegative, key.dtype, quick=True
+                )
+                if (size := instructions(graph)) > _MOST_INSTRUCTIONS:
+                    raise Unrecordable(
+                        f"takes {size:,} instructions, which are too slow to compile"
+                    )
         except Unrecordable as reason:
             raise Obstacle(f"the profile {reason}") from None
         self.ingredients: list[Any] = [summed.get(i, sides) for i in range(len(distances))]

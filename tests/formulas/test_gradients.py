@@ -1,0 +1,294 @@
+"""Derivatives of pair formulas, and higher ones of any kernel, against central differences."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gramian as gm
+from gramian._core.options import overridden
+from tests.engine_fixtures import require_compiler, require_torch
+from tests.formulas.zoo import NUMBERS, VECTORS, Case, Gibbs, Gravity, Rough, entries, off_diagonal
+
+CASES = NUMBERS | VECTORS
+# Each use of a lazy matrix with two vectors and some weights, and the same of a stored one.
+USES = {
+    "product": (lambda K, v, w: K @ v, lambda K, v, w: K @ v),
+    "sums": (lambda K, v, w: K.sum(axis=-1), lambda K, v, w: K.sum(axis=1)),
+    "column sums": (lambda K, v, w: K.sum(axis=-2), lambda K, v, w: K.sum(axis=0)),
+    "skipping": (
+        lambda K, v, w: K.sum(axis=1, skip_diagonal=True),
+        lambda K, v, w: off_diagonal(K).sum(axis=1),
+    ),
+    "logsumexp": (lambda K, v, w: K.logsumexp(weights=w), lambda K, v, w: np.log(K @ w)),
+    "average": (
+        lambda K, v, w: K.average(v, log_weights=w),
+        lambda K, v, w: K * np.exp(w) @ v / (K @ np.exp(w))[:, None],
+    ),
+    "dense": (lambda K, v, w: K.to_dense(), lambda K, v, w: K),
+    "topk": (lambda K, v, w: K.topk(2)[0], lambda K, v, w: -np.sort(-K)[:, :2]),
+}
+
+
+class Problem:
+    """A scalar function of named arrays: the points, the operands and the parameters."""
+
+    def __init__(self, case, use, one_sided=False, stored=entries, **options):
+        (x, y), self.kernel, self.stored = case.points(5, 7), case.kernel, stored
+        self.use, self.exact_use, self.options = *USES[use], options
+        rng = np.random.default_rng(0)
+        self.arrays = {"x": y} if one_sided else {"x": x, "y": y}
+        self.arrays |= {"v": rng.normal(size=(7, 2)), "w": rng.uniform(0.5, 2, 7)}
+        self.names = [name for name in self.kernel.parameters if name not in ("order", "softening")]
+        self.arrays |= {name: np.asarray(self.kernel.parameters[name]) for name in self.names}
+        self.factors = rng.normal(size=self._exact(self.arrays).shape)
+
+    def _parts(self, arrays):
+        kernel = self.kernel.replace(**{name: arrays[name] for name in self.names})
+        return kernel, arrays["x"], arrays.get("y")
+
+    def _exact(self, arrays):
+        return self.exact_use(self.stored(*self._parts(arrays)), arrays["v"], arrays["w"])
+
+    def __call__(self, arrays, convert):
+        kernel, x, y = self._parts(arrays)
+        result = self.use(kernel.lazy(x, y, **self.options), arrays["v"], arrays["w"])
+        return (result * convert(self.factors)).sum()
+
+    def direction(self, seed, names=None):
+        rng = np.random.default_rng(seed)
+        moves = {name: rng.normal(size=array.shape) for name, array in self.arrays.items()}
+        return {name: move * (names is None or name in names) for name, move in moves.items()}
+
+    def slope(self, *directions, step=1e-6):
+        """The derivative in each direction in turn."""
+        total = 0
+        for signs in np.ndindex((2,) * len(directions)):
+            moves = list(zip(step * (1 - 2 * np.array(signs)), directions, strict=True))
+            moved = {n: a + sum(s * d[n] for s, d in moves) for n, a in self.arrays.items()}
+            total += (-1) ** sum(signs) * np.vdot(self._exact(moved), self.factors)
+        return total / (2 * step) ** len(directions)
+
+    def check_gradients(self, gradients):
+        for name, gradient in gradients.items():
+            direction = self.direction(1, [name])
+            assert_allclose(np.vdot(gradient, direction[name]), self.slope(direction), 1e-6, 1e-7)
+
+
+def in_torch(problem, *directions):
+    """The gradient of the derivative in those directions."""
+    torch = require_torch()
+    given = {
+        name: torch.tensor(array, requires_grad=True) for name, array in problem.arrays.items()
+    }
+    value, inputs = problem(given, torch.tensor), list(given.values())
+    for direction in directions:
+        slopes = torch.autograd.grad(value, inputs, create_graph=True, materialize_grads=True)
+        value = sum(
+            (s * torch.tensor(direction[n])).sum() for n, s in zip(given, slopes, strict=True)
+        )
+    slopes = torch.autograd.grad(value, inputs, materialize_grads=True)
+    return {name: slope.numpy() for name, slope in zip(given, slopes, strict=True)}
+
+
+def in_jax(problem, *directions):
+    import jax
+
+    def along(function, direction):
+        return lambda at: sum((s * direction[n]).sum() for n, s in jax.grad(function)(at).items())
+
+    def function(arrays):
+        return problem(arrays, jax.numpy.asarray)
+
+    for direction in directions:
+        function = along(function, direction)
+    with jax.enable_x64(True):
+        return jax.tree.map(np.asarray, jax.jit(jax.grad(function))(problem.arrays))
+
+
+def check_second(problem, derive, rtol=2e-5):
+    first, second = problem.direction(1), problem.direction(2)
+    found = sum(np.vdot(slope, second[name]) for name, slope in derive(problem, first).items())
+    assert_allclose(found, problem.slope(first, second, step=1e-4), rtol)
+
+
+@pytest.fixture
+def no_sweeps(monkeypatch):
+    """PyTorch's own arithmetic would give the same numbers, only slowly."""
+    require_torch()
+    require_compiler()
+    from gramian._engines import array_api
+
+    monkeypatch.delattr(array_api, "tile")
+
+
+FIRST = [
+    *((case, "product", False) for case in NUMBERS),
+    *((case, "sums", False) for case in VECTORS),
+    ("gravity", "column sums", False),
+    ("mixture", "logsumexp", False),
+    ("mixture", "average", False),
+    ("gibbs", "product", True),
+    ("gibbs", "logsumexp", True),
+    ("rough", "product", True),
+    ("drift", "skipping", True),
+]
+
+
+@pytest.mark.parametrize(("case", "use", "one_sided"), FIRST)
+def test_compiled_gradients_of_tensors(case, use, one_sided, no_sweeps):
+    problem = Problem(CASES[case], use, one_sided)
+    problem.check_gradients(in_torch(problem))
+
+
+@pytest.mark.parametrize(
+    ("case", "use", "one_sided"),
+    [("drift", "dense", True), ("mixture", "topk", False), ("long", "product", False)],
+)
+def test_gradients_by_torch_itself(case, use, one_sided):
+    problem = Problem(CASES[case], use, one_sided, backend="numpy")
+    problem.check_gradients(in_torch(problem))
+
+
+@pytest.mark.parametrize(
+    ("case", "use", "one_sided"),
+    [("drift", "product", True), ("mixture", "logsumexp", False), ("shift", "sums", False)],
+)
+def test_gradients_on_xla(case, use, one_sided):
+    problem = Problem(CASES[case], use, one_sided, backend="jax")
+    problem.check_gradients(in_jax(problem))
+
+
+class Coulomb(gm.Pairwise):
+    power: float = 1.5
+
+    def pair(self, x, y, xp):
+        return (x - y) / xp.sum((x - y) ** 2) ** self.power
+
+
+@pytest.mark.parametrize(
+    ("derive", "backend"), [(in_torch, None), (in_torch, "numpy"), (in_jax, "jax")]
+)
+def test_a_skipped_pair_spoils_no_derivative(derive, backend):
+    problem = Problem(Case(Coulomb(), (3, 3)), "skipping", one_sided=True, backend=backend)
+    problem.check_gradients(derive(problem))
+    if derive is in_torch:
+        check_second(problem, derive)
+
+
+def stored(kernel, x, y):
+    return kernel(x, x if y is None else y, backend="numpy")
+
+
+@pytest.mark.parametrize(
+    ("case", "use", "one_sided"),
+    [
+        (CASES["gibbs"], "product", True),
+        (CASES["mixture"], "logsumexp", False),
+        (CASES["gravity"], "sums", False),
+        (CASES["shift"], "sums", False),
+        (Case(gm.RBF(lengthscale=np.linspace(2, 3, 14)), (14, 14)), "product", False),
+        (Case(gm.Matern(nu=2.5) + 0.5 * gm.Cosine().on([0, 2]), (3, 3)), "product", True),
+        (Case(gm.RationalQuadratic(alpha=2) * Gibbs(), (3, 3)), "average", False),
+    ],
+    ids=lambda value: type(value.kernel).__name__ if isinstance(value, Case) else None,
+)
+def test_second_derivatives_of_tensors_are_compiled(case, use, one_sided, no_sweeps):
+    oracle = entries if isinstance(case.kernel, gm.Pairwise) else stored
+    check_second(Problem(case, use, one_sided, oracle), in_torch)
+
+
+def test_a_third_derivative_of_tensors(no_sweeps):
+    problem = Problem(Case(gm.RBF(lengthscale=1), (2, 2)), "product", True, stored)
+    *first, last = (problem.direction(seed) for seed in range(3))
+    found = sum(np.vdot(slope, last[name]) for name, slope in in_torch(problem, *first).items())
+    assert_allclose(found, problem.slope(*first, last, step=5e-4), 1e-4)
+
+
+class OneByOne(gm.Pairwise):
+    def pair(self, x, y, xp):
+        gaps = 3**0.5 * abs(x - y)
+        return xp.prod((1 + gaps) * xp.exp(-gaps))
+
+
+@pytest.mark.parametrize("backend", [None, "numpy"])
+@pytest.mark.parametrize("kernel", [gm.Matern(nu=1.5), Rough(), OneByOne()], ids=repr)
+def test_curvature_of_tensors_where_points_coincide(kernel, backend):
+    torch, point = require_torch(), np.array([[0.5, 2.0]])
+    hessian = torch.autograd.functional.hessian(
+        lambda x: kernel.lazy(x[None], point, backend=backend).sum(), torch.tensor(point[0])
+    )
+    assert_allclose(hessian, -3 * np.eye(2), atol=1e-12)
+
+
+def test_tensors_in_a_batch_and_in_blocks(no_sweeps):
+    torch, (x, y) = require_torch(), CASES["gravity"].points(2400, 30)
+    kernel = Gravity(softening=0.1)
+
+    def gradients(x, y, **options):
+        given = [torch.tensor(side, requires_grad=True) for side in (x, y)]
+        forces = kernel.lazy(*given, **options).sum(axis=-1)
+        return [slope.numpy() for slope in torch.autograd.grad(forces.square().sum(), given)]
+
+    for cut, whole in zip(gradients(x, y, max_memory="1MiB"), gradients(x, y), strict=True):
+        assert_allclose(cut, whole, 1e-10)
+    x, y = x[:15].reshape(3, 5, 3), y.reshape(3, 10, 4)
+    members = zip(*map(gradients, x, y), strict=True)
+    for together, each in zip(gradients(x, y), members, strict=True):
+        assert_allclose(together, each, 1e-10)
+
+
+def test_the_gradient_of_tensors_far_from_every_column(no_sweeps):
+    """The logs are about −10⁷, so float32 rounds them by about 1."""
+    torch, (x, y) = require_torch(), CASES["mixture"].points(40, 9)
+    x, y = torch.tensor(x + 3000).float().requires_grad_(), torch.tensor(y).float().requires_grad_()
+    CASES["mixture"].kernel.lazy(x, y).logsumexp().sum().backward()
+    assert_allclose((y.grad[:, 6] * y[:, 6]).sum().item(), len(x), 1e-5)  # the shares add up to 1
+
+
+def test_gradients_of_tensors_take_linear_memory(no_sweeps):
+    torch, n = require_torch(), 2000
+    places = torch.tensor(CASES["gravity"].points(1, n)[1], requires_grad=True)
+
+    def differentiate():
+        with overridden(threads=1):
+            Gravity().lazy(places).sum(axis=1, skip_diagonal=True).square().sum().backward()
+
+    differentiate()
+    tracemalloc.start()
+    differentiate()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < n * n  # an eighth of one matrix
+
+
+def test_a_formula_lowers_for_cuda_with_its_gradient():
+    import jax
+
+    def loss(kernel, x):
+        return (kernel.lazy(x).sum(axis=1, skip_diagonal=True) ** 2).sum()
+
+    with overridden(gpu_forms=True):
+        points = jax.ShapeDtypeStruct((4096, 3), np.float32)
+        traced = jax.jit(jax.value_and_grad(loss, (0, 1))).trace(Coulomb(), points)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "custom_call" not in text
+    assert "stablehlo.power" in text
+
+
+@pytest.mark.parametrize(
+    ("case", "use", "one_sided"),
+    [(CASES["gravity"], "sums", False), (Case(gm.Matern(nu=2.5), (2, 2)), "product", True)],
+)
+def test_jax_hands_both_orders_to_the_host(case, use, one_sided, monkeypatch):
+    require_compiler()
+    from gramian._engines.bridges import jax_on_host
+    from gramian._engines.host import totals
+
+    calls, run = [], totals.Gradient.__call__
+    monkeypatch.setattr(totals.Gradient, "__call__", lambda *given: calls.append(0) or run(*given))
+    monkeypatch.setattr(jax_on_host, "_FEWEST_PAIRS", 0)
+    oracle = entries if isinstance(case.kernel, gm.Pairwise) else stored
+    check_second(Problem(case, use, one_sided, oracle), in_jax)
+    assert calls
