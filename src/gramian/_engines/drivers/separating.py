@@ -11,7 +11,8 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer, library_of, namespace_of
+from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer, library_of
+from gramian._arrays.magnitudes import about_largest
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._engines.interface import Prepared, Refusal, Route
@@ -51,18 +52,9 @@ def _must_separate(job: Job) -> Any:
         if not any(_known(ratio < _LEAST_RATIO) is not False for _, ratio in pairs):
             return False
         # The 2 stands for embeddings, which may move small points apart.
-        reach = 2.0 + _largest(job.x) + _largest(job.y)
+        reach = 2.0 + about_largest(job.x) + about_largest(job.y)
         risks = ((ratio < _LEAST_RATIO) & ~(scale * reach < _FARTHEST) for scale, ratio in pairs)
         return _known(functools.reduce(operator.or_, risks))
-
-
-def _largest(points: Array) -> Any:
-    xp, points = namespace_of(points), frozen(points)
-    if xp.isdtype(points.dtype, "bool"):
-        return 1.0
-    ends = (xp.astype(end, xp.float32) for end in (xp.min(points), xp.max(points)))
-    largest = sum(map(abs, ends))
-    return float(largest) if library_of(points) == "host" else largest
 
 
 def _known(flag: Array) -> Any:

@@ -37,7 +37,8 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
     if type(job.reduction) is not TopK or job.reduction.count > _MOST_WANTED:
         return Refusal()
     pairs = n * m * job.dtype.itemsize / 8
-    if pairs < _CALL + n * _QUERY or options.skipping != "auto":
+    queries = n * _QUERY * (1 + (job.reduction.count / 24) ** 2)  # each insertion moves them all
+    if pairs < _CALL + queries or options.skipping != "auto":
         return Refusal()
     if options.backend == "numpy" or options.formulation == "expansion":
         return Refusal()
@@ -49,7 +50,7 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
         return Refusal()
     # `Points` keeps its tree, and is made for many queries.
     sorting = m * ranking.width * _SORTED_COORDINATE * ranking.threads * (job.y_cache is None)
-    if ranking.memory > options.budget(2) or pairs < sorting + n * _QUERY:
+    if ranking.memory > options.budget(2) or pairs < sorting + queries:
         return Refusal()
     if pairs < n * ranking.scanned * _SCANNED_POINT:
         return Refusal(read_values=True)  # in many dimensions, boxes rule little out
