@@ -47,7 +47,6 @@ def _on_cities(rows):
         within(3),
         lambda result: (result[1], abs(result[0] - theirs[0]) / 10),
         once=True,
-        rival=False,  # it answers another question
     )
 
 
@@ -105,7 +104,6 @@ def variances():
         within(5),
         check,
         once=True,
-        rival=False,
     )
 
 

@@ -62,6 +62,14 @@ def test_each_point_has_one_block_whose_neighbours_are_earlier_and_near(size, fe
         assert earlier[gaps.min(axis=1).argmin()] in near
 
 
+@pytest.mark.parametrize("row", [0, -1])
+def test_an_outlier_leaves_the_blocks_compact(row):
+    x = np.random.default_rng(0).uniform(size=(1024, 2))
+    x[row, 0] = 1e20
+    blocks = x[Neighbourhoods(KERNEL.lazy(x)).sets(32)[:, -BLOCK:]]
+    assert np.ptp(blocks[..., 1], axis=1).max() < 0.7
+
+
 @pytest.mark.parametrize("backend", [None, "numpy"])
 def test_it_is_vecchias_approximation(backend):
     matrix, identity = KERNEL.lazy(X, backend=backend), np.eye(len(X))

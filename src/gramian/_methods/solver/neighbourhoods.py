@@ -22,7 +22,7 @@ def places_of(matrix: KernelMatrix, points: np.ndarray) -> np.ndarray:
         weights = feature_weights(Formula(matrix.kernel), points.shape[1])
     if not np.isfinite(weights).all():  # the kernel does not say
         weights = np.ones(points.shape[1])
-    return np.subtract(points, matrix.x[0], dtype=FLOAT64)[:, weights > 0] * weights[weights > 0]
+    return points[:, weights > 0] * weights[weights > 0]
 
 
 class Neighbourhoods:
@@ -37,8 +37,9 @@ class Neighbourhoods:
         if self.features == 1:
             order = np.argsort(places[:, 0])
         else:  # searching among pairs of points takes a quarter of the time, and is as good
-            pairs = sort_into_leaves(places, 2, np.ones(self.features), FLOAT64)
-            order, self._centres = pairs.order.ravel()[:size], pairs.points.mean(axis=1)
+            closed, ones = np.stack(list(map(_closed_up, places.T)), axis=1), np.ones(self.features)
+            pairs = sort_into_leaves(closed, 2, ones, FLOAT64, self._threads).order
+            order, self._centres = pairs.ravel()[:size], places[pairs].mean(axis=1)
             self._centres /= np.abs(places).max() or 1
         self._pairs = np.pad(order, (0, -size % BLOCK + 2), constant_values=-1).reshape(-1, 2)
 
@@ -95,6 +96,15 @@ class Neighbourhoods:
             best = np.argsort(more, kind="stable")[:, :count]
             gaps[asking], near[asking] = (np.take_along_axis(a, best, 1) for a in (more, found))
         return near
+
+
+def _closed_up(values: np.ndarray) -> np.ndarray:
+    """With the widest gaps narrowed, since one outlier would have the tree cut thin slabs."""
+    distinct, places = np.unique(values, return_inverse=True)
+    gaps = np.diff(distinct, prepend=distinct[0])
+    return np.cumsum(np.minimum(gaps, 10 * np.quantile(gaps, 0.99, method="lower") or np.inf))[
+        places
+    ]
 
 
 def _in_turn(near: np.ndarray, seats: int) -> np.ndarray:
