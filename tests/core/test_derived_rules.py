@@ -67,14 +67,13 @@ def test_logs(name, dtype, tolerance):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @np.errstate(all="ignore")
-def test_scores_keep_the_order_of_small_values_of_either_sign(dtype):
-    r2 = np.array([[1.0, 3e4, 1e3, 40.0, 9.0, 0.0, 3.0, 30.0, 60.0, 2e3, 1e5]], dtype)
-    signs = np.array([1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1], dtype)
-    formula = Formula(radial(lambda t, xp: xp.exp(-t)) * gm.Linear())
-    scores = formula.scores([r2, signs[None]], np)
-    assert np.argsort(-scores[0]).tolist() == [5, 0, 4, 3, 2, 1, 10, 9, 8, 7, 6]
-    values = signs * np.exp(-r2.astype(float))
-    np.testing.assert_allclose(formula.values_of_scores(scores, np), values, 1e-5, 1e-300)
+def test_scores_keep_the_order_of_values_of_any_size_and_sign(dtype):
+    logs = np.array([1e4, 900, 50, 3, 0, -9, -40, -1e3, -3e4], dtype)
+    logs, signs = np.r_[logs, logs[::-1]], np.repeat(dtype([1, -1]), len(logs))
+    formula = Formula(radial(lambda t, xp: xp.exp(1e4 - t)) * gm.Linear())
+    scores = formula.scores([1e4 - logs, signs], np)
+    assert (np.diff(scores) < 0).all()
+    np.testing.assert_allclose(formula.values_of_scores(scores, np), signs * np.exp(logs), 1e-5)
 
 
 def matern(s):

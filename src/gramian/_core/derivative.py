@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.expression import CONSTANT, INPUT, Unrecordable, record
+from gramian._core.expression import CONSTANT, INPUT, Tape, Unrecordable, record_on
 from gramian._core.functions import FUNCTIONS, ONE
 
 
@@ -22,7 +22,8 @@ class Dual(NamedTuple):
 
 def pushed(function: Callable[..., Any], inputs: Sequence[Dual], dtype: np.dtype) -> Dual:
     """An elementwise function of the inputs, with its slopes; or `Unrecordable`."""
-    graph, constants = record(lambda symbols: function(*symbols), len(inputs), dtype)
+    tape = Tape(dtype, folds=False)  # symbolic inputs have a tape of their own, which may fold
+    graph, constants = record_on(tape, lambda symbols: function(*symbols), len(inputs))
     duals: list[Dual] = []
     for operation, places, is_mask in graph:
         if operation is INPUT:

@@ -69,13 +69,13 @@ class Recording(NamedTuple):
 
 def record(function: Callable[[Sequence[Any]], Any], inputs: int, dtype: np.dtype) -> Recording:
     """What `function` does to a list of `inputs` arrays, with NumPy as its namespace."""
-    folded = _record(function, inputs, Tape(dtype, folds=True))
+    folded = record_on(Tape(dtype, folds=True), function, inputs)
     # Folding changes the last digit, and at a step of the profile that decides the value.
     steps = any(node.is_mask or node.operation in JUMPING for node in folded.graph)
-    return _record(function, inputs, Tape(dtype, folds=False)) if steps else folded
+    return record_on(Tape(dtype, folds=False), function, inputs) if steps else folded
 
 
-def _record(function: Callable[[Sequence[Any]], Any], inputs: int, tape: "Tape") -> Recording:
+def record_on(tape: "Tape", function: Callable[[Sequence[Any]], Any], inputs: int) -> Recording:
     with recording():
         result = function([Symbol(tape, tape.add(Node(INPUT, (i,)))) for i in range(inputs)])
         if isinstance(result, Results):

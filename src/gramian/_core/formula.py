@@ -41,6 +41,8 @@ class Term(Protocol):
     _per_feature: ClassVar[tuple[str, ...]]  # parameters that may have one value per feature
 
     @property
+    def _positive(self) -> bool: ...
+    @property
     def _log_slope(self) -> float:
         """A bound on |d log profile / d statistic|; infinite if rough or unknown."""
 

@@ -18,7 +18,7 @@ _UNKNOWN = Function("", None)
 _MOST_PLAIN_DEGREE = 4  # a sum of such powers of the statistics is left as it was written
 _FAR = 40.0  # exp(−this) is nothing beside 1
 _LARGEST_LOG = 60.0
-_SMALLEST_PLAIN_SCORE = 2.0**-30
+_LEAST_PLAIN, _MOST_PLAIN = 2.0**-30, 2.0**60  # scores that are the values themselves
 
 
 class Split(NamedTuple):
@@ -48,16 +48,20 @@ class Split(NamedTuple):
         return np.where(self.sign == 1, self.log, np.where(abs(self.sign) < 1, -math.inf, math.nan))
 
     def score(self, value: Any) -> Any:
-        """The value, if it is not small. Small ones keep their order and their logs."""
-        depth = np.maximum(1 + math.log(_SMALLEST_PLAIN_SCORE) - self.log, 1.0)
-        is_plain = (abs(value) >= _SMALLEST_PLAIN_SCORE) | (abs(self.factor) < 1)
-        return np.where(is_plain, value, self.factor * _SMALLEST_PLAIN_SCORE / depth)
+        """The value, if it is of a moderate size. Others keep their order, and their logs."""
+        below = np.maximum(1 + math.log(_LEAST_PLAIN) - self.log, 1.0)
+        above = self.log + (1 - math.log(_MOST_PLAIN))
+        size = np.where(below > 1, _LEAST_PLAIN / below, _MOST_PLAIN * above)
+        is_plain = ((below == 1) & (above <= 1)) | (abs(self.factor) < 1)
+        return np.where(is_plain, value, self.factor * size)
 
 
 def value_of_score(score: Array, xp: Namespace) -> Array:
-    share = xp.abs(score) * (1 / _SMALLEST_PLAIN_SCORE)
-    small = xp.sign(score) * _SMALLEST_PLAIN_SCORE * xp.exp(1 - 1 / xp.clip(share, 1e-3, 2.0))
-    return xp.where((share >= 1) | (share == 0), score, small)
+    size = xp.abs(score)
+    small = _LEAST_PLAIN * xp.exp(1 - 1 / xp.clip(size / _LEAST_PLAIN, 1e-3, 2.0))
+    large = _MOST_PLAIN * xp.exp(size / _MOST_PLAIN - 1)
+    is_plain = ((size >= _LEAST_PLAIN) & (size <= _MOST_PLAIN)) | (size == 0)
+    return xp.where(is_plain, score, xp.sign(score) * xp.where(size < 1, small, large))
 
 
 class Known(NamedTuple):

@@ -66,14 +66,13 @@ def log_slope(
 
 def lacks_log(term: Term, like: Array) -> str | None:
     """What keeps a profile's log from being derived for such arrays, if it gives none itself."""
-    if term._has_log or is_built_in(term):
+    if term._has_log or term._reads_columns or is_built_in(term):
         return None
     recorder = Recorder(like, np if library_of(like) == "dask" else namespace_of(like))
     try:
         with recording():
-            value = evaluated(
-                term._map(recorder.parameter), PROFILE, recorder.symbol(like), recorder.xp
-            )
+            lifted = term._map(recorder.parameter)
+            value = evaluated(lifted, PROFILE, recorder.symbol(like), recorder.xp)
         for _, (operation, _, is_mask) in steps_of(value, ()):
             if not (is_mask or operation in FUNCTIONS or operation in (INPUT, CONSTANT)):
                 raise Unrecordable(f"uses {operation.__name__}")

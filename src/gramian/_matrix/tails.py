@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-12  # of a row's sum
 
 
 class Tails:
-    """True if any is at risk. `like` is a result."""
+    """It is true if a profile of the kernel has no known log, for arrays `like` a result."""
 
     def __init__(self, kernel: Expression, like: Array) -> None:
         self._kernel, self._xp = kernel, namespace_of(like)
@@ -31,6 +31,8 @@ class Tails:
         return self._fault is not None
 
     def check_sums(self, logs: Array, columns: int, weights: Array | None, are_logs: bool) -> None:
+        if not columns:
+            return
         heaviest = 0.0
         if weights is not None:
             xp = namespace_of(weights)
