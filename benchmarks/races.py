@@ -10,7 +10,7 @@ from benchmarks.rows import WRONG, Row
 from gramian._bench import data, machine
 from gramian._bench.baselines import baseline
 from gramian._bench.cases import EUCLIDEAN, Case, Problem
-from gramian._bench.intervals import Ratio
+from gramian._bench.intervals import LUCK, Ratio
 from gramian._bench.measure import oracle, timing
 from gramian._bench.measure.calls import prepared
 from gramian._bench.units import format_error, format_time
@@ -18,7 +18,7 @@ from gramian._bench.units import format_error, format_time
 os.environ.setdefault("PYKEOPS_VERBOSE", "0")
 os.environ.setdefault("KEOPS_VERBOSE", "0")
 # Seconds for a turn, and for a race's usual rounds and again for its further ones.
-TURN, BUDGET = 0.015, 0.7
+TURN, BUDGET = 0.015, 0.5
 PEERS = {"numpy": "NumPy", "jax-highest": "JAX", "torch": "PyTorch"}
 
 
@@ -54,7 +54,7 @@ def race(title, ours, peers, target, check, *, once=False, rival=True, headline=
         "; ".join(filter(None, [", ".join(listed), f"error {format_error(error)}", note])),
         target.text if target else "",
         WRONG if not error <= limit else target.verdict(speedup) if target else "",
-        rival and (speedup.side() < 0 or (math.isinf(speedup.width) and slower)),
+        rival and speedup.value < 1 - LUCK,  # whatever the interval, so that noise hides no loss
         headline,
     )
 

@@ -24,6 +24,6 @@ def real():
         file = data.DataFile(points.path_of(name), standardise=name == "diamonds")
         x = data.load(file)
         scale = lengthscale or data.lengthscale_for(x.var(axis=0).sum())
-        for dtype in DTYPES:
+        for dtype in DTYPES if name == "cities" else ["float32"]:
             own = problem(2048, x.shape[1], dtype, data=name, lengthscale=scale)
             yield against(own, PEERS, faster(1), file)

@@ -11,6 +11,8 @@ from benchmarks.rows import faster, within
 from gramian._bench import data
 from gramian._bench.cases import DTYPES
 
+COLUMNS = 300  # that are checked, since long doubles are slow on thousands of features
+
 
 def formula():
     for dtype in DTYPES:
@@ -72,7 +74,7 @@ def _against_scikit_learn(name, kind, x, y, variance):
         lambda: kernel(x, y),
         {"scikit-learn": lambda: peer(x, y)},
         faster(0.97),
-        lambda result: check(result, x, y),
+        lambda result: check(result[:, :COLUMNS], x, y[:COLUMNS]),
     )
 
 

@@ -22,7 +22,7 @@ from gramian._bench.measure.sweep import Sweep, square
 from gramian._bench.report import analysis
 from gramian._bench.units import format_time
 
-SIZES, DIMS = (256, 1024, 4096), (3, 8, 16, 32, 64, 256)
+SIZES, DIMS = (256, 1024, 3072), (3, 16, 32, 64, 256)
 
 
 def default():

@@ -65,7 +65,7 @@ def _on_two_workers():
     import dask.array as da
     from distributed import Client, LocalCluster
 
-    x, kernel = points.normal(points.size(80_000), 3, "float32"), gm.RBF(lengthscale=1.2)
+    x, kernel = points.normal(points.size(60_000), 3, "float32"), gm.RBF(lengthscale=1.2)
     v, quiet = x[:, 0].copy(), {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": quiet}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):

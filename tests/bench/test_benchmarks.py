@@ -87,6 +87,13 @@ def test_a_race_is_judged_against_its_fastest_peer(race, target, seconds, measur
     assert not race(target, *seconds, rival=False).lost
 
 
+def test_a_wide_interval_hides_no_loss(monkeypatch):
+    turns = [timing.Timing.of([[t] for t in own], 0) for own in ((1, 2, 4), (1, 1, 1))]
+    monkeypatch.setattr(timing, "in_turns", lambda *_: turns)
+    row = races.race("title", list, {"A": list}, faster(1), lambda _: (0, 1))
+    assert (row.verdict, row.lost) == ("level", True)
+
+
 @pytest.mark.parametrize("error", [1e-4, np.nan])
 def test_a_wrong_result_meets_no_target(race, error):
     assert race(faster(1), 1, 9, error=error).verdict == "wrong"
