@@ -15,8 +15,10 @@ from benchmarks.races import race
 from benchmarks.rows import faster, figure, within
 from gramian._arrays.memory import format_bytes
 from gramian._bench.cases import DTYPES
-from gramian._bench.units import format_ratio
+from gramian._bench.measure import timing
+from gramian._bench.units import format_count, format_ratio
 from gramian._core.options import overridden
+from gramian._engines.threads import available_threads
 
 
 def skipping():
@@ -44,6 +46,20 @@ def growth():
     title = f"RBF `K @ v`, {points.shape(sides[1])}: memory over a tenth's"
     detail = f"{format_bytes(after)} against {format_bytes(before)}"
     yield figure(title, after / before, format_ratio, 10, detail)
+
+
+def projection():
+    x, y = (points.normal(points.size(30_000), 3, "float32", seed) for seed in (0, 1))
+    matrix = gm.RBF(lengthscale=1.2).lazy(x, y)
+    (timed,) = timing.in_turns([lambda: matrix @ y[:, 0]], [], 0, 0)
+    rate = len(x) ** 2 / timed.median / available_threads()
+    yield figure(
+        "A projection, not a measurement: RBF `K @ v` on 10⁹ points, on 1,000 cores",
+        1e18 / (1000 * rate) / 86_400,
+        "{:.1f} days".format,
+        detail=f"from {format_count(rate)} pairs a second a core at {points.shape(x)}; "
+        "10⁸ points take a hundredth; the network is ignored",
+    )
 
 
 def streaming():
