@@ -22,7 +22,13 @@ def first_call():
         yield figure(title, seconds, format_time, most=0.3, headline=d == 3)
 
 
-def _first_product(d):
+def long_sum():
+    seconds = in_fresh_process(_first_product, 3, 400)
+    yield figure("The same for a sum of 400 RBF kernels, d = 3", seconds, format_time, most=1.0)
+
+
+def _first_product(d, terms=1):
     x = points.normal(500, d, "float32")
     assert "llvmlite" not in sys.modules, "importing it belongs on the clock"
-    return timed(lambda: gm.RBF(gamma=1 / d).lazy(x) @ x[:, 0])[0]
+    kernels = (gm.RBF(gamma=(1 + term) / d) for term in range(terms))
+    return timed(lambda: sum(kernels).lazy(x) @ x[:, 0])[0]

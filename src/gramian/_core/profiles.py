@@ -49,7 +49,8 @@ def smooth(term: Term, hook: str, r2: Array, xp: Namespace) -> Array:
         return evaluated(term, hook, r2, xp)
     (level, slope), at_zero = tangent, r2 == 0
     elsewhere = evaluated(term, hook, xp.where(at_zero, xp.full_like(r2, _ORDINARY), r2), xp)
-    return xp.where(at_zero, r2 * slope + level, elsewhere)
+    rise = xp.zeros_like(r2) if isinstance(slope, float) and slope == 0 else r2 * slope
+    return xp.where(at_zero, rise + level, elsewhere)
 
 
 def log_slope(
