@@ -57,7 +57,7 @@ level = ppm[known].mean()
 trend = 50**2 * gm.RBF(lengthscale=50)
 seasons = 2**2 * gm.RBF(lengthscale=100) * gm.Periodic(period=1)
 irregularities = 0.5**2 * gm.Matern(nu=1.5, lengthscale=1)
-model = GaussianProcessRegressor(trend + seasons + irregularities, noise=0.05)
+model = GaussianProcessRegressor(trend + seasons + irregularities, noise=0.05, restarts=0)
 model.fit(t[known], ppm[known] - level)
 
 gp = gm.GaussianProcess(model.kernel_, t[known], ppm[known], model.noise_, mean=level)

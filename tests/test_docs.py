@@ -12,6 +12,7 @@ import pytest
 
 import gramian as gm
 from gramian._bench import cli
+from tests import cities
 from tests.engine_fixtures import require_compiler, require_imports
 
 ROOT = Path(__file__).parents[1]
@@ -43,6 +44,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     require_imports(text_of(page))
     if page.stem == "linear-time":
         require_compiler()  # or it would run exactly, for minutes
+    cities.stand_in(monkeypatch)
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "example.py"
     script.write_text("\n".join(EXAMPLE.findall(text_of(page))), encoding="utf-8")

@@ -8,10 +8,12 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
+from tests import cities
 from tests.engine_fixtures import require_compiler, require_imports
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPECTED = {
+    "city_sizes.py": r"400 cities.*noise 0\.0(0[5-9]|1\d).*from 0\.0\d to 0\.\d\d.*sphere: ",
     "co2.py": r"period +(0\.999|1\.000).*forecast: RMSE [01]\.\d ppm",
     "density.py": r"typical: log density -?\d\.\d\n.*in mm: log density -\d{5}\.",
     "density_map.py": r"by 1,000,000 points.*the map holds 1\.000 of them",
@@ -32,6 +34,7 @@ def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
     require_imports(script.read_text(encoding="utf-8"))
     if "tolerance=" in script.read_text(encoding="utf-8"):
         require_compiler()  # or it would run exactly, for minutes
+    cities.stand_in(monkeypatch)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(script), *SMALLER.get(script.name, [])])
     runpy.run_path(str(script), run_name="__main__")

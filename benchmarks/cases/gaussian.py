@@ -118,12 +118,9 @@ def _small(rows, features):
 
 
 def cities():
-    yield _against_gpboost(points.size(6000))
-
-
-def _against_gpboost(rows):
     import gpboost
 
+    rows = points.size(6000)
     x = points.real("cities", rows)
     y = np.sin(x / 2).sum(axis=1) + 0.3 * points.normal(rows, 1)[:, 0]
     ours, found = _ours(1.0 * gm.Matern(nu=1.5)), []
@@ -147,6 +144,14 @@ def _against_gpboost(rows):
         return max(0, value - fitted.log_marginal_likelihood_value_), 0.01 + 4 * error
 
     title = f"A Matérn-3/2 fit to {rows:,} cities"
-    return race(
-        title, lambda: ours.fit(x, y), {"GPBoost": theirs}, within(1.5), trailing, once=True
+    yield race(title, lambda: ours.fit(x, y), {"GPBoost": theirs}, within(1.5), trailing, once=True)
+    single = _ours(1.0 * gm.Matern(nu=1.5, lengthscale=4.0), restarts=0)
+    yield race(
+        "The same with its default starts, beside one good start",
+        lambda: ours.fit(x, y),
+        {"one start": lambda: single.fit(x, y)},
+        within(1.5),
+        lambda fitted: (_trailing(fitted, single), 1),
+        once=True,
+        rival=False,
     )

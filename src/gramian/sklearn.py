@@ -27,7 +27,7 @@ from gramian._core.options import with_device_found, with_device_named
 from gramian._core.origins import less_origin, origin_for
 from gramian._features.arguments import require_kernel
 from gramian._kernels.parameters import whole_number
-from gramian._methods.gaussian.learning import Search, learnt
+from gramian._methods.gaussian.learning import FEW_ROWS, Search, learnt
 from gramian._methods.gaussian.model import model_of
 from gramian._methods.ridge import fit_ridge
 from gramian._methods.solver.arguments import checked_diagonal
@@ -223,6 +223,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, _KernelEstimato
             y, centre, spread = _standardised(y, by_size=self.optimize and not is_given)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         options = {name: getattr(self, name) for name in ("max_memory", "device", "tolerance")}
+        options["progress"] = bool(self.progress) and len(y) > FEW_ROWS  # of solves and predictions
         origin = origin_for(kernel, X)
         moved = less_origin(None, X, origin)
         model, fit = model_of(kernel.lazy(moved, **options), noise, y, 0.0, X), None

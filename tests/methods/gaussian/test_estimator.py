@@ -60,8 +60,7 @@ def test_differences_on_few_rows_give_the_engines_slopes(noise):
     model = detrended(given, "linear", np.zeros(()))[0]
     coordinates = Coordinates(model, False, {"noise": (1e-12, 1)}, True)
     found, wanted = (
-        kind(model, coordinates, settings_for(model.matrix, "noise", 0)).at(coordinates.origin)
-        for kind in (Differenced, Exact)
+        kind(model, coordinates, 0).at(coordinates.origin) for kind in (Differenced, Exact)
     )
     assert found.value == pytest.approx(wanted.value, abs=1e-4)
     assert_allclose(found.gradient, wanted.gradient, atol=3e-3)
@@ -80,7 +79,7 @@ def test_a_stiff_period_does_not_slow_the_other_parameters(capsys):
 
 def test_past_the_direct_range_it_comes_within_1_of_the_optimum():
     x, y, start = cases.X[:400], cases.Y[:400], 0.3 * gm.RBF(lengthscale=[3.0, 3.0])
-    ours = GaussianProcessRegressor(start, random_state=0, max_memory="4MB").fit(x, y)
+    ours = GaussianProcessRegressor(start, restarts=0, random_state=0, max_memory="4MB").fit(x, y)
     best = theirs(x, y, 1.0 * kernels.RBF([1, 2]) + kernels.WhiteKernel(NOISE))
     found = np.log(np.hstack([*ours.kernel_.parameters.values(), ours.noise_]))
     exact = best.log_marginal_likelihood(found)

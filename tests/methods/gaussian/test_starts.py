@@ -11,7 +11,7 @@ from sklearn.gaussian_process import kernels
 from statsmodels import datasets
 
 import gramian as gm
-from gramian._methods.gaussian import learning, objectives
+from gramian._methods.gaussian import learning, objectives, starts
 from gramian.sklearn import GaussianProcessRegressor
 from tests.methods.gaussian.cases import NEW, X, Y
 
@@ -110,7 +110,7 @@ def test_a_kernel_that_explains_nothing_warns():
 
 @pytest.mark.parametrize("trend", [None, "linear"])
 def test_many_rows_are_screened_on_a_sample_and_guided_by_the_sparse_factor(trend):
-    x, y, sizes = 1e3 * X, np.c_[Y, Y + X[:, 0]], []
+    x, y, sizes = 1e3 * X[:300], np.c_[Y, Y + X[:, 0]][:300], []
 
     def counted(model, *rest):
         sizes.append(len(model.noise))
@@ -118,7 +118,8 @@ def test_many_rows_are_screened_on_a_sample_and_guided_by_the_sparse_factor(tren
 
     fit, wanted = objectives.HostFit, likelihood(x, y, trend=trend, restarts=0)
     with (
-        mock.patch.multiple(learning, _FEW_ROWS=100, _SAMPLE=80),
+        mock.patch.object(learning, "FEW_ROWS", 100),
+        mock.patch.object(starts, "_SAMPLE", 80),
         mock.patch.object(objectives, "HostFit", counted),
     ):
         found = likelihood(x, y, 1.0 * gm.RBF(lengthscale=1), trend=trend)

@@ -4,7 +4,6 @@ On few rows, every start is followed to its end. On many, a sample does that. Th
 followed on the sparse factor's likelihood, where that is close, and last on the exact one.
 """
 
-import contextlib
 import itertools
 import math
 import sys
@@ -17,16 +16,14 @@ import numpy as np
 from gramian._engines.blas import serial_blas
 from gramian._methods.gaussian.coordinates import Coordinates
 from gramian._methods.gaussian.descent import MOST_STEPS, NEGLIGIBLE, Descent, Sounding, descended
-from gramian._methods.gaussian.model import Model, settings_for
+from gramian._methods.gaussian.model import Model
 from gramian._methods.gaussian.objectives import Differenced, Exact, Guided, Likelihood
 from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.gaussian.starts import Scales, sample_of
 from gramian._methods.gaussian.trend import Regression, detrended
 
 # Rows. BLAS threads gain little on so few, and on a busy machine wait for each other at each block.
-_FEW_ROWS = 1000
-_SAMPLE = 400  # rows
-_BYTES_PER_SAMPLED_PAIR = 64
+FEW_ROWS = 1000
 _SAME_PEAK = 0.1  # in the sample's log likelihood
 _PLAUSIBLE = 30  # the most by which a given start may trail there
 _EXPLAINED = 1.0  # what a kernel must gain over noise alone
@@ -52,48 +49,58 @@ class Learnt(NamedTuple):
     doubts: list[str]
 
 
+class Lead(NamedTuple):
+    position: np.ndarray
+    inverse: np.ndarray | None  # of the Hessian there, if it is known
+
+
 def learnt(given: Model, search: Search) -> Learnt:
     """Raises if no start has a likelihood."""
     model, trend = detrended(given, search.trend, np.zeros(()))
     rows, count = model.targets.shape
     coordinates = Coordinates(model, search.is_per_row, search.bounds, search.is_kernel_given)
-    is_blank = np.abs(model.targets).max() <= _ROUNDINGS * np.spacing(np.abs(given.targets).max())
-    height = float(np.mean((given if is_blank else model).targets ** 2)) or 1.0
-    starts, is_few = [coordinates.origin], rows <= _FEW_ROWS
+    if np.abs(model.targets).max() <= _ROUNDINGS * np.spacing(np.abs(given.targets).max()):
+        start = _starts(given, coordinates, search._replace(restarts=0))[0]
+        doubt = "has nothing to learn from, since y does not vary about its mean or trend"
+        return Learnt(coordinates.final(given, start), None, [f"{doubt}; it keeps its start"])
+    whole, starts = Exact(model, coordinates, search.seed), _starts(model, coordinates, search)
     report = _reporter(search.progress, -count / 2 * trend.constant(rows))
-
-    def exact(model: Model, kind: type[Exact] = Exact) -> Exact:
-        settings = settings_for(model.matrix, "noise", search.seed)
-        return kind(model, coordinates, settings)
-
-    with serial_blas(), np.errstate(all="ignore"):
-        if search.restarts != 0 or not search.is_kernel_given:
-            room = (model.matrix.options.max_memory or sys.maxsize) // _BYTES_PER_SAMPLED_PAIR
-            sample = sample_of(model, min(_SAMPLE, math.isqrt(room)))
-            scales = Scales(sample, coordinates, height)
-            starts = starts if search.is_kernel_given else [scales.plain()]
-        if is_blank:
-            kept = coordinates.final(given, starts[0]) if not search.is_kernel_given else given
-            return Learnt(kept, None, [_NOTHING_TO_LEARN])
-        if search.restarts != 0 and len(coordinates.free):
-            starts += scales.starts(search.restarts)
-        leads = [(start, None) for start in starts]
-        if not is_few and len(starts) > 1:
-            leads = _screened(exact(sample), starts, rows)
-    whole = exact(model)
-    with serial_blas() if is_few else contextlib.nullcontext():
-        if Differenced.suits(model, coordinates):
-            best = _best(exact(model, Differenced), starts, report)
-            if best.slope:  # perhaps only that of the differences' error
-                best = _best(whole, [best.end.position], report)
-        else:
-            best = _best(whole, starts, report) if is_few else _followed(whole, leads, report)
+    best = (_on_few if rows <= FEW_ROWS else _on_many)(whole, starts, report)
     position = best.end.position
-    found = coordinates.final(given, position)
-    return Learnt(found, whole.fit_at(position), list(_doubts(whole, best)))
+    return Learnt(
+        coordinates.final(given, position), whole.fit_at(position), [*_doubts(whole, best)]
+    )
 
 
-Lead = tuple[np.ndarray, np.ndarray | None]  # a position, and the inverse Hessian there if known
+def _starts(model: Model, coordinates: Coordinates, search: Search) -> list[np.ndarray]:
+    if (search.is_kernel_given and search.restarts == 0) or not len(coordinates.free):
+        return [coordinates.origin]
+    with serial_blas(), np.errstate(all="ignore"):
+        scales = Scales(model, coordinates)
+        first = coordinates.origin if search.is_kernel_given else scales.plain()
+        return [first] if search.restarts == 0 else [first, *scales.starts(search.restarts)]
+
+
+@serial_blas()
+def _on_few(whole: Exact, starts: list[np.ndarray], report: Report) -> Descent:
+    if Differenced.suits(whole.model, whole.coordinates):
+        best = _best(Differenced(whole.model, whole.coordinates, whole.seed), starts, report)
+        if not best.slope:  # which may be only the differences' error
+            return best
+        starts = [best.end.position]
+    return _best(whole, starts, report)
+
+
+def _on_many(whole: Exact, starts: list[np.ndarray], report: Report) -> Descent:
+    leads = _screened(whole, starts) if len(starts) > 1 else [Lead(starts[0], None)]
+    guided = Guided.near(whole.model, whole.coordinates, leads[-1].position)
+    if guided and (first := _from_likeliest(guided, leads, report)):
+        descent = _from_likeliest(whole, [Lead(first.end.position, first.inverse)], report)
+        if descent:
+            return descent
+    if descent := _from_likeliest(whole, leads, report):
+        return descent
+    raise whole.failures[0][1]
 
 
 def _descents(objective: Likelihood, starts: list[np.ndarray], report: Report) -> list[Descent]:
@@ -109,42 +116,28 @@ def _best(objective: Likelihood, starts: list[np.ndarray], report: Report) -> De
     return descents[np.argmin(ranks)]
 
 
-def _screened(sample: Likelihood, starts: list[np.ndarray], rows: int) -> list[Lead]:
-    """The sample's peaks, the best last. The first start stays too, if it may be better still."""
+@serial_blas()
+def _screened(whole: Exact, starts: list[np.ndarray]) -> list[Lead]:
+    """A sample's peaks, the best last. The first start stays too, if it may be better still."""
+    sample = Exact(sample_of(whole.model), whole.coordinates, whole.seed)
     descents = sorted(_descents(sample, starts, lambda here: None), key=lambda d: d.end.value)
-    share, leads, last = len(sample.model.noise) / rows, [], -math.inf
+    share, leads, last = sample.size / whole.size, [], -math.inf
     for end, inverse, _ in descents:
         if end.value > last + _SAME_PEAK:
-            leads.append((end.position, None if inverse is None else inverse * share))
+            leads.append(Lead(end.position, None if inverse is None else inverse * share))
             last = end.value
     first = sample.at(starts[0])
     if not descents or (first is not None and first.value < descents[0].end.value + _PLAUSIBLE):
-        leads.append((starts[0], leads[0][1] if leads else None))
+        leads.append(Lead(starts[0], leads[0].inverse if leads else None))
     return leads[::-1]
 
 
-def _followed(whole: Exact, leads: list[Lead], report: Report) -> Descent:
-    guided = Guided.near(whole.model, whole.coordinates, leads[-1][0])
-    first = guided and _from_likeliest(guided, leads, report)
-    if descent := first and _from_likeliest(whole, [(first.end.position, first.inverse)], report):
-        return descent
-    if descent := _from_likeliest(whole, leads, report):
-        return descent
-    raise whole.failures[0][1]
-
-
 def _from_likeliest(objective: Likelihood, leads: list[Lead], report: Report) -> Descent | None:
-    soundings = [objective.begun(position) for position, _ in leads]
-    at = int(np.argmin([math.inf if here is None else here.value for here in soundings]))
-    here = soundings[at]
-    if here is None:
+    begun = [(here, inverse) for at, inverse in leads if (here := objective.begun(at))]
+    if not begun:
         return None
-    return descended(objective, objective.settled(here), leads[at][1], report)
-
-
-_NOTHING_TO_LEARN = (
-    "has nothing to learn from, since y does not vary about its mean or trend, and keeps its start"
-)
+    here, inverse = min(begun, key=lambda pair: pair[0].value)
+    return descended(objective, objective.settled(here), inverse, report)
 
 
 def _doubts(objective: Likelihood, descent: Descent) -> Iterator[str]:
@@ -161,8 +154,8 @@ def _doubts(objective: Likelihood, descent: Descent) -> Iterator[str]:
         yield f"ended on the bounds of {', '.join(names)}; wider ones may give a likelier fit"
     if _white(objective.model, coordinates.fits_noise) - descent.end.value < _EXPLAINED:
         yield (
-            "found a kernel that explains nothing: y is about as likely as noise alone. Try "
-            "another kernel, one lengthscale for each feature, or more restarts"
+            "found a kernel that explains nothing: y is about as likely as noise alone. Give "
+            "it a factor or a lengthscale for each feature, or try another, or more restarts"
         )
 
 

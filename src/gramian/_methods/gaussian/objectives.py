@@ -12,7 +12,7 @@ from gramian._methods.gaussian.coordinates import Coordinates
 from gramian._methods.gaussian.descent import Sounding
 from gramian._methods.gaussian.guide import Guide
 from gramian._methods.gaussian.host_gradients import log_gradients
-from gramian._methods.gaussian.model import Model, Settings
+from gramian._methods.gaussian.model import Model, settings_for
 from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solve import ConvergenceError
@@ -71,9 +71,9 @@ class Likelihood:
 class Exact(Likelihood):
     """Probes, pivots and neighbours are held, which makes the estimates smooth in the position."""
 
-    def __init__(self, model: Model, coordinates: Coordinates, settings: Settings) -> None:
+    def __init__(self, model: Model, coordinates: Coordinates, seed: int) -> None:
         super().__init__(model, coordinates)
-        self._settings = settings
+        self.seed, self._settings = seed, settings_for(model.matrix, "noise", seed)
         self._held: tuple[np.ndarray, Pattern] | None = None
         self._last: tuple[np.ndarray, HostFit] | None = None
 
@@ -162,6 +162,7 @@ class Guided(Likelihood):
     @classmethod
     def near(cls, model: Model, coordinates: Coordinates, position: np.ndarray) -> "Guided | None":
         """None where the factor is far from the matrix."""
+        model = model._replace(matrix=model.matrix.with_options(progress=False))
         there, guide = coordinates.model(model, position), None
         with contextlib.suppress(*_FAILURES):
             guide = Guide.of(there.matrix, there.noise)

@@ -6,6 +6,7 @@ eigenvalues give the likelihood of every variance and noise at once. The ladder'
 """
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ from gramian._methods.gaussian.model import Model
 _MOST_DRAWS, _DRAWN_ROWS = 8, 1000  # of which the likeliest is a start
 _REACH = 2.0  # of a random move, in logarithms
 _FEW = 4  # starts, unless the caller says how many
-_PATCHES = 4
+_SAMPLE, _PATCHES = 320, 4
+_BYTES_PER_PAIR = 64
 _LONGEST = 30  # times the points' spread
 _FEWEST_RUNGS, _MOST_RUNGS = 6, 14
 _APART = 5  # the ratio of the lengths of terms on the same features
@@ -42,10 +44,11 @@ _POWERS: dict[type, dict[str, int]] = {
 }
 
 
-def sample_of(model: Model, size: int) -> Model:
+def sample_of(model: Model) -> Model:
     """Half at random, to show wide structure, and half in patches, to show the fine one."""
     points, random = model.matrix.x, np.random.default_rng(0)
-    matrix = model.matrix.with_options(tolerance=None, device=None)
+    matrix = model.matrix.with_options(tolerance=None, device=None, progress=False)
+    size = min(_SAMPLE, math.isqrt((matrix.options.max_memory or sys.maxsize) // _BYTES_PER_PAIR))
     if len(points) <= size:
         return model._replace(matrix=matrix)
     scattered = random.choice(len(points), size // 2, replace=False)
@@ -70,11 +73,10 @@ class _Start(NamedTuple):
 
 
 class Scales:
-    """`height` is the targets' mean square."""
-
-    def __init__(self, sample: Model, coordinates: Coordinates, height: float) -> None:
-        self._sample, self._coordinates, self._height = sample, coordinates, height
-        powers, logs = np.zeros((2, 1 + sum(map(np.size, sample.matrix.kernel._leaves()))))
+    def __init__(self, model: Model, coordinates: Coordinates) -> None:
+        self._sample, self._coordinates = sample_of(model), coordinates
+        self._height = float(np.mean(model.targets**2)) or 1.0
+        powers, logs = np.zeros((2, 1 + sum(map(np.size, model.matrix.kernel._leaves()))))
         self._shortest = 1.0
         for own, power, units in self._lengths():
             powers[own], logs[own] = power, power * np.log(units)
@@ -85,10 +87,9 @@ class Scales:
 
     def _lengths(self) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
         """The entries that have units of X, the power of those, and the points' spread."""
-        points, groups = self._sample.matrix.x, {}  # type: ignore[var-annotated]
-        for use, given in zip(
-            self._coordinates.numbered._uses(), self._sample.matrix.kernel._uses(), strict=True
-        ):
+        points, kernel = self._sample.matrix.x, self._sample.matrix.kernel
+        groups: dict[tuple[int, ...], list[tuple[float, np.ndarray, int]]] = {}
+        for use, given in zip(self._coordinates.numbered._uses(), kernel._uses(), strict=True):
             features = tuple(use.features(points.shape[1]))
             powers = next(_POWERS[kind] for kind in type(use.term).__mro__ if kind in _POWERS)
             for name in powers.keys() & vars(use.term).keys() - use.term._static:
