@@ -1,5 +1,6 @@
 """Tensors and JAX arrays are not checked, so a bad value must make NaN of all that it touches."""
 
+import array_api_strict
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import gramian as gm
 from gramian.pairwise import euclidean_distances
 from tests import oracle
-from tests.engine_fixtures import host, require_torch
+from tests.engine_fixtures import host, require_compiler, require_torch
 
 GOOD = np.float32([[0, 1], [1, 3], [2, 0], [4, 4]])
 IS_SECOND = np.arange(4) == 1
@@ -134,3 +135,24 @@ def test_a_tensor_that_turns_bad_after_the_matrix_was_made():
     assert not matrix.sum(axis=1).isnan().any()
     x[1, 0] = np.inf
     assert matrix.sum(axis=1).isnan().tolist() == IS_SECOND.tolist()
+
+
+BUILT_IN = [
+    *(gm.Matern(nu=nu) for nu in (0.5, 0.8, 2.5, 70)),
+    gm.RationalQuadratic(alpha=1e-5),
+    gm.Periodic(period=3),
+    gm.Laplacian(gamma=1),
+    gm.Energy(),
+    gm.Cosine(),
+    gm.Polynomial(degree=2),
+    gm.Constant(),
+]
+
+
+@pytest.mark.parametrize("kernel", BUILT_IN, ids=repr)
+@pytest.mark.parametrize("backend", ["compiled", "numpy"])
+def test_every_built_in_profile_passes_nan_on(kernel, backend):
+    if backend == "compiled":
+        require_compiler()
+    matrix = kernel(array_api_strict.asarray(spoilt(np.inf)), GOOD, backend=backend)
+    assert (np.isnan(host(matrix)) == IS_SECOND[:, None]).all()

@@ -155,10 +155,14 @@ def _from_library(job: Job, lead: Array) -> Prepared:
             return _JAX.prepare(job)
         if not options.asks_for_jax and (options.device is None or is_on_cpu(lead)):
             return _OTHER.prepare(job)
+    return Route(spoiling.prepare, engine=_through_host).prepare(job)
+
+
+def _through_host(job: Job) -> Prepared:
     x, y, operand = map(to_host, (job.x, job.y, job.operand))
     kernel = job.kernel._map(host_parameter)
     moved = dataclasses.replace(job, kernel=kernel, x=x, y=y, operand=operand)
-    prepared = prepare(moved)
+    prepared, lead = prepare(moved), job.lead
     return Prepared(lambda _: sent_like(prepared.run(moved), lead), prepared.plan, read_values=True)
 
 
