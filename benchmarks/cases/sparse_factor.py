@@ -26,19 +26,20 @@ def _process(x, y):
     return gm.GaussianProcess(KERNEL, x, y, NOISE, tolerance=1e-8)
 
 
-def _gpboost(x):
+def _gpboost():
+    """Makes its model of some points. It is imported before any clock starts."""
     import gpboost
 
     options = {"cov_fct_shape": 1.5, "gp_approx": "vecchia", "num_neighbors": 20}
-    return gpboost.GPModel(gp_coords=x, cov_function="matern", **options)
+    return lambda x: gpboost.GPModel(gp_coords=x, cov_function="matern", **options)
 
 
 def _on_cities(rows):
     x, theirs = points.real("cities", points.size(rows)), []
-    y = _field(x)
+    y, model = _field(x), _gpboost()
 
     def peer():
-        theirs.append(-_gpboost(x).neg_log_likelihood(cov_pars=PARAMETERS, y=y))
+        theirs.append(-model(x).neg_log_likelihood(cov_pars=PARAMETERS, y=y))
 
     return race(
         f"the likelihood on {len(x):,} cities",
@@ -82,7 +83,7 @@ def times():
 
 def variances():
     x, new = np.split(points.real("cities", points.size(110_000)), [points.size(100_000)])
-    y = _field(x)
+    y, model = _field(x), _gpboost()
 
     def check(result):
         """Against the 3,000 nearest cities, beyond which the rest add nothing."""
@@ -100,7 +101,7 @@ def variances():
     yield race(
         f"{len(new):,} variances on {len(x):,} cities",
         lambda: _process(x, y).predict(new),
-        {"GPBoost": lambda: _gpboost(x).predict(y=y, gp_coords_pred=new, **options)},
+        {"GPBoost": lambda: model(x).predict(y=y, gp_coords_pred=new, **options)},
         within(5),
         check,
         once=True,
