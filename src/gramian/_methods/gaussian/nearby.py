@@ -23,9 +23,9 @@ _DRAWS = 16
 # Their mean square is below a tenth of its mean once in 500,000. Where P is far above A in a few
 # directions, it is also rare for a residual to lie in just those, and a quarter is safe.
 _SAFETY, _SAFETY_AT_WORST = 10, 4
-_FEWEST_ROWS, _MOST_ROWS = 32, 1024
+_FEWEST_ROWS, _MOST_ROWS = 32, 2048
 _MOST_TOGETHER = 64  # points that share a factorisation
-_BYTES_PER_NEIGHBOUR = 64
+_BYTES_PER_NEIGHBOUR = _BYTES_PER_ENTRY = 64
 
 
 class Nearby:
@@ -62,12 +62,15 @@ class Nearby:
         places, result = places_of(matrix, new), np.full(len(new), np.nan)
         wanted = to_host(with_tolerance(cross, self._tolerance) @ self._draws)
         left = sort_into_leaves(places, 1, np.ones(places.shape[1]), places.dtype).order.ravel()
-        count, most = _FEWEST_ROWS, min(_MOST_ROWS, (workspace / stacks.threads / 128) ** 0.5)
+        count, most = (
+            _FEWEST_ROWS,
+            min(_MOST_ROWS, (workspace / stacks.threads / _BYTES_PER_ENTRY) ** 0.5),
+        )
         while len(left) and count <= min(most, known):
             step = max(_MOST_TOGETHER, workspace // (2 * _BYTES_PER_NEIGHBOUR * count))
             for part in spans(len(left), min(step, (1 << 22) // count)):
                 near = self._tree.query(places[left[part]], count, workers=stacks.threads)[1]
-                for rows, members in _shared(near, left[part]):
+                for rows, members in _shared(near, left[part], most):
                     explained, means = self._conditioned(
                         stacks, rows, members + known * (members >= 0)
                     )
@@ -98,8 +101,10 @@ class Nearby:
         return explained, means
 
 
-def _shared(near: np.ndarray, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Runs of the points, as long as have at most twice one point's neighbours among them.
+def _shared(
+    near: np.ndarray, points: np.ndarray, most: float
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Runs of the points that are cheaper together, with at most so many neighbours among them.
 
     For each size, the runs' neighbours and their points, both filled up with −1.
     """
@@ -111,7 +116,8 @@ def _shared(near: np.ndarray, points: np.ndarray) -> Iterator[tuple[np.ndarray, 
         rows = np.sort(near)
         rows[np.diff(rows, prepend=-1) == 0] = -1
         sizes = np.count_nonzero(rows >= 0, axis=1)
-        fits, grain = sizes <= 2 * count, max(STEP, count // 8)
+        fits = sizes <= min(most, count * min(2, together**0.4))  # a cost between square and cube
+        grain = max(STEP, count // 8)
         widths = np.where(fits & (points[:, 0] >= 0), -(-sizes // grain) * grain, 0)
         for width in np.unique(widths[widths > 0]):
             yield np.sort(rows[widths == width])[:, -width:], points[widths == width]
