@@ -27,8 +27,8 @@ from gramian._core.options import with_device_found, with_device_named
 from gramian._core.origins import less_origin, origin_for
 from gramian._features.arguments import require_kernel
 from gramian._kernels.parameters import whole_number
-from gramian._methods.gaussian.learning import FEW_ROWS, Search, learnt
 from gramian._methods.gaussian.model import model_of
+from gramian._methods.gaussian.search.learning import FEW_ROWS, Search, learnt
 from gramian._methods.ridge import fit_ridge
 from gramian._methods.solver.arguments import checked_diagonal
 from gramian._methods.solver.tolerance import predictions

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramian as gm
-from gramian._methods.gaussian.guide import Guide
+from gramian._methods.gaussian.search.guide import Guide
 from gramian._methods.solver import trial
 from gramian._methods.solver.neighbourhoods import BLOCK, Neighbourhoods
 from gramian._methods.solver.sparse_factor import SparseFactor

@@ -10,12 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import kernels
 
 import gramian as gm
-from gramian._methods.gaussian import descent, learning
-from gramian._methods.gaussian.coordinates import Coordinates
-from gramian._methods.gaussian.host_gradients import log_gradients
 from gramian._methods.gaussian.model import model_of, settings_for
-from gramian._methods.gaussian.objectives import Differenced, Exact
 from gramian._methods.gaussian.on_host import HostFit
+from gramian._methods.gaussian.search import descent, learning
+from gramian._methods.gaussian.search.coordinates import Coordinates
+from gramian._methods.gaussian.search.host_gradients import log_gradients
+from gramian._methods.gaussian.search.objectives import Differenced, Exact
 from gramian._methods.gaussian.trend import detrended
 from gramian.sklearn import GaussianProcessRegressor
 from tests.methods.gaussian import cases

@@ -11,7 +11,7 @@ from sklearn.gaussian_process import kernels
 from statsmodels import datasets
 
 import gramian as gm
-from gramian._methods.gaussian import learning, objectives, starts
+from gramian._methods.gaussian.search import learning, objectives, starts
 from gramian.sklearn import GaussianProcessRegressor
 from tests.methods.gaussian.cases import NEW, X, Y
 

@@ -14,12 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._engines.blas import serial_blas
-from gramian._methods.gaussian.coordinates import Coordinates
-from gramian._methods.gaussian.descent import MOST_STEPS, NEGLIGIBLE, Descent, Sounding, descended
 from gramian._methods.gaussian.model import Model
-from gramian._methods.gaussian.objectives import Differenced, Exact, Guided, Likelihood
 from gramian._methods.gaussian.on_host import HostFit
-from gramian._methods.gaussian.starts import Scales, sample_of
+from gramian._methods.gaussian.search.coordinates import Coordinates
+from gramian._methods.gaussian.search.descent import (
+    MOST_STEPS,
+    NEGLIGIBLE,
+    Descent,
+    Sounding,
+    descended,
+)
+from gramian._methods.gaussian.search.objectives import Differenced, Exact, Guided, Likelihood
+from gramian._methods.gaussian.search.starts import Scales, sample_of
 from gramian._methods.gaussian.trend import Regression, detrended
 
 # Rows. BLAS threads gain little on so few, and on a busy machine wait for each other at each block.

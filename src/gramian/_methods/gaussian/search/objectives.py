@@ -8,12 +8,12 @@ import numpy as np
 
 from gramian._core.formula import Formula
 from gramian._core.options import Options
-from gramian._methods.gaussian.coordinates import Coordinates
-from gramian._methods.gaussian.descent import Sounding
-from gramian._methods.gaussian.guide import Guide
-from gramian._methods.gaussian.host_gradients import log_gradients
 from gramian._methods.gaussian.model import Model, settings_for
 from gramian._methods.gaussian.on_host import HostFit
+from gramian._methods.gaussian.search.coordinates import Coordinates
+from gramian._methods.gaussian.search.descent import Sounding
+from gramian._methods.gaussian.search.guide import Guide
+from gramian._methods.gaussian.search.host_gradients import log_gradients
 from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solve import ConvergenceError
 from gramian._methods.solver.strategy import Pattern
@@ -48,7 +48,8 @@ class Likelihood:
             if not np.isfinite(value + gradient.sum()):
                 raise ValueError(f"the likelihood of {model.matrix.kernel!r} has no finite slope")
         except _FAILURES as failure:
-            self.failures.append((position, failure.with_traceback(None)))
+            failure.__traceback__ = failure.__context__ = None  # which would keep a matrix alive
+            self.failures.append((position, failure))
             return None
         return Sounding(position, share * float(value), share * float(error), share * gradient)
 
@@ -110,9 +111,8 @@ class Differenced(Exact):
     def suits(model: Model, coordinates: Coordinates) -> bool:
         (rows, features), matrix = model.matrix.x.shape, model.matrix
         cost = (2 * len(coordinates.free) - 1) * (rows * rows / 2 * (features + 5) + _PER_CALL)
-        return (
-            cost <= _PER_ENGINE and matrix.options == Options() and matrix.bound() is matrix.kernel
-        )
+        is_plain = matrix.options == Options() and matrix.bound() is matrix.kernel
+        return is_plain and cost <= _PER_ENGINE
 
     @functools.cached_property
     def _pairs(self) -> tuple[tuple[np.ndarray, ...], list[np.ndarray]]:
@@ -141,10 +141,8 @@ class Differenced(Exact):
         nudge = max(_LEAST_NUDGE, _NUDGE_PER_WEIGHT * np.linalg.norm(by_entries * entries))
         if not nudge <= _MOST_NUDGE:  # rounding would swamp the differences
             return super().estimate(model, position)
-        slopes = np.zeros(len(position))
-        for at, move in enumerate(
-            np.eye(len(position) - self.coordinates.fits_noise, len(position))
-        ):
+        slopes, moves = np.zeros(len(position)), np.eye(len(position))
+        for at, move in enumerate(moves[:-1] if self.coordinates.fits_noise else moves):
             kernels = (self.coordinates.kernel(position + way * move) for way in (nudge, -nudge))
             slopes[at] = by_entries @ np.subtract(*map(self._entries, kernels)) / (2 * nudge)
         if self.coordinates.fits_noise:
@@ -178,8 +176,5 @@ class Guided(Likelihood):
             columns = np.hstack([columns, 0 * basis]) - basis @ coefficients
             correction = regression.misfit(targets) - np.vdot(columns, weights)
         value, by_leaves, by_noise = self._guide.deviance(matrix, noise, columns)
-        return (
-            value + correction,
-            _GUIDE_ERROR * len(noise),
-            self.coordinates.gradient(by_leaves, by_noise),
-        )
+        gradient = self.coordinates.gradient(by_leaves, by_noise)
+        return value + correction, _GUIDE_ERROR * len(noise), gradient

@@ -1,0 +1,1 @@
+"""The estimator's search for the likeliest kernel and noise, on host arrays."""
