@@ -316,11 +316,14 @@ def _arranging(function: Any) -> Callable[..., Symbolic]:
     return lambda array, *args, **kwargs: array.arranged(function, *args, **kwargs)
 
 
-_ARRANGING = np.reshape, np.ravel, np.transpose, np.matrix_transpose, np.moveaxis, np.broadcast_to
-_ARRANGING_TOO = np.expand_dims, np.squeeze, np.flip, np.roll, np.take, np.tile, np.repeat, np.copy
+# Typed loosely: a type checker stalls on joining the overloads of so many functions.
+_ARRANGING: list[Any] = [np.reshape, np.ravel, np.transpose, np.matrix_transpose, np.moveaxis]
+_ARRANGING += [np.broadcast_to, np.expand_dims, np.squeeze, np.flip, np.roll, np.take, np.tile]
+_ARRANGING += [np.repeat, np.copy, np.diagonal, np.linalg.diagonal]
+_JOINING: list[Any] = [np.stack, np.concat, np.hstack, np.vstack]
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{f: _arranging(f) for f in (*_ARRANGING, *_ARRANGING_TOO, np.diagonal, np.linalg.diagonal)},
-    **{f: functools.partial(_joined, f) for f in (np.stack, np.concat, np.hstack, np.vstack)},
+    **{function: _arranging(function) for function in _ARRANGING},
+    **{function: functools.partial(_joined, function) for function in _JOINING},
     **dict.fromkeys([np.linalg.vector_norm, np.linalg.norm], _norm),
     **dict.fromkeys([np.cross, np.linalg.cross], _cross),
     **dict.fromkeys([np.outer, np.linalg.outer], lambda a, b: np.ravel(a)[:, None] * np.ravel(b)),
