@@ -2,7 +2,7 @@
 
 Fewer rows give a larger variance, by rᵀA⁻¹r for the residual r = b − As of their weights s. That is
 the variance of bᵀw − sᵀAw over draws w with covariance A⁻¹. A few draws from P⁻¹ gauge that
-for all points at once. A point whose excess may be too large takes twice the rows.
+for all points at once. A point whose excess may be too large takes more rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,9 +13,10 @@ from gramian._arrays.libraries import spans
 from gramian._arrays.moving import to_host
 from gramian._arrays.points import Points
 from gramian._engines.drivers.skipping.leaves import sort_into_leaves
+from gramian._engines.threads import map_in_threads
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.neighbourhoods import places_of
-from gramian._methods.solver.stacks import STEP, Stacks, host_copy
+from gramian._methods.solver.stacks import ENTRIES_AT_ONCE, STEP, Stacks, host_copy
 from gramian._methods.solver.system import System
 from gramian._methods.solver.tolerance import with_tolerance
 
@@ -23,8 +24,9 @@ _DRAWS = 16
 # Their mean square is below a tenth of its mean once in 500,000. Where P is far above A in a few
 # directions, it is also rare for a residual to lie in just those, and a quarter is safe.
 _SAFETY, _SAFETY_AT_WORST = 10, 4
-_FEWEST_ROWS, _MOST_ROWS = 32, 2048
+_ROWS = 32, 64, 112, 176, 256, 352, 496, 704, 1024, 1440, 2048  # that a point takes in turn
 _MOST_TOGETHER = 64  # points that share a factorisation
+_NEIGHBOURS_AT_ONCE = 1 << 22
 _BYTES_PER_NEIGHBOUR = _BYTES_PER_ENTRY = 64
 
 
@@ -62,25 +64,25 @@ class Nearby:
         places, result = places_of(matrix, new), np.full(len(new), np.nan)
         wanted = to_host(with_tolerance(cross, self._tolerance) @ self._draws)
         left = sort_into_leaves(places, 1, np.ones(places.shape[1]), places.dtype).order.ravel()
-        count, most = (
-            _FEWEST_ROWS,
-            min(_MOST_ROWS, (workspace / stacks.threads / _BYTES_PER_ENTRY) ** 0.5),
-        )
-        while len(left) and count <= min(most, known):
-            step = max(_MOST_TOGETHER, workspace // (2 * _BYTES_PER_NEIGHBOUR * count))
-            for part in spans(len(left), min(step, (1 << 22) // count)):
+        most = min(known, _ROWS[-1], (workspace / stacks.threads / _BYTES_PER_ENTRY) ** 0.5)
+
+        def settle(groups: tuple[np.ndarray, np.ndarray]) -> int:
+            (rows, members), real = groups, groups[1] >= 0
+            explained, means = self._conditioned(stacks, rows, members + known * real)
+            points = members[real]
+            upper = prior[points] - explained[real]
+            excess = self._safety * np.mean((wanted[points] - means[real]) ** 2, axis=1)
+            enough = excess <= allowed(upper, prior[points])
+            result[points[enough]] = upper[enough]
+            return int(enough.sum())
+
+        for count in (count for count in _ROWS if count <= most):
+            step = min(workspace // (2 * _BYTES_PER_NEIGHBOUR), _NEIGHBOURS_AT_ONCE) // count
+            for part in spans(len(left), max(_MOST_TOGETHER, step)):
                 near = self._tree.query(places[left[part]], count, workers=stacks.threads)[1]
-                for rows, members in _shared(near, left[part], most):
-                    explained, means = self._conditioned(
-                        stacks, rows, members + known * (members >= 0)
-                    )
-                    points, real = members[members >= 0], members >= 0
-                    upper = prior[points] - explained[real]
-                    excess = self._safety * np.mean((wanted[points] - means[real]) ** 2, axis=1)
-                    enough = excess <= allowed(upper, prior[points])
-                    result[points[enough]] = upper[enough]
-                    advance(int(enough.sum()))
-            left, count = left[np.isnan(result[left])], 2 * count
+                groups = list(_shared(near, left[part], most))
+                advance(sum(map_in_threads(settle, groups, stacks.threads)))
+            left = left[np.isnan(result[left])]
         return result
 
     def _conditioned(
@@ -89,16 +91,10 @@ class Nearby:
         """For each member of each group, bᵀs and sᵀAw."""
         (count, size), together = rows.shape, members.shape[1]
         sets = np.hstack([rows, members, np.full((count, -together % STEP), -1)])
-        explained, means = np.empty(members.shape), np.empty((*members.shape, _DRAWS))
-
-        def fill(part: slice) -> None:
-            upper = stacks.factorised(sets[part])
-            seen = upper[:, :size, size : size + together]
-            images = stacks.solved(upper, self._images.take(sets[part], 0, mode="clip"), True)
-            explained[part], means[part] = np.sum(seen**2, axis=1), seen.mT @ images[:, :size]
-
-        stacks.each(fill, sets)
-        return explained, means
+        upper = stacks.factorised(sets)
+        seen = upper[:, :size, size : size + together]
+        images = stacks.solved(upper, self._images.take(sets, 0, mode="clip"), transposed=True)
+        return np.sum(seen**2, axis=1), seen.mT @ images[:, :size]
 
 
 def _shared(
@@ -106,7 +102,7 @@ def _shared(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Runs of the points that are cheaper together, with at most so many neighbours among them.
 
-    For each size, the runs' neighbours and their points, both filled up with −1.
+    A stack of one size at a time: the runs' neighbours and their points, filled up with −1.
     """
     count, together, padding = near.shape[1], _MOST_TOGETHER, -len(near) % _MOST_TOGETHER
     near = np.pad(near.astype(np.int32), ((0, padding), (0, 0)), "edge")
@@ -117,8 +113,9 @@ def _shared(
         rows[np.diff(rows, prepend=-1) == 0] = -1
         sizes = np.count_nonzero(rows >= 0, axis=1)
         fits = sizes <= min(most, count * min(2, together**0.4))  # a cost between square and cube
-        grain = max(STEP, count // 8)
-        widths = np.where(fits & (points[:, 0] >= 0), -(-sizes // grain) * grain, 0)
+        widths = np.where(fits & (points[:, 0] >= 0), -(-sizes // STEP) * STEP, 0)
         for width in np.unique(widths[widths > 0]):
-            yield np.sort(rows[widths == width])[:, -width:], points[widths == width]
+            chosen = np.flatnonzero(widths == width)
+            for part in spans(len(chosen), max(1, ENTRIES_AT_ONCE // (width + STEP) ** 2)):
+                yield np.sort(rows[chosen[part]])[:, -width:], points[chosen[part]]
         near, points, together = near[~fits], points[~fits], together // 2
