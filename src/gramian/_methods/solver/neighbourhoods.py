@@ -11,7 +11,6 @@ from gramian._methods.solver.stacks import host_copy, threads_of
 
 BLOCK = 64  # points that share their neighbours, and so one small factorisation
 _PAIRS = BLOCK // 2
-_DEPTH = 64  # of each pair's list, which should fill the seats even if all lists are alike
 _NEIGHBOURS_AT_ONCE = 1 << 17
 _APART = 16.0  # more than any distance between centres
 
@@ -53,13 +52,13 @@ class Neighbourhoods:
         if self.features == 1:
             chosen = np.maximum(own[:, :1] - 1 - np.arange(seats), -1)
         else:
-            depth = max(seats // 2, min(seats, _DEPTH))
 
             def choose(part: slice) -> np.ndarray:
-                near = self._nearest_earlier(own[part].ravel(), depth)
-                return _in_turn(near.reshape(-1, _PAIRS, depth), seats)
+                # Each pair lists enough for all the seats, since all may list the same ones.
+                near = self._nearest_earlier(own[part].ravel(), seats)
+                return _in_turn(near.reshape(-1, _PAIRS, seats), seats)
 
-            parts = spans(len(own), max(1, _NEIGHBOURS_AT_ONCE // (_PAIRS * depth)))
+            parts = spans(len(own), max(1, _NEIGHBOURS_AT_ONCE // (_PAIRS * seats)))
             chosen = np.vstack(map_in_threads(choose, parts, self._threads, uses_blas=False))
         return self._pairs[np.hstack([chosen, own])].reshape(len(own), -1)
 
