@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import gramian as gm
 from gramian._core.options import overridden
+from gramian._engines.drivers import backward
 from tests.engine_fixtures import require_compiler, require_torch
 from tests.formulas.zoo import NUMBERS, VECTORS, Case, Gibbs, Gravity, Rough, entries, off_diagonal
 
@@ -121,6 +122,7 @@ def no_sweeps(monkeypatch):
     from gramian._engines import array_api
 
     monkeypatch.delattr(array_api, "tile")
+    monkeypatch.setattr(backward, "_FEWEST_PAIRS", 0)
 
 
 FIRST = [
@@ -168,7 +170,7 @@ class Coulomb(gm.Pairwise):
 
 
 @pytest.mark.parametrize(
-    ("derive", "backend"), [(in_torch, None), (in_torch, "numpy"), (in_jax, "jax")]
+    ("derive", "backend"), [(in_torch, "compiled"), (in_torch, "numpy"), (in_jax, "jax")]
 )
 def test_a_skipped_pair_spoils_no_derivative(derive, backend):
     problem = Problem(Case(Coulomb(), (3, 3)), "skipping", one_sided=True, backend=backend)
@@ -212,7 +214,7 @@ class OneByOne(gm.Pairwise):
         return xp.prod((1 + gaps) * xp.exp(-gaps))
 
 
-@pytest.mark.parametrize("backend", [None, "numpy"])
+@pytest.mark.parametrize("backend", ["compiled", "numpy"])
 @pytest.mark.parametrize("kernel", [gm.Matern(nu=1.5), Rough(), OneByOne()], ids=repr)
 def test_curvature_of_tensors_where_points_coincide(kernel, backend):
     torch, point = require_torch(), np.array([[0.5, 2.0]])
@@ -289,6 +291,7 @@ def test_jax_hands_both_orders_to_the_host(case, use, one_sided, monkeypatch):
     calls, run = [], totals.Gradient.__call__
     monkeypatch.setattr(totals.Gradient, "__call__", lambda *given: calls.append(0) or run(*given))
     monkeypatch.setattr(jax_on_host, "_FEWEST_PAIRS", 0)
+    monkeypatch.setattr(backward, "_FEWEST_PAIRS", 0)
     oracle = entries if isinstance(case.kernel, gm.Pairwise) else stored
     check_second(Problem(case, use, one_sided, oracle), in_jax)
     assert calls

@@ -17,13 +17,13 @@ from gramian._core.gradients import with_leaves
 from gramian._core.job import Job
 from gramian._core.pairs.gradients import along
 from gramian._core.pairs.program import Program, Trace, X, Y
-from gramian._core.pairs.symbolic import MOST_STEPS, Symbolic, lifted
+from gramian._core.pairs.symbolic import Symbolic, lifted
 from gramian._core.profiles import smooth
 from gramian._core.reductions import Average, LogSumExp, Product, Reduction, VectorSum
 
 # Arrays go by the name of a job's field, the place of a leaf, or one of these.
 COTANGENT, PEAKS = "cotangent", "peaks"
-_MOST_DERIVED_STEPS = 10 * MOST_STEPS
+_MOST_DERIVED_STEPS = 2000  # its gradient has several times as many, and compiles for seconds
 
 
 class Source(NamedTuple):

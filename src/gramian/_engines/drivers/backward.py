@@ -13,6 +13,8 @@ from gramian._engines.drivers.skipping import backward as skipping
 from gramian._engines.host.derivatives import Derivative, Run
 from gramian._engines.interface import Backward, Refusal, Route
 
+_FEWEST_PAIRS = 1 << 15
+
 
 def prepare(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
     dtype = _dtype(job)
@@ -33,6 +35,8 @@ def prepare(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
 
 def prepare_derivative(job: Job, derivative: Derivative) -> Run | Refusal:
     """For higher orders, which take no shortcuts."""
+    if job.shape[0] * job.shape[1] < _FEWEST_PAIRS and job.options.backend != "compiled":
+        return Refusal("so small a matrix does not repay deriving and compiling a formula")
     dtype = _dtype(job)
     run = derivative.prepare(dataclasses.replace(job, dtype=dtype), host.prepare)
     if isinstance(run, Refusal):
