@@ -21,7 +21,12 @@ def in_fresh_process(function, *arguments):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "call")
         path.write_bytes(pickle.dumps((function, arguments)))
-        subprocess.run([sys.executable, "-c", _SCRIPT, path], check=True)
+        ended = subprocess.run([sys.executable, "-c", _SCRIPT, path], stderr=subprocess.PIPE)
+        if ended.returncode:
+            *before, last = ["", *ended.stderr.decode(errors="replace").splitlines()]
+            error = RuntimeError(f"a process ended with status {ended.returncode}: {last}")
+            error.add_note("\n".join(before))
+            raise error
         return pickle.loads(path.read_bytes())
 
 

@@ -122,6 +122,7 @@ def test_public_names_and_their_members_have_docstrings(name):
         ("a KernelMatrix is not stored", TypeError, lambda k, K: np.linalg.inv(K)),
         ("does not support ufuncs", TypeError, lambda k, K: K + np.eye(2)),
         ("cannot assign to field", AttributeError, lambda k, K: setattr(k, "gamma", 2)),
+        ("kernels are immutable", TypeError, lambda k, K: k.set_params(gamma=2)),
         ("needs a positive kernel", ValueError, lambda k, K: gm.Linear().lazy([[1]]).logsumexp()),
     ],
 )

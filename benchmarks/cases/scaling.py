@@ -84,11 +84,16 @@ def _on_two_workers():
     x, kernel = points.normal(points.size(60_000), 3, "float32"), gm.RBF(lengthscale=1.2)
     v, quiet = x[:, 0].copy(), {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": quiet}
+
+    def locally():
+        with overridden(threads=2):
+            return kernel.lazy(x) @ v
+
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
         return race(
             f"RBF `K @ v` on two Dask workers, {points.shape(x)}",
             lambda: (kernel.lazy(da.from_array(x)) @ v).compute(),
-            {"two threads": lambda: kernel.lazy(x, threads=2) @ v},
+            {"two threads": locally},
             within(1.25),
             lambda result: exact.rbf_product(result, x, x, 1.2, v),
             rival=False,

@@ -11,6 +11,7 @@ import pytest
 import gramian as gm
 from benchmarks import __main__ as runner
 from benchmarks import cases, catalogue, exact, page, points, races
+from benchmarks.processes import in_fresh_process
 from benchmarks.record import Record
 from benchmarks.rows import faster, figure, within
 from gramian._bench import machine, store
@@ -169,6 +170,12 @@ def test_the_page_shows_every_loss_and_the_readme_the_headlines(trial, tmp_path,
     assert titles == ["a race", "too much", "trial.broken", "trial.unrun"]
     assert "| memory | 2 |\n\nOf 5 figures, another library is faster in 1, and 3 miss" in readme
     assert "between d = 2 and 8" in picture
+
+
+def test_a_fresh_process_gives_its_result_or_its_error():
+    assert in_fresh_process(os.getpid) != os.getpid()
+    with pytest.raises(RuntimeError, match="status 1: ValueError: invalid literal"):
+        in_fresh_process(int, "x")
 
 
 def test_every_topic_imports_and_has_a_heading_and_a_case():
