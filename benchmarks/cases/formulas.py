@@ -113,7 +113,14 @@ def _races(kernel):
     ]
     title = f"Row sums of {kernel.title}, {len(x)}×{len(y)}, float32"
     ours, keops = (functools.partial(call, *given) for call in calls)
-    yield race(title, ours, {"PyKeOps": keops}, faster(10), _check_values(kernel, x, y))
+    yield race(
+        title,
+        ours,
+        {"PyKeOps": keops},
+        faster(10),
+        _check_values(kernel, x, y),
+        headline=isinstance(kernel, Gibbs),
+    )
 
     def gradients(call, rows=None):
         moving = [side[:rows].clone().requires_grad_() for side in given]

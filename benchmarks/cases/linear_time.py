@@ -55,9 +55,11 @@ def rbf():
         ("normal points in 3-D", points.normal(points.size(200_000), 3), 1.0),
     ):
         product = _Product(x, math.inf, lengthscale)
-        title = f"RBF on {len(x):,} {name}, lengthscale {lengthscale:g}"
+        title = f"RBF `K @ v` within 1e-6 on {len(x):,} {name}, lengthscale {lengthscale:g}"
         peers = {"FINUFFT": product.by(approximate.finufft)}
-        yield race(title, product.run, peers, within(1.25), product.check)
+        yield race(
+            title, product.run, peers, within(1.25), product.check, headline=name == "cities"
+        )
 
 
 def matern():
