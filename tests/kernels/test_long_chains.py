@@ -41,6 +41,19 @@ def test_a_long_chain_is_a_kernel_like_any_other(join):
     np.testing.assert_allclose(kernel.lazy(X).logsumexp(), np.log(exact.sum(1)), 1e-12)
 
 
+def test_a_running_mean_of_kernels():
+    lengthscales, weights = np.linspace(1, 2, 600), 0.9 ** np.arange(600.0)[::-1]
+    kernel = functools.reduce(lambda k, s: 0.9 * k + gm.RBF(lengthscale=s), lengthscales, 0)
+    assert {pickle.loads(pickle.dumps(kernel)), copy.deepcopy(kernel)} == {kernel}
+    exact = np.tensordot(weights, terms(lengthscales), 1)
+    np.testing.assert_allclose(kernel.lazy(X, backend="numpy") @ V, exact @ V, 1e-11)
+
+
+def test_nesting_that_cannot_be_multiplied_out_is_refused():
+    with pytest.raises(ValueError, match=r"nested \d+ deep.*multiply it out"):
+        functools.reduce(lambda k, _: k * gm.Linear() + 1, range(600), gm.Linear())
+
+
 def test_a_short_chain_keeps_its_brackets():
     a, b, c = (gm.RBF(lengthscale=s) for s in (1, 2, 3))
     assert (a + b + c + a).left == a + b + c

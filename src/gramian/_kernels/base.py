@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import numbers
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
@@ -28,7 +29,7 @@ from gramian._kernels.parameters import (
 from gramian._matrix.calls import checked_matrix, dense_call
 from gramian._matrix.matrix import KernelMatrix
 
-_DEEPEST_CHAIN = 32
+_DEEPEST_CHAIN, _DEEPEST_NESTING = 32, 128
 
 
 class _Parameters:
@@ -126,7 +127,7 @@ class Kernel(Parameterised):
     def __mul__(self, other: Any) -> "Kernel":
         if isinstance(other, Kernel):
             return Product.of(self, other)
-        return Multiple(factor=other, kernel=self)
+        return _shallow(Multiple(factor=other, kernel=self))
 
     __rmul__ = __mul__
 
@@ -135,8 +136,8 @@ class Kernel(Parameterised):
         divisor = continuous(divisor, "a kernel's divisor")
         check_number(divisor, "a kernel's divisor")
         if isinstance(divisor, float):
-            return Multiple(factor=1 / divisor, kernel=self)
-        return Quotient(divisor=divisor, kernel=self)
+            return self * (1 / divisor)
+        return _shallow(Quotient(divisor=divisor, kernel=self))
 
     def __pow__(self, exponent: int) -> "Kernel":
         exponent = whole_number(exponent, "a kernel's power", least=1)
@@ -145,6 +146,18 @@ class Kernel(Parameterised):
     @property
     def _positive(self) -> bool:
         raise NotImplementedError
+
+    @property
+    def _height(self) -> int:
+        """How deep a walk over it goes."""
+        height = 0
+        for name in self._structure:
+            height = max(height, vars(self)[name]._height)
+        return 1 + height
+
+    def _weighted(self, weight: float) -> Iterator["Kernel"]:
+        """Kernels that add up to `weight` times this one, with plain factors multiplied out."""
+        yield self if weight == 1 else Multiple(factor=weight, kernel=self)
 
     def _terms(self) -> tuple[Term, ...]:
         families = "gramian.Radial or gramian.DotProduct, or gramian.Pairwise for any formula"
@@ -191,7 +204,7 @@ class Pair(Kernel):
     left: Kernel
     right: Kernel
 
-    __slots__ = ("_known_depth",)  # which keeps it out of the parameters
+    __slots__ = ("_known_depth", "_known_height")  # which keeps them out of the parameters
 
     _operator: ClassVar[Any]
     _structure = ("left", "right")
@@ -200,9 +213,11 @@ class Pair(Kernel):
     def of(cls, left: Kernel, right: Kernel) -> Kernel:
         """A long chain is bracketed in halves, since every walk over a kernel is recursive."""
         chain = cls(left=left, right=right)
-        if chain._depth <= _DEEPEST_CHAIN:
-            return chain
-        return fold_pairwise(lambda a, b: chain._changed({"left": a, "right": b}), chain._links())
+        return _shallow(chain if chain._depth <= _DEEPEST_CHAIN else cls.halved(chain._links()))
+
+    @classmethod
+    def halved(cls, links: Iterator[Kernel]) -> Kernel:
+        return fold_pairwise(lambda a, b: cls._unflatten({"left": a, "right": b}, ()), links)
 
     def _links(self) -> Iterator[Kernel]:
         """Its short chains from left to right, which are left as they are."""
@@ -219,6 +234,12 @@ class Pair(Kernel):
             depth = 1 + max(side._depth if isinstance(side, type(self)) else 0 for side in sides)
             object.__setattr__(self, "_known_depth", depth)
         return depth
+
+    @property
+    def _height(self) -> int:
+        if (height := getattr(self, "_known_height", None)) is None:
+            object.__setattr__(self, "_known_height", height := super()._height)
+        return height
 
     def _operands(self) -> Iterator[tuple[Path, Kernel]]:
         """A chain of one operator from left to right, however it is bracketed."""
@@ -254,6 +275,10 @@ class Pair(Kernel):
 
 class Sum(Pair):
     _operator = operator.add
+
+    def _weighted(self, weight: float) -> Iterator[Kernel]:
+        yield from self.left._weighted(weight)
+        yield from self.right._weighted(weight)
 
     def _summands(self, terms: int) -> list[Kernel]:
         groups: list[Kernel] = []
@@ -324,6 +349,11 @@ class Multiple(Wrapper):
 
     def _validate(self) -> None:
         require_number(self, "factor")
+
+    def _weighted(self, weight: float) -> Iterator[Kernel]:
+        if type(self.factor) is float and 1e-300 < weight * self.factor < 1e300:
+            return self.kernel._weighted(weight * self.factor)
+        return super()._weighted(weight)
 
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array:
         return self.kernel._combine(values, xp) * self.factor
@@ -430,6 +460,18 @@ class Transposed(Wrapper):
 
     def __repr__(self) -> str:
         return f"the transpose of {self.kernel!r}"
+
+
+def _shallow(kernel: Kernel) -> Kernel:
+    """Every walk over a kernel is recursive, so `k = 0.5 * k + new` is multiplied out in time."""
+    if kernel._height > _DEEPEST_NESTING:
+        kernel = min(kernel, Sum.halved(kernel._weighted(1.0)), key=lambda each: each._height)
+    if kernel._height > max(_DEEPEST_NESTING, sys.getrecursionlimit() // 4):
+        raise ValueError(
+            f"this kernel is nested {kernel._height} deep, beyond a quarter of Python's recursion "
+            "limit; multiply it out, as in sum(w * k for w, k in zip(weights, kernels))"
+        )
+    return kernel
 
 
 def whole_power(base: Array, exponent: int) -> Array:
