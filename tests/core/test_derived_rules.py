@@ -92,6 +92,18 @@ TANGENTS = {
     "cosine": (lambda t: 2 * np.cos(3 * np.sqrt(t)), 2, -9),
     "Wendland": (lambda t: np.maximum(1 - (r := np.sqrt(t)), 0) ** 4 * (4 * r + 1), 1, -10),
     "cubic": (lambda t: 1 - 2 * t + t**1.5, 1, -2),
+    "sinc": (lambda t: np.where(t == 0, 1.0, np.sin(r := 3 * np.sqrt(t)) / r), 1, -1.5),
+    "guarded root": (lambda t: matern(np.sqrt(np.where(t > 0, 3 * t, 1.0)) * (t > 0)), 1, -1.5),
+    "through a log": (lambda t: matern(np.exp(np.log(3 * t) / 2)), 1, -1.5),
+    "its own log": (lambda t: np.exp(-np.exp(np.log(t))), 1, -1),
+    "nugget": (lambda t: np.where(t == 0, 2.0, np.exp(-t)), 2, -1),
+    "exponentials": (lambda t: np.where(t > 0, (1 - np.exp(-t)) / t, 1.0), 1, -0.5),
+    "tanh": (lambda t: np.where(t > 0, np.tanh(r := t**0.5) / r, 1.0), 1, -1 / 3),
+    "ball": (
+        lambda t: np.where(t > 0, 3 * (np.sin(r := np.sqrt(t)) - r * np.cos(r)) / r**3, 1.0),
+        1,
+        -0.1,
+    ),
     "thin plate": (lambda t: np.where(t > 0, t * np.log(t), 0.0), 0, 0),
 }
 

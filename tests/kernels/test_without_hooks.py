@@ -135,6 +135,20 @@ def test_the_second_derivative_where_points_coincide(name):
     assert second.item() == pytest.approx(-3, rel=1e-12)
 
 
+def test_a_removable_singularity_has_its_curvature(way):
+    class Wave(gm.Radial):
+        rate: float
+
+        def profile(self, r2, xp):
+            phase = self.rate * xp.sqrt(r2)
+            return xp.where(phase == 0, 1.0, xp.sin(phase) / phase)
+
+    def total(at):
+        return Wave(rate=at[1] + 3)(at[:1, None], column(0), **way.options).sum()
+
+    np.testing.assert_allclose(way.second(total, np.zeros(2)), [[-3, 0], [0, 0]], 1e-12, 1e-12)
+
+
 @pytest.mark.parametrize("name", ["xla", "torch-autograd"])
 def test_a_parameter_may_be_an_array(name):
     def total(rates):
@@ -169,9 +183,15 @@ def test_a_root_that_cannot_be_recorded_names_the_hook(name):
     def slope(kernel):
         return way.gradient(lambda x: kernel(x, **way.options).sum(), column(0, 1))[0][0].item()
 
-    assert slope(Smooth() + Hooked()) == pytest.approx(6 / math.e)
+    class Guarded(gm.Radial):
+        def profile(self, r2, xp):
+            return library.exp(-library.sqrt(library.where(r2 == 0, 1.0, r2)) * (r2 != 0))
+
+    assert slope(Smooth() + Hooked() + Guarded()) == pytest.approx(8 / math.e)
+    (apart,) = way.gradient(lambda x: Rooted()(x, column(1), **way.options).sum(), column(0))
+    assert apart.item() == pytest.approx(1 / math.e)
     with pytest.raises(TypeError, match=r"Rooted takes a root.*profile_derivative"):
-        slope(Rooted())
+        way.second(lambda x: Rooted()(x, column(0), **way.options).sum(), np.zeros((1, 1)))
 
 
 class Opaque(gm.Radial):

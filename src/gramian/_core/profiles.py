@@ -99,21 +99,45 @@ def _recorded_tangent(term: Term, hook: str, r2: Array, recorder: Recorder) -> A
 
 
 def _evaluated_tangent(term: Term, hook: str, r2: Array, xp: Namespace, reason: Exception) -> Any:
-    if not term._has_derivative:
-        if _takes_root(term, hook, r2, xp) and (is_tracer(r2) or xp.any(r2 == 0)):
-            raise TypeError(
-                f"{type(term).__name__} takes a root of r2, and its profile {reason}, so its "
-                "gradient where points coincide cannot be derived; write the profile with the "
-                "functions of xp alone, or define profile_derivative(self, r2, xp)"
-            )
+    if not (term._has_derivative or _takes_root(term, hook, r2, xp)):
         return None
     zero = xp.zeros_like(r2[(slice(1),) * r2.ndim])
-    slope = evaluated(term, DERIVATIVE, zero, xp)
-    if hook == LOG:
-        slope = slope / evaluated(term, PROFILE, zero, xp)
+    error = TypeError(
+        f"{type(term).__name__} takes a root of r2, and its profile {reason}, so its derivatives "
+        "where points coincide cannot be derived; write the profile with the functions of xp "
+        "alone, or define profile_derivative(self, r2, xp)"
+    )
+    if term._has_derivative:
+        slope = evaluated(term, DERIVATIVE, zero, xp)
+        slope = slope / evaluated(term, PROFILE, zero, xp) if hook == LOG else slope
+    elif is_tracer(r2):
+        slope = _zero_for_a_first_derivative(r2, error)
+    elif xp.any(r2 == 0) and not _has_finite_slope(term._map(frozen), hook, frozen(zero), xp):
+        raise error
+    else:
+        return None
     # A root of parameter × r² has no derivative at exactly zero, though its limit is zero.
-    beside = evaluated(term, hook, zero + _BESIDE_ZERO, xp)
-    return frozen(evaluated(term, hook, zero, xp)) + (beside - frozen(beside)), slope
+    level, beside = (frozen(evaluated(term, hook, zero + at, xp)) for at in (0, _BESIDE_ZERO))
+    beside = evaluated(term, hook, xp.where(abs(beside - level) > 1e-9, zero, _BESIDE_ZERO), xp)
+    return level + (beside - frozen(beside)), slope
+
+
+def _zero_for_a_first_derivative(r2: Array, error: Exception) -> Array:
+    """Which any slope serves, since r² is level where points coincide. A second one raises."""
+
+    def refuse(*unused: Any) -> Any:
+        raise error
+
+    once, never = (sys.modules["jax"].custom_jvp(lambda r2: 0 * r2) for _ in range(2))
+    once.defjvp(lambda primals, tangents: (never(*primals), 0 * tangents[0]))
+    never.defjvp(refuse)
+    return once(r2)
+
+
+def _has_finite_slope(term: Term, hook: str, zero: Array, xp: Namespace) -> bool:
+    """By PyTorch, for a profile that may keep 0 out of its root."""
+    slope = sys.modules["torch"].func.grad(lambda r2: xp.sum(evaluated(term, hook, r2, xp)))
+    return bool(xp.all(xp.isfinite(slope(zero))))
 
 
 def _takes_root(term: Term, hook: str, like: Array, xp: Namespace) -> bool:

@@ -12,8 +12,8 @@ import numpy as np
 from gramian._core.derivative import Dual, pushed
 from gramian._core.expression import CONSTANT, INPUT, Symbol, Unrecordable, steps_of
 from gramian._core.functions import FUNCTIONS, ONE
+from gramian._core.limits import ZERO, is_zero, may_vanish, pick, slope_beside_zero
 
-_ZERO = np.float64(0)
 _SINGULAR = {np.sqrt, np.power, np.log, np.divide, np.reciprocal}
 
 
@@ -21,12 +21,12 @@ class Series(NamedTuple):
     """level + linear × r + slope × r². A profile with a linear part has a cusp."""
 
     level: Any
-    linear: Any = _ZERO
-    slope: Any = _ZERO
+    linear: Any = ZERO
+    slope: Any = ZERO
 
     @property
     def moves(self) -> bool:
-        return not (_is_zero(self.linear) and _is_zero(self.slope))
+        return not (is_zero(self.linear) and is_zero(self.slope))
 
 
 @np.errstate(all="ignore")
@@ -36,10 +36,10 @@ def series_of(profile: Symbol, r2: Symbol, with_slope: bool = True) -> Series | 
     Raises `Unrecordable` for a function that has no known derivative.
     """
     steps = list(steps_of(profile, [r2.index]))
-    if with_slope and not any(node.operation in _SINGULAR for _, node in steps):
+    if with_slope and not any(node.operation in _SINGULAR or node.is_mask for _, node in steps):
         return None
-    tape, is_singular = profile.tape, not with_slope
-    found = {r2.index: Series(_ZERO, _ZERO, np.float64(with_slope))}
+    tape, is_singular, needs_limit = profile.tape, not with_slope, False
+    found = {r2.index: Series(ZERO, ZERO, np.float64(with_slope))}
     for index, (operation, places, is_mask) in steps:
         if operation in (INPUT, CONSTANT):
             number = tape.value_of(index)
@@ -47,75 +47,62 @@ def series_of(profile: Symbol, r2: Symbol, with_slope: bool = True) -> Series | 
             continue
         arguments = [found[place] for place in places]
         level = _level(operation, [argument.level for argument in arguments])
-        if is_mask or not any(argument.moves for argument in arguments):
+        moves = any(argument.moves for argument in arguments)
+        if is_mask or not moves:
+            needs_limit |= moves and all(is_zero(argument.level) for argument in arguments)
             found[index] = Series(level)
-        elif operation in (np.sqrt, np.power) and _may_vanish(arguments[0].level):
+        elif operation in (np.sqrt, np.power) and may_vanish(arguments[0].level):
             exponent = arguments[1].level if operation is np.power else 0.5
             is_singular |= isinstance(exponent, Symbol) or exponent % 1 != 0
             found[index] = _power(operation, arguments, exponent, tape.dtype)
         else:
             series = _composed(operation, level, arguments, tape.dtype)
-            is_singular |= series is None
+            needs_limit |= series is None
             found[index] = series or Series(level)
-    return found[profile.index] if is_singular else None
-
-
-def _is_zero(value: Any) -> bool:
-    return not isinstance(value, Symbol) and value == 0
-
-
-def _may_vanish(level: Any) -> bool:
-    """Parameters may cancel, as in the root of a − a exp(−r²)."""
-    if not isinstance(level, Symbol):
-        return level == 0
-    return any(node.operation is np.subtract for _, node in steps_of(level, ()))
-
-
-def _pick(condition: Any, chosen: Any, other: Any = _ZERO) -> Any:
-    if not isinstance(condition, Symbol):
-        return chosen if condition else other
-    return _ZERO if _is_zero(chosen) and _is_zero(other) else np.where(condition, chosen, other)
+    if needs_limit and with_slope and (slope := slope_beside_zero(profile, r2)) is not None:
+        return found[profile.index]._replace(slope=slope)
+    return found[profile.index] if is_singular or needs_limit else None
 
 
 def _product(a: Any, b: Any) -> Any:
-    return _ZERO if _is_zero(a) or _is_zero(b) else a * b
+    return ZERO if is_zero(a) or is_zero(b) else a * b
 
 
 def _sum(terms: Any) -> Any:
-    first, *others = [term for term in terms if not _is_zero(term)] or [_ZERO]
+    first, *others = [term for term in terms if not is_zero(term)] or [ZERO]
     return sum(others, first)
 
 
 def _level(operation: Any, values: list[Any]) -> Any:
     if operation is np.where:
-        return _pick(*values)
+        return pick(*values)
     plain = [value for value in values if not isinstance(value, Symbol)]
     if operation is np.multiply and len(plain) == 1 and abs(plain[0]) == math.inf:
         return np.where(values[values[0] is plain[0]] > 0, plain[0], -plain[0])
-    vanishes = _is_zero(values[0]) or (operation is np.multiply and _is_zero(values[1]))
+    vanishes = is_zero(values[0]) or (operation is np.multiply and is_zero(values[1]))
     if vanishes and len(plain) == 1 < len(values):
         if operation is np.power:
-            return _pick(values[1] == 0, np.float64(1), _pick(values[1] < 0, np.float64(math.inf)))
+            return pick(values[1] == 0, np.float64(1), pick(values[1] < 0, np.float64(math.inf)))
         if operation in (np.multiply, np.divide):
-            return _ZERO
+            return ZERO
     return operation(*values)
 
 
 def _power(operation: Any, arguments: list[Series], exponent: Any, dtype: Any) -> Series:
     """Where the base is 0, any other power than these is a cusp, or adds nothing up to r²."""
     (base, *others), is_small = arguments, arguments[0].level == 0
-    level = _level(np.power, [_ZERO, exponent])
-    if _is_zero(base.linear):
-        linear = _pick(exponent == 0.5, np.sqrt(_pick(is_small, base.slope, ONE)))
-        small = Series(level, linear, _pick(exponent == 1, base.slope))
+    level = _level(np.power, [ZERO, exponent])
+    if is_zero(base.linear):
+        linear = pick(exponent == 0.5, np.sqrt(pick(is_small, base.slope, ONE)))
+        small = Series(level, linear, pick(exponent == 1, base.slope))
     else:
-        slope = _pick(exponent == 1, base.slope, _pick(exponent == 2, base.linear * base.linear))
-        small = Series(level, _pick(exponent == 1, base.linear), slope)
+        slope = pick(exponent == 1, base.slope, pick(exponent == 2, base.linear * base.linear))
+        small = Series(level, pick(exponent == 1, base.linear), slope)
     if not isinstance(is_small, Symbol):
         return small
-    safe = [base._replace(level=_pick(is_small, ONE, base.level)), *others]
+    safe = [base._replace(level=pick(is_small, ONE, base.level)), *others]
     usual = _composed(operation, operation(*(part.level for part in safe)), safe, dtype)
-    return Series(*(_pick(is_small, a, b) for a, b in zip(small, usual or small, strict=True)))
+    return Series(*(pick(is_small, a, b) for a, b in zip(small, usual or small, strict=True)))
 
 
 def _composed(operation: Any, level: Any, arguments: list[Series], dtype: Any) -> Series | None:
@@ -124,7 +111,7 @@ def _composed(operation: Any, level: Any, arguments: list[Series], dtype: Any) -
         raise Unrecordable(f"uses {operation.__name__}")
     if chooses := FUNCTIONS[operation].chooses:
         is_first, (a, b) = chooses(*map(_just_beside, arguments)), arguments[-2:]
-        return Series(level, _pick(is_first, a.linear, b.linear), _pick(is_first, a.slope, b.slope))
+        return Series(level, pick(is_first, a.linear, b.linear), pick(is_first, a.slope, b.slope))
     partials = zip(FUNCTIONS[operation].partials, arguments, strict=False)
     moving = [(partial, argument) for partial, argument in partials if argument.moves]
     levels = map(_just_beside, arguments) if operation is np.absolute else None
@@ -135,17 +122,17 @@ def _composed(operation: Any, level: Any, arguments: list[Series], dtype: Any) -
     linear = _sum(_product(rate, a.linear) for rate, (_, a) in zip(rates, moving, strict=True))
     slopes = [_product(rate, a.slope) for rate, (_, a) in zip(rates, moving, strict=True)]
     linears = [linear, *(argument.linear for argument in arguments)]
-    duals = [Dual(v, {} if _is_zero(d) else {"r": d}) for v, d in zip(values, linears, strict=True)]
+    duals = [Dual(v, {} if is_zero(d) else {"r": d}) for v, d in zip(values, linears, strict=True)]
     for partial, argument in moving:
-        if not _is_zero(argument.linear):
-            bend = pushed(partial, duals, dtype).slopes.get("r", _ZERO)
+        if not is_zero(argument.linear):
+            bend = pushed(partial, duals, dtype).slopes.get("r", ZERO)
             slopes.append(_product(bend, argument.linear * 0.5))
     return Series(level, linear, _sum(slopes))
 
 
 def _just_beside(series: Series) -> Any:
     """A level of 0, moved the way that the series goes, which settles a tie."""
-    if not (_is_zero(series.level) and series.moves):
+    if not (is_zero(series.level) and series.moves):
         return series.level
-    first = series.slope if _is_zero(series.linear) else series.linear
+    first = series.slope if is_zero(series.linear) else series.linear
     return np.float64(1e-300 if isinstance(first, Symbol) or first > 0 else -1e-300)
