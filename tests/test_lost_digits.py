@@ -83,6 +83,8 @@ WITH_TIMES = {
     "mmd2": lambda t: gm.mmd2(NARROW, t[:2], t[2:]),
     "linear mmd2": lambda t: gm.mmd2(gm.Linear(), t[:2], t[2:]),
     "kde_logpdf": lambda t: gm.kde_logpdf(t[:2], t),
+    "Dask kde_logpdf": lambda t: gm.kde_logpdf(da.from_array(t, 2), da.from_array(t, 3)).compute(),
+    "Dask linear mmd2": lambda t: float(gm.mmd2(gm.Linear(), da.from_array(t[:2]), t[2:])),
     "solve": lambda t: gm.solve(NARROW.lazy(t), VALUES, ridge=0.1)[0],
     "logdet": lambda t: gm.logdet(NARROW.lazy(t), ridge=0.1),
     "process": lambda t: pickle.loads(
@@ -214,6 +216,20 @@ def test_a_profile_beyond_the_squares_of_float32(engine):
     matrix = engine.lazy(gm.Matern(nu=0.5), x, y)
     assert host(matrix.logsumexp())[0] == pytest.approx(-1e20)
     assert host(matrix.topk(2)[1]).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("kernel", [gm.Matern(nu=0.5), gm.RationalQuadratic(alpha=2)], ids=repr)
+def test_traced_logs_and_ranks_beyond_the_cap_are_nan(kernel):
+    x, y = np.float32([[0], [-1e20]]), np.float32([[3e20], [1e20], [0]])
+
+    @jax.jit
+    def results(x):
+        matrix = kernel.lazy(x, y)
+        return matrix.logsumexp(), matrix.average(np.float32([1, 2, 3])), matrix.topk(2)[0]
+
+    expected = [0, np.nan], [3, np.nan], [[1, np.nan], [np.nan, np.nan]]
+    for found, exact in zip(results(x), expected, strict=True):
+        np.testing.assert_allclose(found, exact, atol=1e-6)
 
 
 def test_a_long_tail_that_no_dtype_can_reach():

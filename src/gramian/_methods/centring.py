@@ -151,8 +151,6 @@ class Centred(Uncentred):
             from scipy.sparse import csr_array
 
             moved = points - csr_array(np.ones((points.shape[0], 1))) @ csr_array([self._centre])
-        elif library_of(points) == "dask":
-            moved = _dense(points, self._space) - self._centre[None, :]
         else:
             moved = offsets(points, self._centre[None, :], self._space)
         along = {index: _dots(moved, direction) for index, direction in self._directions.items()}

@@ -59,8 +59,7 @@ def kde_logpdf(
     extras = [value for value in (weights, bandwidth) if hasattr(value, "shape")]
     lead = leading_array(sides + extras)
     space = Workspace.of(lead, sides)
-    # Dask's points would have to be computed, to see whether float64 rounds them.
-    if space.library != "dask" and space.holding(*sides) is not space:
+    if space.holding(*sides) is not space:
         origin = frozen(space.array(replicated(sides[1])[:1, :]))
         sides = [offsets(side, origin, space) for side in sides]
     tracked = any(map(is_tracked, [sides[1], *extras]))

@@ -1,7 +1,7 @@
 """Reading arrays whose values may be traced, lazy, or on their way to a gradient."""
 
 from gramian._arrays.integers import split
-from gramian._arrays.libraries import Array, length, namespace_of
+from gramian._arrays.libraries import Array, length, library_of, namespace_of
 from gramian._arrays.libraries import frozen as frozen
 from gramian._arrays.libraries import known as known
 from gramian._arrays.placement import Workspace
@@ -18,9 +18,10 @@ def offsets(points: Array, origin: Array, space: Workspace) -> Array:
     """The points less a row. Integers are rounded only after the subtraction."""
     exact = space.holding(points)
     high, low = (points, None) if exact is space else split(points)
+    convert = exact.cast if library_of(points) == "dask" else exact.array
     with exact.scope():
-        moved = exact.array(high) - exact.array(origin)
-        return space.rounded(moved if low is None else moved + exact.array(low))
+        moved = convert(high) - exact.array(origin)
+        return space.rounded(moved if low is None else moved + convert(low))
 
 
 def total(values: Array, axis: int | None = None) -> Array:

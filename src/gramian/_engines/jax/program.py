@@ -10,7 +10,7 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, keeping_float64
 from gramian._core.reductions import Paired, Partial, TopK
-from gramian._engines.jax import batches, fusion, loops, nearest, transposes
+from gramian._engines.jax import batches, capped, fusion, loops, nearest, transposes
 from gramian._engines.jax.blocks import varying, varying_axes
 from gramian._engines.jax.calculus import moving_leaves, tangent_at, with_leaves
 from gramian._engines.jax.expansion import centre
@@ -30,7 +30,7 @@ def compute(layout: Layout, problem: Problem, finish: bool) -> Any:
     problem = problem._replace(formula=problem.formula.about(origin))
     result = _PROGRAMS.get(type(reduction), evaluate)(layout, problem)
     if finish and not (reduction.stores_matrix or reduction.pairs_rows):
-        return layout.row_reduction.finish(result, problem.formula.with_derivative_rules(), jnp)
+        return capped.finished(layout.row_reduction, result, problem)
     return result
 
 
