@@ -1,6 +1,7 @@
 """A stand-in for a device with no float64, such as Apple's. Its tensors wrap the CPU's."""
 
 import contextlib
+from unittest import mock
 
 from tests.engine_fixtures import require_torch
 
@@ -46,18 +47,14 @@ class _Operations(torch.utils._python_dispatch.TorchDispatchMode):
         return _run(function, args, kwargs or {})
 
 
-class _Constructors(torch.overrides.TorchFunctionMode):
+def _by_way_of_the_cpu(make):
     """These fill a tensor where `_Operations` does not see it."""
-
-    def __torch_function__(self, function, types, args, kwargs=None):
-        kwargs = dict(kwargs or {})
-        if function in (torch.asarray, torch.as_tensor, torch.tensor):
-            device = kwargs.pop("device", None)
-            return function(*args, **kwargs).to(device=device)
-        return function(*args, **kwargs)
+    return lambda *args, device=None, **kwargs: make(*args, **kwargs).to(device=device)
 
 
 @contextlib.contextmanager
 def attached():
-    with _Constructors(), _Operations():
+    names = "asarray", "as_tensor", "tensor"
+    makers = {name: _by_way_of_the_cpu(getattr(torch, name)) for name in names}
+    with mock.patch.multiple(torch, **makers), _Operations():
         yield DEVICE
