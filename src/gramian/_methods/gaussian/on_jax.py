@@ -73,10 +73,8 @@ class JaxFit:
         system = System.beside(matrix, np.asarray(noise), self._settings.strategy)
         if evidence.solved is None:
             lower = np.array(inverse.lower, order="F")
-            system.rungs, system.inverse = (
-                (Rung(None),),
-                on_host.Cholesky(lower, np.asarray(inverse.diagonal)),
-            )
+            diagonal = np.asarray(inverse.kernel).diagonal().copy()  # JAX may be tracing now
+            system.rungs, system.inverse = (Rung(None),), on_host.Cholesky(lower, diagonal)
         else:
             system.rungs = (Rung(len(inverse.pivots)),)
             system.inverse = jax.tree.map(np.asarray, inverse)
