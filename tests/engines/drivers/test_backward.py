@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gramian as gm
-from gramian._core.gradients import Wanted
+from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.options import overridden
 from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines import host, route
@@ -81,3 +81,19 @@ def test_far_tiles_are_skipped(name, symmetric, monkeypatch):
 def test_a_tolerance_leaves_only_the_tails_exact(name, symmetric, monkeypatch):
     with overridden(approximation="grid"):
         assert pairs_computed(monkeypatch, name, symmetric, 1e-4, tolerance=1e-5) < 0.2
+
+
+@pytest.mark.parametrize("factor", [1.0, 0.0])
+@pytest.mark.parametrize("nonzero", [1, SIZE])
+def test_skipping_beside_zeros_in_the_vector_or_the_kernel(nonzero, factor):
+    require_compiler()
+    v, c, width = V[:, :1] * (np.arange(SIZE) < nonzero)[:, None], COTANGENT[:, :1], 0.05
+    with overridden(skipping="always", tile=(16, 16)):
+        matrix = gm.RBF(lengthscale=width).lazy(X)
+    kernel = with_leaves(2 * matrix.kernel, {0: factor})  # as a tensor or a tracer may hold
+    with matrix.with_kernel(kernel).job(Product(), False, v) as job:
+        found = route.prepare_backward(job, Wanted(x=True, leaves=(0,))).run(job, c)
+    pulls = np.exp(-((X - X.T) ** 2) / (2 * width**2)) * (c @ v.T)
+    by_x = factor * ((pulls + pulls.T) * (X.T - X)).sum(axis=1, keepdims=True) / width**2
+    np.testing.assert_allclose(found.x, by_x, atol=1e-10)
+    np.testing.assert_allclose(found.leaves[0], pulls.sum(), rtol=1e-11)

@@ -18,12 +18,13 @@ from gramian._engines.interface import Route
 
 # Far out, a slope is larger than the value by a power of the distance.
 _MARGIN = math.log(1e3)
+_LEAST_HEIGHT = 1e-20  # of a kernel whose tiles underflow only once they are negligible
 _LEAVES_AT_ONCE = 4  # neighbours need much the same columns, and repay a call
 
 
 def gradients(job: Job, cotangent: Array, wanted: Wanted, route: Route) -> Gradients | None:
     """None if every tile should be computed."""
-    if not _values_bound_slopes(job, wanted) or skipping.share_of_time(job) >= 1:
+    if job.members > 1 or skipping.share_of_time(job) >= 1 or not _values_bound_slopes(job, wanted):
         return None
     layout = layout_for(job)
     assert layout is not None
@@ -43,7 +44,8 @@ def gradients(job: Job, cotangent: Array, wanted: Wanted, route: Route) -> Gradi
     def parts() -> Iterator[Part]:
         for group, mask in zip(groups, needed, strict=True):
             own, others = rows[group], columns[mask]
-            yield led_by(own[own >= 0], others[others >= 0], job)
+            if others.size:  # V may be 0 wherever these rows reach
+                yield led_by(own[own >= 0], others[others >= 0], job)
 
     if type(job.reduction) is not Product or not wanted.operand:
         return gradients_in(parts(), job, cotangent, wanted)
@@ -55,8 +57,12 @@ def gradients(job: Job, cotangent: Array, wanted: Wanted, route: Route) -> Gradi
 def _values_bound_slopes(job: Job, wanted: Wanted) -> bool:
     """A term or a column that is negligible for its tiny weight has a gradient in that weight."""
     terms, reduction = job.kernel._terms(), job.reduction
-    if job.members > 1 or (wanted.leaves and not (len(terms) == 1 and is_built_in(terms[0]))):
-        return False
+    if wanted.leaves:
+        if len(terms) > 1 or not is_built_in(terms[0]):
+            return False
+        with np.errstate(all="ignore"):
+            if not abs(Formula(job.kernel).values([np.zeros(1)], np)) > _LEAST_HEIGHT:
+                return False
     if wanted.operand and isinstance(reduction, LogSumExp) and not reduction.logarithmic:
         return reduction.split(job.operand[:1])[0] is None  # type: ignore[index]
     return True
