@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -127,11 +128,17 @@ def test_transformations(name):
     assert_same(ours, theirs)
 
 
+def test_an_eager_tangent_in_a_python_float():
+    assert_same(*(jax.jvp(partial(f, X, Y, V), (0.8,), (1.0,)) for f in pair("product")))
+
+
 def test_batches_eagerly():
     xs, ys = jnp.stack([X, X + 1]), jnp.stack([Y, 2 * Y])
     mapped = jax.vmap(lambda x, y: lazy(x, y, 1.0) @ V)(xs, ys)
     for result in (mapped, lazy(xs, ys, 1.0) @ V):
         oracle.assert_product(result[1], oracle.rbf(X + 1, 2 * Y), V)
+    given, axes = (np.asarray(xs), Y, V, WIDTH), (0, None, None, None)
+    assert_same(*(jax.grad(loss(jax.vmap(f, axes)), (0, 3))(*given) for f in pair("product")))
 
 
 @pytest.mark.skipif(len(jax.devices("cpu")) < 4, reason="needs four devices")
@@ -165,6 +172,7 @@ def test_a_traced_parameter_out_of_range_raises_nothing():
     for width in np.float32([np.nan, -0.8, np.inf]):
         assert_same(ours(width), theirs(width))
     assert np.isnan(ours(np.float32(0))).all()
+    assert np.isnan(jax.jit(lambda gamma: gm.RBF(gamma=gamma).lazy(X, Y) @ V)(-1.0)).all()
 
 
 def test_subnormal_numbers_are_not_flushed_on_the_host(monkeypatch):

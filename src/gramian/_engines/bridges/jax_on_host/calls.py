@@ -47,7 +47,8 @@ def is_within_reach(arrays: Sequence[Array], device: Any) -> bool:
     """Whether the arrays are on one CPU device, as far as can be told."""
     if device.platform != "cpu" or isinstance(jit.host(), str):
         return False
-    if not all(is_tracer(array) or len(array.devices()) == 1 for array in arrays):
+    # An eager transformation hands on its NumPy arguments as they are.
+    if any(isinstance(a, jax.Array) and not is_tracer(a) and len(a.devices()) > 1 for a in arrays):
         return False
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
     return not any(mesh.size > 1 or mesh.manual_axes or mesh.explicit_axes for mesh in meshes)
@@ -119,6 +120,7 @@ def _differentiable(call: HostCall, *arrays: Array) -> Sequence[Array]:
 def _rule(call: HostCall, arrays: Any, tangents: Any) -> tuple[Any, Any]:
     """XLA gives the tangent. Reverse mode transposes it, by the host's backward pass."""
     places, moves = moving_leaves(tangents)
+    moving = [arrays[place] for place in places]
 
     def on_xla(arrays: Sequence[Array]) -> list[Array]:
         return list(call.on_xla(*arrays))
@@ -128,19 +130,19 @@ def _rule(call: HostCall, arrays: Any, tangents: Any) -> tuple[Any, Any]:
 
     def backward(at: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
         moved = functools.partial(with_leaves, list(at), places)
-        pull_back = jax.vjp(lambda moving: on_xla(moved(moving)), [at[p] for p in places])[1]
+        pull_back = jax.vjp(lambda own: on_xla(moved(own)), [at[p] for p in places])[1]
         return pull_back(list(cotangents))[0]
 
     with keeping_float64("jax", call.dtype):
         if (fill := call.pulled(places)) is None:
             moved = functools.partial(with_leaves, list(arrays), places)
-            return jax.jvp(lambda at: on_xla(moved(at)), ([arrays[p] for p in places],), (moves,))
+            return jax.jvp(lambda at: on_xla(moved(at)), (moving,), (moves,))
         count = len(arrays)
         pulled = HostCall(
             (call.identity, places),
             fill,
             lambda *given: backward(given[:count], given[count:]),
-            [jax.ShapeDtypeStruct(jnp.shape(arrays[p]), arrays[p].dtype) for p in places],
+            [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in map(jax.typeof, moving)],
             call.dtype,
             shares_work=(*call.shares_work, count),
             pulled=functools.partial(call.pulled, places),
