@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gramian._engines.drivers import remembering
 from tests.engine_fixtures import engine, host_backend  # noqa: F401
 
 # Sharding tests need several devices, and the count is fixed when JAX starts.
@@ -54,6 +55,12 @@ def has_gpu():
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that the libraries have imported
     gc.set_threshold(20_000)  # tracing makes many objects, and few cycles
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_routes():
+    """A test may patch what a driver or an engine decides by."""
+    remembering._known.clear()
 
 
 @pytest.fixture

@@ -34,6 +34,8 @@ _REMEDIES = {
 
 def as_array(value: Any, name: str) -> Array:
     """A real array in its own library and dtype, copied only if it is not an array yet."""
+    if type(value) is np.ndarray:
+        return _as_ndarray(value, name)
     library = library_of(value)
     if library == "host":
         return _as_csr(value, name) if is_sparse(value) else _as_ndarray(value, name)
@@ -262,11 +264,13 @@ def result_dtype(arrays: Sequence[Array], library: Library) -> np.dtype:
     """float32 if all are floats of at most 32 bits, or on a device with no more; else float64."""
     narrow_integers = library == "jax" and not sys.modules["jax"].config.jax_enable_x64
     for array in arrays:
-        if isinstance(array.dtype, np.dtype):
-            floating, wide = array.dtype.kind not in "iub", array.dtype.itemsize == 8
+        if (dtype := array.dtype) is FLOAT32:
+            continue
+        if isinstance(dtype, np.dtype):
+            floating, wide = dtype.kind not in "iub", dtype.itemsize == 8
         else:
             xp = namespace_of(array)
-            floating, wide = xp.isdtype(array.dtype, "real floating"), array.dtype == xp.float64
+            floating, wide = xp.isdtype(dtype, "real floating"), dtype == xp.float64
         if wide if floating else not narrow_integers:
             return FLOAT64 if library != "other" or all(map(has_float64, arrays)) else FLOAT32
     return FLOAT32

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import array_api_compat
@@ -109,6 +109,13 @@ def keeping_float64(library: Library, dtype: np.dtype) -> contextlib.AbstractCon
     if library == "jax" and dtype == FLOAT64:
         return sys.modules["jax"].enable_x64(True)
     return contextlib.nullcontext()
+
+
+def layout_of(array: Any) -> Hashable:
+    """All about a NumPy array but its values. Of any other kind, only its type."""
+    if type(array) is not np.ndarray:
+        return type(array)
+    return array.shape, array.strides, array.dtype, array.flags.aligned
 
 
 def spans(stop: int, step: int, start: int = 0) -> list[slice]:

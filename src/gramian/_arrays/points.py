@@ -9,8 +9,10 @@ from gramian._arrays.cache import Cache
 from gramian._arrays.inputs import as_array, require_finite
 from gramian._arrays.integers import require_unrounded
 from gramian._arrays.labels import column_names, entry_names, gathered, order_of
-from gramian._arrays.libraries import Array, is_sparse, library_of, namespace_of
+from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse, library_of, namespace_of
 from gramian._arrays.tensors import uncompiled
+
+_FLOATS = FLOAT32, FLOAT64
 
 
 class Points:
@@ -88,6 +90,9 @@ def as_points(
     """The checked side, and whether it was a single point given as a vector."""
     if isinstance(value, Points):
         return value, False
+    if type(value) is np.ndarray and value.ndim == 2 and value.size and value.dtype in _FLOATS:
+        require_finite(value, name)
+        return Points._wrap(value), False
     value = gathered(value)
     array = as_array(value, name)
     require_unrounded(value, array, name)

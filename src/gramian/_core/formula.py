@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
@@ -24,6 +25,7 @@ PROFILE, LOG, DERIVATIVE = "profile", "log_profile", "profile_derivative"
 MOST_TERMS = 32  # with more, compiling a kernel in one piece takes seconds
 _WIDEST_SHARED_RATIO = 1e6  # of two scales; the driver `separating` checks those that are arrays
 _PLAIN_PARAMETERS = frozenset({float, np.ndarray})
+_reads_columns = operator.attrgetter("_reads_columns")
 
 
 class Term(Protocol):
@@ -85,8 +87,8 @@ class Use(NamedTuple):
         for columns in self.selections:
             seen = columns.chosen_from(seen)
         for name in self.term._per_feature:
-            shape = tuple(getattr(vars(self.term).get(name), "shape", ()))
-            if shape not in ((), (len(seen),)):
+            shape = getattr(vars(self.term).get(name), "shape", ())
+            if shape and (shape := tuple(shape)) != (len(seen),):
                 which = " that on() chooses" if self.selections else ""
                 raise ValueError(
                     f"{name} must be one number or one per feature{which}, "
@@ -113,6 +115,7 @@ class Expression(Protocol):
     def _uses(self) -> tuple[Use, ...]: ...
     def _combine(self, values: Iterator[Array], xp: Namespace) -> Array: ...
     def _leaves(self) -> list[Any]: ...
+    def _outline(self) -> Hashable: ...
     def _map(self, convert: Callable[[Any], Any]) -> Self: ...
     def _summands(self, terms: int) -> Sequence["Expression"]: ...
     def _apart(self) -> "Expression": ...
@@ -130,7 +133,7 @@ def is_self_contained(kernel: Expression) -> bool:
 
 
 def reads_columns(kernel: Expression) -> bool:
-    return any(term._reads_columns for term in kernel._terms())
+    return any(map(_reads_columns, kernel._terms()))
 
 
 def is_symmetric(kernel: Expression) -> bool:
@@ -203,12 +206,16 @@ class Formula:
         self.kernel = kernel
         self.terms = kernel._terms()
         self._rule = rule
-        uses = kernel._uses()
+        self.statistics: list[Statistic] = []
+        self._ratios: list[Array | None]
+        if len(uses := kernel._uses()) == 1:
+            self.statistics += uses[0].statistic, *self.terms[0]._sums
+            self._sources, self._ratios = [0], [None]
+            return
         # A constant takes its shape from a tile that is made anyway.
         lead = next((use for use in uses if not use.term._is_constant), uses[0])
         first = lead.statistic
         own = [first if use is lead or use.term._is_constant else use.statistic for use in uses]
-        self.statistics: list[Statistic] = []
         alike: dict[Any, list[int]] = {}
         self._sources = [self._share(s, alike.setdefault(_kind_of(s), [])) for s in own]
         self._ratios = [

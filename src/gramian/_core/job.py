@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gramian._arrays.cache import Cache
+from gramian._arrays.cache import Cache, shallow_copy
 from gramian._arrays.inputs import leading_array
 from gramian._arrays.libraries import Array, Namespace, is_sparse, is_tracked, length
 from gramian._arrays.memory import allocated
@@ -124,10 +124,8 @@ class Job:
         return self.row_reduction.finish(partial, formula, xp) if self.finish else partial
 
     def on(self, x: Array, y: Array, operand: Array | None) -> Self:
-        """The same job on other arrays like its own, made in a fifth of the time of `replace`."""
-        job = object.__new__(type(self))
-        vars(job).update(vars(self), x=x, y=y, operand=operand)
-        return job
+        """The same job on other arrays like its own."""
+        return shallow_copy(self, x=x, y=y, operand=operand)
 
     def transposed(self, operand: Array | None = None) -> Self:
         skipped = self.skipped_diagonal

@@ -17,6 +17,7 @@ Backend: TypeAlias = Literal["compiled", "numpy", "jax"] | None
 
 SMALLEST_MEMORY = 100_000
 # Fixed, unlike free memory, so that the same call always takes the same route.
+_WORDS = frozenset({str, type(None)})
 _DEFAULT_MEMORY = 2 << 30
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _DEVICE = re.compile(r"(\w+):(\d+)")
@@ -118,7 +119,7 @@ def overridden(**fields: Any) -> Iterator[None]:
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
-    if _overrides.get() is None and all(v is None or type(v) is str for v in given.values()):
+    if _overrides.get() is None and _WORDS.issuperset(map(type, given.values())):
         return _parse_words(**given)
     return _parse(given)
 

@@ -23,11 +23,15 @@ class Prepared(NamedTuple):
 
     Unless it `read_values`, `run` also takes any job that differs from that one only in the numbers
     that x, y, the operand and `out` hold. Only `plan` may then refer to the first job's arrays.
+
+    `again` prepares a job whose kernel may have other parameters too, or gives up with None. Only
+    an engine offers it, and a driver that wraps the run or adds a note drops it.
     """
 
     run: Callable[[Job], Any]
     plan: Callable[[], Plan]
     read_values: bool = False
+    again: "Callable[[Job], Prepared | None] | None" = None
 
     def noting(self, note: str, read_values: bool = False) -> "Prepared":
         def plan() -> Plan:
@@ -88,7 +92,7 @@ class Route:
         def run(job: Job) -> Any:
             return (plain if job is first() else mended(job) or plain).run(job)
 
-        return plain._replace(run=run)
+        return plain._replace(run=run, again=None)
 
     def ask_drivers(self, job: Job) -> tuple[Prepared | None, list[Refusal]]:
         """The first to take the job, and the refusals before it that have something to say."""

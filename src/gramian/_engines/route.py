@@ -24,6 +24,7 @@ from gramian._engines.drivers import (
     origins,
     overflow,
     relocating,
+    remembering,
     separating,
     skipping,
     splitting,
@@ -46,7 +47,7 @@ def _xla(job: Job) -> Prepared:
 def _jax_on_host(job: Job, rest: Route) -> Prepared | Refusal:
     from gramian._engines.bridges import jax_on_host
 
-    return jax_on_host.prepare(job, rest, _HOST)
+    return jax_on_host.prepare(job, rest, _LENT)
 
 
 def _torch(job: Job) -> Prepared:
@@ -73,6 +74,7 @@ _HOST = Route(
     skipping.prepare,
     engine=host.prepare,
 )
+_LENT = Route(engine=lambda job: remembering.prepare(job, _HOST.prepare))
 _JAX = Route(
     *_GUARDS,
     _jax_on_host,
@@ -97,6 +99,10 @@ _DASK = Route(engine=_dask)
 
 def prepare(job: Job) -> Prepared:
     """Its result is in the library and on the device of the job's leading array."""
+    return remembering.prepare(job, _prepare)
+
+
+def _prepare(job: Job) -> Prepared:
     if 0 in job.shape or (job.operand is not None and 0 in job.operand.shape):
         return Prepared(_empty_result, lambda: _NO_PLAN)
     lead = job.lead
@@ -179,7 +185,11 @@ def _storing(prepared: Prepared, lead: Array | None) -> Prepared:
         run(job)
         return job.out
 
-    return Prepared(store, prepared.plan, prepared.read_values)
+    def again(job: Job) -> Prepared | None:
+        found = prepared.again and prepared.again(job)
+        return found and _storing(found, None)
+
+    return Prepared(store, prepared.plan, prepared.read_values, prepared.again and again)
 
 
 def _empty_result(job: Job) -> Any:

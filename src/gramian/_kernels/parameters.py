@@ -149,13 +149,26 @@ class Parameterised:
 
     def _key_without_scales(self) -> tuple[Any, ...]:
         """Without the parameters that may have a value per feature, which no profile can read."""
-        scales, key = getattr(self, "_per_feature", ()), list[Any]()
+        scales = getattr(self, "_per_feature", ())
+        key: list[Any] = []
         for name, value in vars(self).items():
             if isinstance(value, Parameterised):
                 key.append((name, value._key_without_scales()))
             elif name not in scales:
                 key.append((name, _comparable(value)))
         return type(self), *key
+
+    def _outline(self) -> tuple[Any, ...]:
+        """With the shape of each leaf in place of its values."""
+        key: list[Any] = [type(self)]
+        for name, value in vars(self).items():
+            if isinstance(value, Parameterised):
+                key += name, value._outline()
+            elif value is None or name in self._static:
+                key += name, _comparable(value)
+            else:
+                key += name, getattr(value, "shape", ())
+        return tuple(key)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():

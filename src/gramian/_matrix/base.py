@@ -9,7 +9,7 @@ import numpy as np
 
 from gramian._arrays import pytrees
 from gramian._arrays.inputs import result_dtype
-from gramian._arrays.libraries import Array, keeping_float64, library_of
+from gramian._arrays.libraries import Array, Library, keeping_float64, layout_of, library_of
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
 from gramian._core.formula import Expression, is_self_contained, is_symmetric, reads_columns
@@ -19,7 +19,7 @@ from gramian._core.pairs.binding import Setting
 from gramian._core.reductions import Reduction
 from gramian._engines import route
 from gramian._matrix.formulas import require_suited
-from gramian._matrix.kept import Call, layout_of, run_and_keep
+from gramian._matrix.kept import Call, run_and_keep
 
 
 class MatrixBase:
@@ -45,6 +45,7 @@ class MatrixBase:
     ) -> None:
         self.kernel, self.options, self.members = kernel, options, members
         self.rows, self.columns, self.one_sided = x, x if y is None else y, y is None
+        self._is_plain: bool | None = None
         self._calls: dict[Hashable, Call] = {}
         self._bound: dict[np.dtype, Expression] = {}
 
@@ -63,9 +64,10 @@ class MatrixBase:
     @property
     def is_plain(self) -> bool:
         """Whether it needs no other library, and what is prepared for it may be kept."""
-        if self._calls:
-            return True
-        return type(self.x) is type(self.y) is np.ndarray and is_self_contained(self.kernel)
+        if self._is_plain is None:
+            on_host = type(self.rows._array) is type(self.columns._array) is np.ndarray
+            self._is_plain = on_host and is_self_contained(self.kernel)
+        return self._is_plain
 
     @property
     def _other(self) -> Points | None:
@@ -99,7 +101,7 @@ class MatrixBase:
         return Workspace.of(self.lead(*operands), self._arrays(*operands))
 
     def _arrays(self, *operands: Array | None) -> list[Array]:
-        return [self.rows._array, self.columns._array, *[a for a in operands if a is not None]]
+        return [a for a in (self.rows._array, self.columns._array, *operands) if a is not None]
 
     def require_unbatched(self, use: str) -> None:
         if self.ndim > 2:
@@ -120,9 +122,11 @@ class MatrixBase:
         use = reduction, skip_diagonal, layout_of(x), layout_of(y), layout_of(operand)
         if out is None and (call := self._calls.get(use)):
             return call(x, y, operand)
-        with self.job(reduction, skip_diagonal, operand, out) as job:
-            keeps = out is None and self.is_plain
-            return run_and_keep(job, self._calls, use) if keeps else route.run(job)
+        job, library = self._job(reduction, skip_diagonal, operand, out)
+        if out is None and library == "host" and self.is_plain:
+            return run_and_keep(job, self._calls, use)
+        with keeping_float64(library, job.dtype):
+            return route.run(job)
 
     @contextmanager
     def job(
@@ -133,30 +137,42 @@ class MatrixBase:
         out: np.ndarray | None = None,
     ) -> Iterator[Job]:
         """The job, in a scope where arithmetic on its arrays keeps their precision."""
+        job, library = self._job(reduction, skip_diagonal, operand, out)
+        with keeping_float64(library, job.dtype):
+            yield job
+
+    def _job(
+        self,
+        reduction: Reduction,
+        skip_diagonal: bool,
+        operand: Array | None,
+        out: np.ndarray | None,
+    ) -> tuple[Job, Library]:
         self.require_unbatched("this function")
         if skip_diagonal and not self.one_sided:
             raise ValueError("skip_diagonal needs the symmetric matrix: use k.lazy(X), with no Y")
         pytrees.register_declared()
         arrays = self._arrays(operand)
-        library = library_of(leader(self.kernel, arrays))
+        is_numpy = self.is_plain and (operand is None or type(operand) is np.ndarray)
+        library = "host" if is_numpy else library_of(leader(self.kernel, arrays))
         dtype = result_dtype(arrays, library)
         kernel, symmetric = self.bound(dtype), self.one_sided
         if kernel is not self.kernel:
             require_suited(kernel, reduction)
             symmetric = symmetric and is_symmetric(kernel)
-        with keeping_float64(library, dtype):
-            yield Job(
-                kernel,
-                self.x,
-                self.y,
-                dtype,
-                reduction,
-                self.options,
-                operand=operand,
-                symmetric=symmetric,
-                skipped_diagonal=0 if skip_diagonal else None,
-                x_cache=self.rows._cache,
-                y_cache=self.columns._cache,
-                out=out,
-                members=self.members,
-            )
+        job = Job(
+            kernel,
+            self.rows._array,
+            self.columns._array,
+            dtype,
+            reduction,
+            self.options,
+            operand=operand,
+            symmetric=symmetric,
+            skipped_diagonal=0 if skip_diagonal else None,
+            x_cache=self.rows._cache,
+            y_cache=self.columns._cache,
+            out=out,
+            members=self.members,
+        )
+        return job, library

@@ -7,10 +7,9 @@ import numpy as np
 
 from gramian._arrays import pytrees
 from gramian._arrays.inputs import require_finite, result_dtype
-from gramian._arrays.libraries import Array, library_of
+from gramian._arrays.libraries import Array, layout_of, library_of
 from gramian._arrays.points import as_points, lined_up, require_same_features
 from gramian._core.formula import Expression, is_self_contained, reads_columns
-from gramian._core.job import leader
 from gramian._core.options import Options
 from gramian._core.reductions import Dense
 from gramian._engines import route
@@ -18,14 +17,13 @@ from gramian._matrix.batches import Batched, batch_of
 from gramian._matrix.checks import check_parameters, for_columns
 from gramian._matrix.formulas import check_symmetry, vector_length
 from gramian._matrix.indexing import drop_axes
-from gramian._matrix.kept import Call, layout_of, run_and_keep
+from gramian._matrix.kept import Call, run_and_keep
 from gramian._matrix.matrix import KernelMatrix
 
 _MOST_KEPT_ENTRIES = 1 << 21
 
-_dense_calls: dict[
-    Hashable, Call
-] = {}  # whose arguments have passed every check but of their values
+# Their arguments have passed every check but of their values.
+_dense_calls: dict[Hashable, Call] = {}
 
 
 def checked_matrix(
@@ -48,9 +46,10 @@ def checked_matrix(
             require_same_features(x, y, single_x or single_y)
     kernel = for_columns(kernel, x, y)
     sides = {"X": x._array} if y is None else {"X": x._array, "Y": y._array}
-    batch_of({name: Batched(side) for name, side in sides.items()})
-    lead = leader(kernel, list(sides.values()))
     matrix = KernelMatrix.between(kernel, x, y, options)
+    if matrix.ndim > 2:
+        batch_of({name: Batched(side) for name, side in sides.items()})
+    lead = None if matrix.is_plain else matrix.lead()
     if (bound := matrix.bound()) is not kernel:
         vector_length(bound)
         check_symmetry(bound, matrix.x, matrix.y)

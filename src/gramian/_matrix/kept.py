@@ -17,13 +17,6 @@ Call: TypeAlias = Callable[[Array, Array, Array | None], Any]  # of x, y and the
 _MOST_KEPT = 32
 
 
-def layout_of(array: Any) -> Hashable:
-    """All about a NumPy array but its values. Calls on any other kind are not kept."""
-    if type(array) is not np.ndarray:
-        return type(array)
-    return array.shape, array.strides, array.dtype, array.flags.aligned
-
-
 def run_and_keep(job: Job, calls: dict[Hashable, Call], key: Hashable) -> Any:
     """For a self-contained kernel between NumPy arrays, with no `out`."""
     prepared = route.prepare(job)

@@ -1,5 +1,6 @@
 import pytest
 
+from gramian._engines.drivers import remembering
 from gramian._engines.host.compiled import jit, loops, recipe
 from gramian._engines.host.compiled.registers import Registers
 from gramian._matrix import calls
@@ -16,6 +17,7 @@ def forget_plans():
     recipe._remembered.cache_clear()
     loops._remembered.cache_clear()
     calls._dense_calls.clear()
+    remembering._known.clear()
 
 
 @pytest.fixture(params=["this machine", "AVX-512", "NEON"])

@@ -11,6 +11,7 @@ import scipy.special
 
 import gramian as gm
 from gramian._core.options import overridden
+from gramian._engines.drivers import remembering
 from gramian._engines.host.compiled import jit, recipe
 from gramian._engines.host.compiled.packed import Packed
 from gramian.pairwise import rbf_kernel
@@ -119,6 +120,7 @@ def test_listed_calls_give_the_schedulers_bits(tile, features, monkeypatch):
 
     listed = results()
     monkeypatch.setattr(Packed, "suits", lambda job, layout: False)
+    remembering._known.clear()
     assert all((a == b).all() for a, b in zip(listed, results(), strict=True))
 
 

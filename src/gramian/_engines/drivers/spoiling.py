@@ -33,7 +33,7 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
             return rest.run(replace(job, x=x, y=y, x_cache=None, y_cache=None))
         return _spoilt(plain.run(job), rows, columns, job)
 
-    return plain._replace(run=run)
+    return plain._replace(run=run, again=None)
 
 
 def _marks(job: Job, points: Array, cache: Any) -> Array | None:

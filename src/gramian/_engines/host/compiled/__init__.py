@@ -37,7 +37,9 @@ def prepare(job: Job) -> Prepared | Refusal:
         return np.ascontiguousarray(loops.run(job.transposed()).T)
 
     read_values = loops.read_values or job.reduction.ranks or not loops.recipe.is_kept
-    return Prepared(run_transposed if is_thin else loops.run, loops.plan, read_values)
+    if is_thin or read_values:
+        return Prepared(run_transposed if is_thin else loops.run, loops.plan, read_values)
+    return Prepared(loops.run, loops.plan, again=loops.again)
 
 
 @np.errstate(all="ignore")

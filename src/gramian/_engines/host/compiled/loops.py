@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.cache import shallow_copy
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._engines.host.compiled import jit
@@ -18,6 +19,7 @@ from gramian._engines.host.compiled.sources import special_source
 from gramian._engines.host.execution import execute
 from gramian._engines.host.schedule import Traits
 from gramian._engines.host.tiles import is_passable
+from gramian._engines.interface import Prepared
 from gramian._engines.threads import available_threads
 
 _remembered = functools.lru_cache(maxsize=64)(Layout)
@@ -51,6 +53,17 @@ class Loops:
         if self._layout.is_cramped and options.max_memory and options.backend is None:
             raise Obstacle("max_memory leaves tiles too small to repay setting them up")
 
+    def again(self, job: Job) -> Prepared | None:
+        """For a kernel with other parameters, unless they change the code or the layout."""
+        try:
+            recipe = self.recipe.rescaled(job.kernel) or recipe_for(job, self.recipe.target)
+        except Obstacle:
+            return None
+        if recipe.structure != self.recipe.structure:
+            return None
+        loops = shallow_copy(self, recipe=recipe)
+        return Prepared(loops.run, loops.plan)
+
     @property
     def layout(self) -> Layout:
         """For the threads that the caller allows now. A small job is spared counting them."""
@@ -63,9 +76,9 @@ class Loops:
         layout = self.layout
         if layout not in self._packed:
             suits = Packed.suits(job, layout)
-            self._packed[layout] = Packed(job, self.recipe, layout) if suits else None
-        packed = self._packed[layout]
-        return _executed(job, self.recipe, layout) if packed is None else packed.run(job)
+            self._packed[layout] = Packed(job, layout) if suits else None
+        packed, recipe = self._packed[layout], self.recipe
+        return _executed(job, recipe, layout) if packed is None else packed.run(job, recipe)
 
     def plan(self) -> Plan:
         return self.layout.plan(self.recipe.target.instruction_set)

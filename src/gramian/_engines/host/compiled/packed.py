@@ -43,9 +43,9 @@ class Packed:
         suited = type(reducer) is Store or (type(reducer) is Multiply and is_whole and job.finish)
         return suited and all(type(s) is InRegisters and s.reads_both for s in layout.sources)
 
-    def __init__(self, job: Job, recipe: Recipe, layout: Layout) -> None:
-        self._layout, self._constants, schedule = layout, recipe.constants, layout.schedule
-        self._statistics: list[Any] = list(zip(layout.sources, recipe.ingredients, strict=True))
+    def __init__(self, job: Job, layout: Layout) -> None:
+        self._layout, schedule = layout, layout.schedule
+        self._sources: list[Any] = layout.sources
         self._dtype, self._shapes = job.dtype, (job.x.shape, job.y.shape)
         self._stores, self._places = job.reduction.stores_matrix, list[_Place]()
         upper = schedule.half and self._stores
@@ -55,7 +55,7 @@ class Packed:
                 head = head_of(job, schedule, sizes, rows.start - piece.start, upper)
                 self._places.append(_Place(head, rows.start, piece.start, length(rows)))
 
-    def run(self, job: Job) -> np.ndarray:
+    def run(self, job: Job, recipe: Recipe) -> np.ndarray:
         layout, dtype, (x_shape, y_shape) = self._layout, self._dtype, self._shapes
         x, x_stride = located(job.x, dtype, x_shape)
         y, y_stride = located(job.y, dtype, y_shape)
@@ -78,9 +78,9 @@ class Packed:
                 own = *vectors, scratch.take(r * pitch), pitch
                 sums = (scratch.take(r * pitch), pitch) if half else ABSENT
                 frame += reducer.frame.pack(out + 8 * top * r, r, *own, *vectors, *sums, *ABSENT)
-            frame += self._constants
+            frame += recipe.constants
             points = x + top * x_stride * size, x_stride, y + left * y_stride * size, y_stride
-            for source, ingredient in self._statistics:
+            for source, ingredient in zip(self._sources, recipe.ingredients, strict=True):
                 frame += source.frame(ingredient, height, points, scratch)
             layout.routine.run(frame)
 

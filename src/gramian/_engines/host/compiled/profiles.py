@@ -1,7 +1,7 @@
-"""Keeps a recorded profile for other lengthscales, which only multiply a few of its numbers."""
+"""A recorded profile that serves other lengthscales, which only multiply a few of its numbers."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gramian._core.expression import Recording
 from gramian._engines.host.compiled.operations import numbers_on_inputs
@@ -11,18 +11,27 @@ _GAIN = 1024.0  # that profiles are recorded with; exact to divide by
 _LEAST, _MOST = 1e-30, 1e30  # beyond these, recording may treat a number in another way
 
 
-class _Kept(NamedTuple):
+class Scalable(NamedTuple):
     recording: Recording
     numbers: list[tuple[int, int, int]]  # a constant's number, an input's, and its gain's power
 
+    def constants(self, gains: Sequence[Any]) -> list[float] | None:
+        """None if the profile must be recorded with these very gains."""
+        constants = list(self.recording.constants)
+        for number, source, power in self.numbers:
+            constants[number] *= (gains[source] / _GAIN) ** power
+            if not _LEAST < abs(constants[number]) < _MOST:
+                return None
+        return constants
 
-_kept: dict[Hashable, _Kept] = {}
+
+_kept: dict[Hashable, Scalable] = {}
 
 
-def rescaled(
+def scalable(
     key: Hashable, record: Callable[[Sequence[float | None]], Recording], gains: list[float | None]
-) -> Recording:
-    """record(gains), which first multiplies each input that has a gain by it.
+) -> Scalable:
+    """Of record(gains), which first multiplies each input that has a gain by it.
 
     Functions with equal keys must record the same.
     """
@@ -31,10 +40,5 @@ def rescaled(
         numbers = [use for use in numbers_on_inputs(recording.graph) if gains[use[1]]]
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
-        kept = _kept[key] = _Kept(recording, numbers)
-    constants = list(kept.recording.constants)
-    for number, source, power in kept.numbers:
-        constants[number] *= (gains[source] / _GAIN) ** power  # type: ignore[operator]
-        if not _LEAST < abs(constants[number]) < _MOST:
-            return record(gains)
-    return Recording(kept.recording.graph, tuple(constants))
+        kept = _kept[key] = Scalable(recording, numbers)
+    return kept

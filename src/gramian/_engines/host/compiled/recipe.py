@@ -4,10 +4,11 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gramian._arrays.cache import shallow_copy
 from gramian._arrays.libraries import FLOAT32
 from gramian._core.accuracy import allowance, expansion_error
 from gramian._core.expression import Recording, Unrecordable, record
@@ -22,7 +23,7 @@ from gramian._engines.host.compiled.hoisting import Hoisted, Slots, hoisted
 from gramian._engines.host.compiled.nest import Profile
 from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import instructions, lowered
-from gramian._engines.host.compiled.profiles import rescaled
+from gramian._engines.host.compiled.profiles import Scalable, scalable
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
 from gramian._engines.host.numpy.tiler import is_moderate
@@ -82,24 +83,16 @@ class Structure(NamedTuple):
 class Ingredient:
     """One statistic. Its tiles hold it divided by `gain`, which the profile then applies."""
 
-    def __init__(self, recipe: "Key", formula: Formula, index: int, registers: Registers) -> None:
-        self.statistic = statistic = formula.statistics[index]
-        self.dtype, self.registers = recipe.dtype, registers
-        self.features = features = statistic.width(recipe.features)
-        self._choose_units(statistic)
-        self.cap = formula.ceiling(self.dtype) / self.gain
+    def __init__(self, key: "Key", formula: Formula, index: int, registers: Registers) -> None:
+        statistic = formula.statistics[index]
+        self.dtype, self.registers, self._reduction = key.dtype, registers, key.reduction
+        self.features = features = statistic.width(key.features)
         # Two levels of running sums, each as short as it can cheaply be.
         short = self.dtype == FLOAT32 and (statistic.is_distance or features > 4096)
         self.run = max(64 if short else 128, math.isqrt(features))
-        expands = type(statistic) is SquaredDistance and _expands(recipe, features)
-        self.is_guarded = recipe.formulation == "auto"
-        guard = math.inf, 0.0, 0.0
-        if expands and self.is_guarded:
-            guard = self._guard(recipe, formula, index)
-        weights = (
-            ABSENT if self.weights is None else located(self.weights, self.dtype, (1, features))
-        )
-        self.fields = features, self.run, self.prescale, *weights, *guard  # of its frame
+        expands = type(statistic) is SquaredDistance and _expands(key, features)
+        self.is_guarded = key.formulation == "auto"
+        self._ceiling, self._tiny = formula.ceiling(self.dtype), float(np.finfo(self.dtype).tiny)
         self.form = Form(
             summand_of(statistic, self.dtype),
             registers,
@@ -107,23 +100,39 @@ class Ingredient:
             expands,
             statistic.embedding is not None,
             type(statistic) is Dot,
-            _FEWEST_POINTS_TO_EXPAND[recipe.target.adds_beside_multiplying] * self.is_guarded,
+            _FEWEST_POINTS_TO_EXPAND[key.target.adds_beside_multiplying] * self.is_guarded,
         )
+        self._take_numbers(formula, index)
+
+    def rescaled(self, formula: Formula, index: int) -> Self:
+        ingredient = shallow_copy(self)
+        ingredient._take_numbers(formula, index)
+        return ingredient
+
+    def _take_numbers(self, formula: Formula, index: int) -> None:
+        self.statistic = formula.statistics[index]
+        self._choose_units(self.statistic)
+        self.cap, guard, weights = self._ceiling / self.gain, (math.inf, 0.0, 0.0), ABSENT
+        if self.form.may_expand and self.is_guarded:
+            guard = self._guard(formula, index)
+        if self.weights is not None:
+            weights = located(self.weights, self.dtype, self.weights.shape)
+        self.fields = self.features, self.run, self.prescale, *weights, *guard  # of its frame
 
     def _choose_units(self, statistic: Statistic) -> None:
         """A power of two scales points exactly. Anything else must wait for their difference."""
         self.prescale, self.gain, self.weights = 1.0, 1.0, None
         scale, power = statistic.scale, statistic.scale_power or 0
         is_factor = type(statistic) in BUILT_IN and statistic.is_isotropic
-        if is_factor and power and float(np.finfo(self.dtype).tiny) < scale <= 1:
+        if is_factor and power and self._tiny < scale <= 1:
             self.prescale = 2.0 ** (math.frexp(scale)[1] - 1)
         elif not (is_factor and is_moderate(statistic, self.dtype)):
             self.weights = np.broadcast_to(scale, (1, self.features)).astype(self.dtype, order="C")
             return
         self.gain = (scale / self.prescale) ** power
 
-    def _guard(self, recipe: "Key", formula: Formula, index: int) -> tuple[float, float, float]:
-        allowed = allowance(formula, index, recipe.reduction, self.dtype)
+    def _guard(self, formula: Formula, index: int) -> tuple[float, float, float]:
+        allowed = allowance(formula, index, self._reduction, self.dtype)
         additions = min(self.features, self.run) + (self.features - 1) // self.run
         # Norms are summed in float64, which for float64 points rounds as much again.
         additions *= 1 if self.dtype == FLOAT32 else 2
@@ -176,6 +185,7 @@ class Key(NamedTuple):
 class Recipe:
     def __init__(self, key: Key, is_kept: bool = True) -> None:
         self.target, self.is_kept = key.target, is_kept
+        self._scalable: Scalable | None = None
         self.formula = formula = Formula(key.kernel)
         self.registers = registers = Registers.of(key.target, key.dtype)
         summed = {
@@ -188,7 +198,7 @@ class Recipe:
         sides = slots = None
         try:
             if len(summed) == len(distances):
-                graph, constants = _profile(key, formula, gains)
+                graph, constants = self._profile(key, gains)
             else:
                 with np.errstate(all="ignore"):
                     view = _view(key, formula, gains)
@@ -210,6 +220,35 @@ class Recipe:
         self.structure = Structure(profile, forms, registers, key.reduction)
         self.constants = struct.pack(f"={len(constants)}d", *constants)
 
+    def _profile(self, key: Key, gains: list[float | None]) -> Recording:
+        def recorded(gains: Sequence[float | None]) -> Recording:
+            with np.errstate(all="ignore"):
+                recording = record(_view(key, self.formula, gains), len(gains), key.dtype)
+            return lowered(recording, [gain is not None for gain in gains], key.dtype)
+
+        # Where terms share a distance, the ratio of their lengthscales is among the numbers too.
+        varying = [term for term in self.formula.terms if not term._is_constant]
+        if len(varying) == len(gains) and is_self_contained(key.kernel):
+            self._unscaled = key.kernel._key_without_scales()
+            kept = scalable((self._unscaled, key.reduction, key.dtype), recorded, gains)
+            if (constants := kept.constants(gains)) is not None:
+                self._scalable = kept
+                return Recording(kept.recording.graph, tuple(constants))
+        return recorded(gains)
+
+    def rescaled(self, kernel: Any) -> Self | None:
+        """For a kernel of the same outline. None unless its scales change only numbers."""
+        if self._scalable is None or kernel._key_without_scales() != self._unscaled:
+            return None
+        formula = Formula(kernel)
+        if len(formula.statistics) != len(self.ingredients):
+            return None
+        ingredients = [own.rescaled(formula, i) for i, own in enumerate(self.ingredients)]
+        if (constants := self._scalable.constants([own.gain for own in ingredients])) is None:
+            return None
+        packed = struct.pack(f"={len(constants)}d", *constants)
+        return shallow_copy(self, formula=formula, ingredients=ingredients, constants=packed)
+
 
 def _view(key: Key, formula: Formula, gains: Sequence[float | None]) -> Callable[[Any], Any]:
     def view(tiles: Any) -> Any:
@@ -217,19 +256,6 @@ def _view(key: Key, formula: Formula, gains: Sequence[float | None]) -> Callable
         return key.reduction.view(formula, scaled, np)
 
     return view
-
-
-def _profile(key: Key, formula: Formula, gains: list[float | None]) -> Recording:
-    def recorded(gains: Sequence[float | None]) -> Recording:
-        with np.errstate(all="ignore"):
-            recording = record(_view(key, formula, gains), len(gains), key.dtype)
-        return lowered(recording, [gain is not None for gain in gains], key.dtype)
-
-    # Where terms share a distance, the ratio of their lengthscales is among the numbers too.
-    varying = [term for term in formula.terms if not term._is_constant]
-    if len(varying) != len(gains) or not is_self_contained(key.kernel):
-        return recorded(gains)
-    return rescaled((key.kernel._key_without_scales(), key.reduction, key.dtype), recorded, gains)
 
 
 _remembered = functools.lru_cache(maxsize=32)(Recipe)
