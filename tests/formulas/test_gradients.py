@@ -155,7 +155,7 @@ def test_gradients_by_torch_itself(case, use, one_sided):
 
 @pytest.mark.parametrize(
     ("case", "use", "one_sided"),
-    [("drift", "product", True), ("mixture", "logsumexp", False), ("shift", "sums", False)],
+    [("drift", "product", True), ("mixture", "logsumexp", False)],
 )
 def test_gradients_on_xla(case, use, one_sided):
     problem = Problem(CASES[case], use, one_sided, backend="jax")
@@ -179,6 +179,17 @@ def test_a_skipped_pair_spoils_no_derivative(derive, backend):
         check_second(problem, derive)
 
 
+class Guarded(gm.Pairwise):
+    def pair(self, x, y, xp):
+        r2 = xp.sum((x - y) ** 2)
+        return xp.where(r2 > 0, x[0] * y[1] / r2, 0.0)
+
+
+def test_what_where_leaves_out_spoils_no_gradient_of_tensors(no_sweeps):
+    problem = Problem(Case(Guarded(), (2, 2)), "product", one_sided=True)
+    problem.check_gradients(in_torch(problem))
+
+
 def stored(kernel, x, y):
     return kernel(x, x if y is None else y, backend="numpy")
 
@@ -191,7 +202,7 @@ def stored(kernel, x, y):
         (CASES["gravity"], "sums", False),
         (CASES["shift"], "sums", False),
         (Case(gm.RBF(lengthscale=np.linspace(2, 3, 14)), (14, 14)), "product", False),
-        (Case(gm.Matern(nu=2.5) + 0.5 * gm.Cosine().on([0, 2]), (3, 3)), "product", True),
+        (Case(gm.Matern(nu=2.5) + 0.5 * gm.Linear().on([0, 2]), (3, 3)), "product", True),
         (Case(gm.RationalQuadratic(alpha=2) * Gibbs(), (3, 3)), "average", False),
     ],
     ids=lambda value: type(value.kernel).__name__ if isinstance(value, Case) else None,

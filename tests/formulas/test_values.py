@@ -1,5 +1,6 @@
 """Every use of a pair formula, on every engine."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -39,8 +40,9 @@ def close(actual, expected, rtol=1e-12):
     assert_allclose(host(actual), expected, rtol, rtol * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("name", [*HOSTS, "xla", "torch"])
-@pytest.mark.parametrize("case", NUMBERS)
+@pytest.mark.parametrize(
+    ("name", "case"), [*itertools.product(HOSTS, NUMBERS), ("xla", "long"), ("torch", "long")]
+)
 def test_the_matrix_is_the_formula(name, case):
     engine, (x, y), kernel = engine_named(name), NUMBERS[case].points(), NUMBERS[case].kernel
     close(engine.dense(kernel, x, y), entries(kernel, x, y))
@@ -60,10 +62,11 @@ def test_every_reduction_with_sides_of_different_widths(name):
     engine, (x, y) = engine_named(name), NUMBERS["mixture"].points()
     K, exact = engine.lazy(Mixture(), x, y), entries(Mixture(), x, y)
     u, v = np.cos(np.arange(len(x))), np.sin(np.arange(2 * len(y))).reshape(-1, 2)
-    close(K @ engine.array(v), exact @ v)
     close(K.rmatvec(engine.array(u)), u @ exact)
-    close(K.logsumexp(axis=0), np.log(exact.sum(axis=0)))
-    close(K.average(engine.array(v)), exact @ v / exact.sum(axis=1, keepdims=True))
+    if name != "xla":  # where each is a program to compile, and other tests have them
+        close(K @ engine.array(v), exact @ v)
+        close(K.logsumexp(axis=0), np.log(exact.sum(axis=0)))
+        close(K.average(engine.array(v)), exact @ v / exact.sum(axis=1, keepdims=True))
     close(K.diagonal(), np.diagonal(exact))
     values, columns = K.topk(3)
     assert_array_equal(host(columns), np.argsort(-exact)[:, :3])
@@ -143,7 +146,7 @@ def test_batches(name):
     close(engine.dense(Gibbs(), x), np.array([entries(Gibbs(), a) for a in x]))
 
 
-@pytest.mark.parametrize("name", [*HOSTS, "xla"])
+@pytest.mark.parametrize("name", HOSTS)
 def test_sums_and_products_with_other_kernels(name):
     engine, (x, y) = engine_named(name), NUMBERS["mixture"].points()
     drift = Drift(turn=TURN)

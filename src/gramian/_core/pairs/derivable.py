@@ -9,7 +9,7 @@ from gramian._arrays.libraries import FLOAT64
 from gramian._core.derivative import times
 from gramian._core.expression import CONSTANT, INPUT, Fold, Node, Unrecordable
 from gramian._core.functions import FUNCTIONS, ONE
-from gramian._core.pairs.program import COUNTED, ONLY, SUMS, Piece, Program, Read, Trace, X, Y
+from gramian._core.pairs.program import COUNTED, ONLY, SUMS, Piece, Program, Read, Trace
 
 _POLYNOMIAL = np.add, np.subtract, np.multiply, np.square
 _ROOT = Read("root", ONLY)
@@ -167,8 +167,7 @@ def _always_finite(program: Program) -> list[bool]:
     level: list[bool] = []  # the same for every pair
     for operation, arguments, _ in program.graph:
         if operation in (INPUT, CONSTANT):
-            source = program.reads[arguments[0]].source if operation is INPUT else None
-            level.append(source not in (X, Y, SUMS, COUNTED))
+            level.append(operation is CONSTANT or program.reads[arguments[0]].is_level)
             finite.append(True)
             continue
         level.append(all(level[place] for place in arguments))

@@ -27,13 +27,27 @@ NUMBERS = "numbers"  # the places are the values themselves
 COUNTED = "counted"  # `Pairs.counted`, as 0 or 1
 SUMS = "sums"  # `Pairs.sums`
 ONLY = range(1)
+_VARYING = X, Y, COUNTED, SUMS
+
+
+class Source(NamedTuple):
+    """One of several arrays, as a derivative has."""
+
+    name: Hashable
+    side: str | None = None  # which of a pair's points chooses the row; None for a parameter
 
 
 class Read(NamedTuple):
-    """Entries of a source: one of the names above, or the number of a flattened parameter."""
+    """Entries of a `Source`, of one of the names above, or of the parameter with that number."""
 
     source: Hashable
     places: Sequence[Any]
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it is the same for every pair."""
+        source = self.source
+        return source.side is None if isinstance(source, Source) else source not in _VARYING
 
 
 class Piece(NamedTuple):

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.embeddings import Chain, Columns, Embedding, Sphere
 from gramian._core.expression import Unrecordable
 from gramian._core.formula import Expression, Formula, bindings_of
 from gramian._core.gradients import with_leaves
 from gramian._core.job import Job
 from gramian._core.pairs.gradients import along
-from gramian._core.pairs.program import Program, Trace, X, Y
+from gramian._core.pairs.program import Program, Source, Trace, X, Y
 from gramian._core.pairs.symbolic import Symbolic, lifted
 from gramian._core.profiles import smooth
 from gramian._core.reductions import Average, LogSumExp, Product, Reduction, VectorSum
@@ -24,11 +23,6 @@ from gramian._core.reductions import Average, LogSumExp, Product, Reduction, Vec
 # Arrays go by the name of a job's field, the place of a leaf, or one of these.
 COTANGENT, PEAKS = "cotangent", "peaks"
 _MOST_DERIVED_STEPS = 2000  # its gradient has several times as many, and compiles for seconds
-
-
-class Source(NamedTuple):
-    name: Hashable
-    side: str | None = None  # which of a pair's points chooses the row; None for a parameter
 
 
 class Total(NamedTuple):
@@ -92,7 +86,9 @@ def total_of(job: Outline, moving: Collection[Hashable]) -> Total:
     try:
         formula = Formula(with_leaves(job.kernel, symbols)._apart(), smooth)
         for statistic in formula.statistics:
-            _require_plain(statistic.embedding)
+            # A circle or a sphere needs more care than the chain rule takes.
+            if statistic.embedding and statistic.embedding.copied_features(max(job.widths)) is None:
+                raise Unrecordable("embeds its points")
         tiles = [s.paired(s.embed(x, np)[0], s.embed(y, np)[0], np) for s in formula.statistics]
         view = lifted(trace, job.reduction.view(formula, tiles, np))
     except Unrecordable:
@@ -105,15 +101,6 @@ def total_of(job: Outline, moving: Collection[Hashable]) -> Total:
     if is_held and len(total.sources(symbols)) < len(symbols):
         raise Unrecordable("takes the value of a parameter as a plain number")
     return total
-
-
-def _require_plain(embedding: Embedding | None) -> None:
-    """A circle, for one, needs more care than the chain rule takes."""
-    if type(embedding) is Chain:
-        _require_plain(embedding.first)
-        _require_plain(embedding.second)
-    elif embedding is not None and type(embedding) not in (Columns, Sphere):
-        raise Unrecordable(f"has the embedding {type(embedding).__name__}")
 
 
 def _of_product(job: Outline, value: Symbolic, read: Callable[..., Symbolic]) -> Symbolic:

@@ -12,9 +12,9 @@ from gramian._arrays.libraries import FLOAT32, FLOAT64, spans
 from gramian._core.job import Job
 from gramian._core.pairs.binding import Binding, Sum
 from gramian._core.pairs.gradients import gradient
-from gramian._core.pairs.program import Program, Read, X, Y, places_of
+from gramian._core.pairs.program import Program, Read, Source, X, Y, places_of
 from gramian._core.pairs.rewrites import with_sums
-from gramian._core.pairs.totals import PEAKS, Source, Total
+from gramian._core.pairs.totals import PEAKS, Total
 from gramian._core.reductions import VectorSum
 from gramian._engines.interface import Engine
 
