@@ -203,7 +203,8 @@ def stored(kernel, x, y):
         (CASES["shift"], "sums", False),
         (Case(gm.RBF(lengthscale=np.linspace(2, 3, 14)), (14, 14)), "product", False),
         (Case(gm.Matern(nu=2.5) + 0.5 * gm.Linear().on([0, 2]), (3, 3)), "product", True),
-        (Case(gm.RationalQuadratic(alpha=2) * Gibbs(), (3, 3)), "average", False),
+        (Case(gm.RationalQuadratic(alpha=2) * Gibbs(), (3, 3)), "sums", False),
+        (Case(gm.RBF(lengthscale=1), (1, 1)), "average", False),
     ],
     ids=lambda value: type(value.kernel).__name__ if isinstance(value, Case) else None,
 )
@@ -258,6 +259,16 @@ def test_the_gradient_of_tensors_far_from_every_column(no_sweeps):
     x, y = torch.tensor(x + 3000).float().requires_grad_(), torch.tensor(y).float().requires_grad_()
     CASES["mixture"].kernel.lazy(x, y).logsumexp().sum().backward()
     assert_allclose((y.grad[:, 6] * y[:, 6]).sum().item(), len(x), 1e-5)  # the shares add up to 1
+
+
+def test_forward_mode_of_tensors_far_from_every_column():
+    require_compiler()
+    torch, kernel = require_torch(), gm.RBF(lengthscale=0.3)
+    x, y = torch.tensor([[123456.7]]), torch.tensor([[0.0], [1.0]])
+    tangent = torch.func.jvp(
+        lambda x: kernel.lazy(x, y, backend="compiled").logsumexp(), (x,), (torch.ones(1, 1),)
+    )[1]
+    assert_allclose(tangent, -123455.7 / 0.09, 1e-5)
 
 
 def test_gradients_of_tensors_take_linear_memory(no_sweeps):

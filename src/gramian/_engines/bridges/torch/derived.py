@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from gramian._arrays.tensors import array_of
@@ -37,12 +38,15 @@ class Derived(NamedTuple):
         reference, derivative = self.reference.pulled(count, places), self.derivative.pulled(places)
         return Derived(reference, self.template, derivative)
 
-    def peaks(self, tensors: Tensors) -> Tensors | None:
-        """Of the rows of `logsumexp` or `average`; None if they are the reference's to find."""
+    def peaks(self, tensors: Tensors) -> Tensors:
+        """Of the rows of `logsumexp` or `average`; none if the reference is to do it all."""
         job = dataclasses.replace(self._job(tuple(t.detach() for t in tensors)), finish=False)
         if isinstance(backward.prepare_derivative(job, self.derivative), Refusal):
-            return None
-        return (on_host.tensor_of(host.prepare(job).run(job)[0], tensors[0].device),)
+            return ()
+        peaks = host.prepare(job).run(job)[0]
+        # Other passes round a log differently, which far out would overflow its exponential.
+        is_near = np.all(abs(peaks) * np.finfo(job.dtype).eps < 0.01)
+        return (on_host.tensor_of(peaks, tensors[0].device),) if is_near else ()
 
     def _job(self, tensors: Tensors) -> Job:
         return on_host.converted(self.template.job(tensors[: len(self.template.slots)]))

@@ -53,15 +53,16 @@ def operation(job: Job, template: Template, on_cpu: bool, on_host: bool) -> Oper
     cuts = *tiles.cuts, *(Cut(count + part, ROWS) for part in range(fixed))
     sweep = Sweep(tiles.summand, stack, tile, cuts, (Cut(0, ROWS),))
     derived = Derived(sweep, template, Derivative((*template.slots, *[PEAKS] * fixed)))
-    sums: Operation = derived if on_host else sweep
+    if type(job.reduction) in (Product, VectorSum):
+        return derived if on_host else sweep
 
     def finished(*tensors: Tensor) -> Tensors:
-        parts = derived.peaks(tensors) if fixed and on_host else None
-        parts = parts or (tiles.fixed(sweep._replace(inputs=tiles.cuts), tensors) if fixed else ())
-        partial = *parts, *apply(sums, *tensors, *parts)
+        peaks = derived.peaks(tensors) if on_host else ()
+        parts = peaks or (tiles.fixed(sweep._replace(inputs=tiles.cuts), tensors) if fixed else ())
+        partial = *parts, *apply(derived if peaks else sweep, *tensors, *parts)
         return _each(tiles.reduction.finish(partial, Formula(template.job(tensors).kernel), xp))
 
-    return sums if type(job.reduction) in (Product, VectorSum) else Composite(finished)
+    return Composite(finished)
 
 
 def _each(result: Any) -> Tensors:
