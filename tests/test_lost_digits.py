@@ -128,6 +128,7 @@ def test_traced_times_keep_their_digits_or_give_nan():
         lambda: NARROW(pd.DataFrame({"time": TIMES[:, 0], "place": 0.5})),
         lambda: rbf_kernel([[NOW, 0.5]]),
         lambda: gm.RandomFourier(NARROW)(TIMES),
+        lambda: gm.RandomFourier(NARROW)(da.from_array(TIMES, 2)).compute(),
         lambda: gm.GaussianProcess(NARROW, YEARS, VALUES[:3], noise=1),
         lambda: GaussianProcessRegressor(NARROW, optimize=False).fit(YEARS, VALUES[:3]),
         lambda: KernelRidge().fit(pd.DataFrame({"time": TIMES[:, 0], "place": 0.5}), VALUES),
@@ -218,7 +219,7 @@ def test_a_profile_beyond_the_squares_of_float32(engine):
     assert host(matrix.topk(2)[1]).tolist() == [[1, 2]]
 
 
-@pytest.mark.parametrize("kernel", [gm.Matern(nu=0.5), gm.RationalQuadratic(alpha=2)], ids=repr)
+@pytest.mark.parametrize("kernel", [RBF, gm.RationalQuadratic(alpha=2)], ids=repr)
 def test_traced_logs_and_ranks_beyond_the_cap_are_nan(kernel):
     x, y = np.float32([[0], [-1e20]]), np.float32([[3e20], [1e20], [0]])
 

@@ -61,6 +61,8 @@ class RandomFourier:
         if space.library != "dask":  # before the frequencies are drawn, which may take long
             _require_phases(kernel, points)
             require_memory((points.shape[0], self.n_features), space.dtype, _REMEDY)
+        elif integers.may_outgrow(points, FLOAT64):
+            points = points.map_blocks(functools.partial(_require_phases, kernel), meta=points)
         spectra, uses, xp = _spectra(kernel), kernel._uses(), space.xp
         # Equal shares, since the factors may be traced.
         share, spare = divmod(self.n_features, len(spectra))
@@ -97,7 +99,7 @@ class RandomFourier:
             return home.cast(space.map_rows(transform, points, self.n_features, _REMEDY))
 
 
-def _require_phases(kernel: Kernel, points: Array) -> None:
+def _require_phases(kernel: Kernel, points: Array) -> Array:
     """One map serves every call, so it can take no origin off the points."""
     if integers.outgrows(points, FLOAT64):
         scales = (largest_of(frozen(use.statistic.scale), FLOAT64) for use in kernel._uses())
@@ -106,6 +108,7 @@ def _require_phases(kernel: Kernel, points: Array) -> None:
                 f"X has integers beyond 2⁵³, whose phases under {kernel!r} float64 would round "
                 f"away; {integers.REMEDY}"
             )
+    return points
 
 
 def _projection(
