@@ -140,8 +140,8 @@ def test_a_removable_singularity_has_its_curvature(way):
         rate: float
 
         def profile(self, r2, xp):
-            phase = self.rate * xp.sqrt(r2)
-            return xp.where(phase == 0, 1.0, xp.sin(phase) / phase)
+            phase = -self.rate * xp.sqrt(r2)
+            return xp.where(phase < 0, xp.sin(phase) / phase, 1.0)
 
     def total(at):
         return Wave(rate=at[1] + 3)(at[:1, None], column(0), **way.options).sum()

@@ -101,7 +101,7 @@ def _applied(operation: Any, parts: list[_Expansion], is_mask: bool = False) -> 
     if operation is np.negative:
         return a.each(lambda _, c: -c)
     if operation is np.absolute:
-        return a * np.sign(_leading(a))
+        return a * _exact(np.sign(a.terms.get(a.start, ZERO)))
     if operation is np.divide:
         return a * _raised(b, -1)
     if operation is np.power:
@@ -119,13 +119,22 @@ def _applied(operation: Any, parts: list[_Expansion], is_mask: bool = False) -> 
 
 
 def _leading(a: _Expansion) -> Any:
-    """It has the sign of the whole. A parameter that multiplies a distance counts as positive."""
-    first = a.terms.get(a.start, ZERO)
-    return ONE if a.start and isinstance(first, Symbol) else first
+    """It has the sign of the whole. Parameters that multiply a distance count as 1."""
+    first, values = a.terms.get(a.start, ZERO), dict[int, Any]()
+    if not a.start or may_vanish(first) or not isinstance(first, Symbol):
+        return first
+    for index, (operation, places, _) in steps_of(first, ()):
+        if operation in (INPUT, CONSTANT):
+            values[index] = ONE if (number := first.tape.value_of(index)) is None else number
+        else:
+            values[index] = operation(*(values[place] for place in places))
+    return values[first.index]
 
 
 def _raised(a: _Expansion, exponent: float) -> _Expansion:
-    if may_vanish(first := a.terms.get(a.start, 0)):
+    first = a.terms.get(a.start, 0)
+    is_chosen = isinstance(first, Symbol) and any(node.is_mask for _, node in steps_of(first, ()))
+    if is_chosen or may_vanish(first):
         return _Expansion()
     others = ((p - a.start, c / first) for p, c in a.terms.items() if p != a.start)
     rest, total, count = _Expansion(others, a.order - a.start), _exact(1), 1
