@@ -54,6 +54,7 @@ def descended(
     report: Callable[[Sounding], None],
 ) -> Descent:
     flat, restarted_at = max(_FLAT, _FLAT_PER_ROOT * math.sqrt(objective.size)), math.inf
+    is_handed_over = inverse is not None
     for steps_left in range(MOST_STEPS, -1, -1):
         free = ~_leaves_bounds(objective, here.position, -here.gradient)
         steepest = float(np.abs(here.gradient[free]).max(initial=0))
@@ -67,7 +68,7 @@ def descended(
         is_slight = steepest <= _SLIGHT + math.sqrt(objective.size * here.error)
         gain = -direction @ here.gradient / 2
         # One that was handed over from a finished search is believed more.
-        enough = min(here.error, 1) if steps_left == MOST_STEPS else math.sqrt(here.error) / 8
+        enough = min(here.error, 1) if is_handed_over else math.sqrt(here.error) / 8
         if is_slight and inverse is not None and gain <= _NO_GAIN + enough:
             return Descent(here, inverse, 0.0)
         there = _searched(objective, here, direction) if steps_left else None
@@ -80,7 +81,7 @@ def descended(
         elif inverse is None or here.value > restarted_at - NEGLIGIBLE:
             break
         else:
-            inverse, restarted_at = None, here.value
+            inverse, is_handed_over, restarted_at = None, False, here.value
     return Descent(here, inverse, steepest)
 
 
