@@ -90,10 +90,8 @@ def variances():
         excesses = []
         for point, variance in zip(new[:3], result[1], strict=False):
             near = x[np.argsort(np.linalg.norm(x - point, axis=1))[:3000]]
-            cross, shifted = (
-                KERNEL(near, point[None])[:, 0],
-                KERNEL(near) + NOISE * np.eye(len(near)),
-            )
+            cross = KERNEL(near, point[None])[:, 0]
+            shifted = KERNEL(near) + NOISE * np.eye(len(near))
             excesses.append(variance / (1 - cross @ np.linalg.solve(shifted, cross)) - 1)
         return np.abs(excesses).max(), 0.01
 

@@ -83,10 +83,8 @@ def preconditioner(matrix: KernelMatrix, ridge: Array, rung: Rung, seed: int) ->
     rank = rung.rank or 0
     with jax.default_matmul_precision("highest"):
         factor, pivots, residual = _block_pivoted(matrix, rank, TRACE_PER_RIDGE * ridge.min(), seed)
-        base, identity = (
-            nugget(factor, residual, ridge, jnp),
-            jnp.eye(len(factor), dtype=factor.dtype),
-        )
+        base = nugget(factor, residual, ridge, jnp)
+        identity = jnp.eye(len(factor), dtype=factor.dtype)
         lower = lower_factor(factor @ base.solve(factor.T) + identity)
         return LowRank(factor, base, solve_triangular(lower, identity, lower=True), pivots)
 

@@ -55,10 +55,8 @@ class SparseFactor:
         return size * row + threads * 8 * _STACKS_ALIVE * ENTRIES_AT_ONCE
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
-        parts, vectors = (
-            np.empty((*self.sets.shape, vectors.shape[1])),
-            np.ascontiguousarray(vectors),
-        )
+        parts = np.empty((*self.sets.shape, vectors.shape[1]))
+        vectors = np.ascontiguousarray(vectors)
 
         def fill(part: slice) -> None:
             columns = self.columns[part]

@@ -36,9 +36,8 @@ class Tolerances:
     @functools.cached_property
     def working(self) -> KernelMatrix:
         matrix, options = self._given, self._given.options
-        if (
-            options.tolerance is None and options.max_memory is None
-        ):  # which has no share for a tree
+        # Without a tolerance, no share of `max_memory` is set aside for a tree.
+        if options.tolerance is None and options.max_memory is None:
             matrix = with_tolerance(matrix, _UNASKED)
         return self._within(matrix, _IN_STEPS)
 
