@@ -8,6 +8,7 @@ from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.options import overridden
 from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines import host, route
+from gramian._engines.host.compiled import obstacle
 from tests.engine_fixtures import require_compiler
 
 SIZE, WIDTH = 700, 0.25
@@ -97,3 +98,10 @@ def test_skipping_beside_zeros_in_the_vector_or_the_kernel(nonzero, factor):
     by_x = factor * ((pulls + pulls.T) * (X.T - X)).sum(axis=1, keepdims=True) / width**2
     np.testing.assert_allclose(found.x, by_x, atol=1e-10)
     np.testing.assert_allclose(found.leaves[0], pulls.sum(), rtol=1e-11)
+
+
+def test_a_part_is_compiled_if_the_whole_repays_it(monkeypatch):
+    monkeypatch.setattr(obstacle, "MOST_TERMS", 0)
+    monkeypatch.setattr(obstacle, "_PAIRS_THAT_REPAY", SIZE**2)
+    with overridden(skipping="always", tile=(16, 16)):
+        assert pairs_computed(monkeypatch, "logsumexp", False, 1e-11) < 0.7

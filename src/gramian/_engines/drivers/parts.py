@@ -8,7 +8,7 @@ import numpy as np
 
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
-from gramian._engines import host
+from gramian._engines.drivers import splitting
 from gramian._engines.interface import Backward
 
 # Each row is in one part at most. If the diagonal is skipped, the columns begin with the rows.
@@ -20,11 +20,12 @@ def gradients_in(parts: Iterable[Part], job: Job, cotangent: Any, wanted: Wanted
     x, y, operand = (np.zeros(a.shape, job.dtype) if is_wanted else None for a, is_wanted in arrays)
     leaves = [np.zeros(np.shape(job.kernel._leaves()[place])) for place in wanted.leaves]
     both = wanted._replace(y=wanted.x) if job.symmetric else wanted
+    options = dataclasses.replace(job.options, backend="compiled")  # however small a part is
     for rows, columns in parts:
         vectors = None if job.operand is None else job.operand[columns]
         part = job.holding(job.x[rows], job.y[columns], vectors, shift=0)
-        part = dataclasses.replace(part, symmetric=False, finish=True)
-        backward = host.prepare_backward(part, both)
+        part = dataclasses.replace(part, options=options, symmetric=False, finish=True)
+        backward = splitting.prepare_backward(part, both)
         assert isinstance(backward, Backward)
         own = backward.run(part, cotangent[rows])
         totals = x, x if job.symmetric else y, operand
