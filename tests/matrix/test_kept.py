@@ -44,10 +44,11 @@ def test_points_edited_in_place_give_the_new_answer(host_backend, features, form
         np.testing.assert_allclose(matrix.topk(1)[0][:, 0], expected.max(axis=1), rtol=1e-11)
 
 
-def test_a_kept_call_holds_no_array():
-    x, v = normal(40, 3), normal(40, 2)
-    matrix, alive = KERNEL.lazy(normal(40, 3)), [weakref.ref(x), weakref.ref(v)]
-    KERNEL(x), matrix @ v
+@pytest.mark.parametrize("kernel", [KERNEL, gm.RationalQuadratic(alpha=1)])
+def test_a_kept_call_holds_no_array(kernel):
+    x, v = normal(8, 3), normal(40, 2)
+    matrix, alive = kernel.lazy(normal(40, 3)), [weakref.ref(x), weakref.ref(v)]
+    kernel(x), matrix @ v
     del x, v
     gc.collect()
     assert [reference() for reference in alive] == [None, None]

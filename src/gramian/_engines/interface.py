@@ -88,9 +88,11 @@ class Route:
         if not job.finish:  # a block, which runs once
             return Refusal(read_values=True)
         plain, first = self.prepare(job), weakref.ref(job)
+        usual = plain.run  # without the plan, which may hold the first job's arrays
 
         def run(job: Job) -> Any:
-            return (plain if job is first() else mended(job) or plain).run(job)
+            rare = None if job is first() else mended(job)
+            return usual(job) if rare is None else rare.run(job)
 
         return plain._replace(run=run, again=None)
 
