@@ -19,7 +19,7 @@ from gramian._engines.bridges.jax_on_host.handler import Fill
 from gramian._engines.bridges.slots import Slot, arrays_of, filled, in_order, wanted_at
 from gramian._engines.drivers import backward, factored
 from gramian._engines.host import compiled
-from gramian._engines.host.derivatives import Derivative
+from gramian._engines.host.derivatives import Derivative, Run
 from gramian._engines.interface import Prepared, Refusal, Route
 from gramian._engines.jax import devices, local, stream
 
@@ -121,40 +121,30 @@ class _Bridge:
             self.xla.run(filled(self.hollow, dict(zip(self.shapes, arrays, strict=True))))
         )
 
-    def _pulled(self, places: Places, *further: Places) -> Fill | None:
-        if further:
-            return self._derived(places, *further)
-        slots = [list(self.shapes)[place] for place in places]
-        wanted = wanted_at(slots)
-        if isinstance(backward.prepare(self.stand_in(), wanted, self.host), Refusal):
-            return None
-
-        def fill(inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
-            job = self._on_host(inputs[:-1])
-            with _spoiling_at_zero(job, results):
-                prepared = backward.prepare(job, wanted, self.host)
-                if isinstance(prepared, Refusal):
-                    raise ValueError(f"no gradient, as {prepared.reason}; use backend='jax'")
-                _copy(in_order(prepared.run(job, inputs[-1]), slots), results)
-
-        return fill
-
-    def _derived(self, *orders: Places) -> Fill | None:
-        derivative = functools.reduce(Derivative.pulled, orders, Derivative(tuple(self.shapes)))
-        if type(self.hollow.reduction) not in (Product, VectorSum):  # others are not sums alone
-            return None
-        if isinstance(backward.prepare_derivative(self.stand_in(), derivative), Refusal):
+    def _pulled(self, *orders: Places) -> Fill | None:
+        if isinstance(self._derivative(self.stand_in(), orders), Refusal):
             return None
 
         def fill(inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
             job = self._on_host(inputs[: len(self.shapes)])
             with _spoiling_at_zero(job, results):
-                run = backward.prepare_derivative(job, derivative)
-                if isinstance(run, Refusal):
-                    raise ValueError(f"no derivative, as {run.reason}; use backend='jax'")
+                if isinstance(run := self._derivative(job, orders), Refusal):
+                    raise ValueError(f"no gradient, as {run.reason}; use backend='jax'")
                 _copy(run(job, inputs), results)
 
         return fill
+
+    def _derivative(self, job: Job, orders: Sequence[Places]) -> Run | Refusal:
+        names = tuple(self.shapes)
+        if len(orders) > 1:
+            if type(job.reduction) not in (Product, VectorSum):  # others are not sums alone
+                return Refusal()
+            derivative = functools.reduce(Derivative.pulled, orders, Derivative(names))
+            return backward.prepare_derivative(job, derivative)
+        slots = [names[place] for place in orders[0]]
+        if isinstance(prepared := backward.prepare(job, wanted_at(slots), self.host), Refusal):
+            return prepared
+        return lambda job, inputs: in_order(prepared.run(job, inputs[-1]), slots)
 
     def stand_in(self, job: Job | None = None) -> Job:
         """A job on the host like this one, with ones for the values that cannot be read."""
