@@ -17,7 +17,7 @@ Namespace: TypeAlias = Any
 Library: TypeAlias = Literal["host", "jax", "dask", "other"]
 T = TypeVar("T")
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 _HOST_TYPES = np.ndarray, float, np.generic
 _TORCH_NAMESPACE = "array_api_compat.torch"
 # By type, since a small call asks a hundred times.

@@ -9,7 +9,7 @@ import numpy as np
 
 from gramian._arrays.cache import Cache, shallow_copy
 from gramian._arrays.inputs import leading_array
-from gramian._arrays.libraries import Array, Namespace, is_sparse, is_tracked, length
+from gramian._arrays.libraries import FLOAT64, Array, Namespace, is_sparse, is_tracked, length
 from gramian._arrays.memory import allocated
 from gramian._core.formula import Expression, Formula
 from gramian._core.options import Options
@@ -126,6 +126,13 @@ class Job:
     def on(self, x: Array, y: Array, operand: Array | None) -> Self:
         """The same job on other arrays like its own."""
         return shallow_copy(self, x=x, y=y, operand=operand)
+
+    def with_points(self, x: Array, y: Array) -> Self:
+        """The same job on points with other values, for which what `Points` keeps is wrong."""
+        return replace(self, x=x, y=y, x_cache=None, y_cache=None)
+
+    def in_float64(self) -> Self:
+        return replace(self, dtype=FLOAT64, kernel_cache=None)
 
     def transposed(self, operand: Array | None = None) -> Self:
         skipped = self.skipped_diagonal

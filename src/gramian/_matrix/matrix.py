@@ -1,6 +1,5 @@
 """The kernel matrix that is never stored: the one way in to the engines."""
 
-import dataclasses
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -185,7 +184,7 @@ class KernelMatrix(MatrixBase):
             if (in_blocks := blocks.diagonal(job)) is not None:
                 return in_blocks
             x, y = (s if s.shape[0] == size else replicated(s)[:size, :] for s in (job.x, job.y))
-            return route.run(dataclasses.replace(job, x=x, y=y, x_cache=None, y_cache=None))
+            return route.run(job.with_points(x, y))
 
     def __getitem__(self, key: Any) -> Array:
         """The dense block of the chosen rows by the chosen columns; an integer drops its axis."""

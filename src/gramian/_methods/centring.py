@@ -22,6 +22,7 @@ from gramian._arrays.libraries import (
     frozen,
     host_block,
     is_sparse,
+    known,
     library_of,
     namespace_of,
 )
@@ -32,7 +33,7 @@ from gramian._kernels.base import Kernel, whole_power
 from gramian._kernels.families import DotProduct
 from gramian._kernels.polynomial import Polynomial
 from gramian._kernels.sigmoid import Sigmoid
-from gramian._methods.values import known, offsets, total
+from gramian._methods.values import offsets, total
 
 # Each factor is given by the number of the kernel's term that it comes from.
 Factors: TypeAlias = tuple[int, ...]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gramian._arrays.devices import where_float64_is
-from gramian._arrays.libraries import FLOAT64, Array, is_sparse, is_tracer
+from gramian._arrays.libraries import FLOAT64, Array, is_sparse, is_tracer, known
 from gramian._arrays.placement import Workspace, is_sharded
 from gramian._arrays.points import Points
 from gramian._core.options import Options
@@ -16,7 +16,7 @@ from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.blocks import Blocks
 from gramian._methods.centring import Side, centred, power_of
 from gramian._methods.sample_weights import Weights
-from gramian._methods.values import known, rows_of, total
+from gramian._methods.values import rows_of, total
 
 _FEWEST_TO_FACTOR = 1024
 _DWARFING = 1e3

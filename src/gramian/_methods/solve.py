@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite
-from gramian._arrays.libraries import FLOAT32, Array, is_tracer
+from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded, replicated
 from gramian._arrays.points import Points
@@ -25,7 +25,6 @@ from gramian._methods.solver.conjugate_gradients import Outcome
 from gramian._methods.solver.strategy import Strategy, divide_memory, ladder
 from gramian._methods.solver.system import System
 from gramian._methods.solver.tolerance import remedy
-from gramian._methods.values import frozen
 
 
 class SolveInfo(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array
+from gramian._arrays.libraries import FLOAT64, Array, known
 from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
 from gramian._core.job import leader
@@ -16,7 +16,7 @@ from gramian._matrix.batches import Group
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.centring import may_grow
 from gramian._methods.sample_weights import Weights
-from gramian._methods.values import known, total
+from gramian._methods.values import total
 
 NUMBERS_PER_ROW = 16  # besides the point
 

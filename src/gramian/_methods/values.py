@@ -2,8 +2,6 @@
 
 from gramian._arrays.integers import split
 from gramian._arrays.libraries import Array, length, library_of, namespace_of
-from gramian._arrays.libraries import frozen as frozen
-from gramian._arrays.libraries import known as known
 from gramian._arrays.placement import Workspace
 
 

@@ -124,7 +124,7 @@ class _Guard:
         x, *y = (
             side + space.xp.where(shows & (abs(side) > farthest), math.nan, 0) for side in sides
         )
-        return replace(job, x=x, y=y[0] if y else x, x_cache=None, y_cache=None)
+        return job.with_points(x, y[0] if y else x)
 
     def _folded(self, choose: Callable[..., Any], numbers: Iterable[Any]) -> Array:
         """`min` or `max` of numbers, of which some may be traced."""

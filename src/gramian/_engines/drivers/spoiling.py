@@ -3,7 +3,6 @@
 Engines would not: they cap distances and rank NaN last, and a profile may choose with `where`.
 """
 
-from dataclasses import replace
 from typing import Any
 
 from gramian._arrays.libraries import Array, namespace_of
@@ -30,7 +29,7 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
             # Spoiling the points spares a pass over the matrix.
             x = _times(job.x, rows)
             y = x if job.symmetric else _times(job.y, columns)
-            return rest.run(replace(job, x=x, y=y, x_cache=None, y_cache=None))
+            return rest.run(job.with_points(x, y))
         return _spoilt(plain.run(job), rows, columns, job)
 
     return plain._replace(run=run, again=None)

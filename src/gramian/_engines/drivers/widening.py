@@ -1,6 +1,5 @@
 """Runs a float32 job in float64 where float32 cannot hold its input, and rounds the result."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
 
 def widened(job: Job, rest: Route, reason: str) -> Prepared:
     def plan() -> Plan:
-        return rest.prepare(_in_float64(job)).plan()
+        return rest.prepare(job.in_float64()).plan()
 
     return Prepared(lambda _: _run(job, rest), plan, True).noting(f"in float64: {reason}")
 
@@ -64,16 +63,12 @@ def _is_beyond_range(leaf: Any) -> bool:
 def _run(job: Job, rest: Route) -> Any:
     library = library_of(job.lead)
     if library == "host" and job.reduction.stores_matrix:
-        return in_blocks(job, lambda block: rest.run(_in_float64(block)))
+        return in_blocks(job, lambda block: rest.run(block.in_float64()))
     with keeping_float64(library, FLOAT64):
-        result = rest.run(_in_float64(job))
+        result = rest.run(job.in_float64())
         if job.reduction.ranks and not job.finish:
             return result  # whose scores are squares, which may not fit before their roots do
         return tuple(map(_rounded, result)) if isinstance(result, tuple) else _rounded(result)
-
-
-def _in_float64(job: Job) -> Job:
-    return replace(job, dtype=FLOAT64, kernel_cache=None)
 
 
 def _rounded(array: Array) -> Array:

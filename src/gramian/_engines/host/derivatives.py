@@ -101,7 +101,7 @@ def _below_peaks(job: Job, cotangent: Array, engine: Engine) -> list[np.ndarray]
     job = dataclasses.replace(job, options=options, finish=False)
     partial = engine(job).run(job)
     if job.dtype == FLOAT32 and needs_float64(partial[0]):
-        job = dataclasses.replace(job, dtype=FLOAT64, kernel_cache=None)
+        job = job.in_float64()
         partial = engine(job).run(job)
     reduction: Any = job.reduction
     by_sums = reduction.pulled(partial, cotangent.astype(FLOAT64), np)

@@ -1,7 +1,6 @@
 """The loops over tiles that store or sum them."""
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -123,7 +122,7 @@ _TILE_REDUCERS = {Product: _product_tile, Average: _average_tile}
 def reduced(layout: Layout, problem: Problem, differentiated: bool = False) -> Partial:
     """If `differentiated`, in a form that keeps O(n + m) values for the backward pass."""
     tiler, reduction, operand = Tiler(layout, problem), layout.row_reduction, problem.operand
-    blocks, vectors = _column_blocks(tiler, operand), _vectors(problem)
+    blocks, vectors = _column_blocks(tiler, operand), problem.vectors
     empty = reduction.empty(layout.tile[0], vectors, problem.x.dtype, jnp.int32, jnp)
     empty = tuple(varying(part, varying_axes(problem.x)) for part in empty)
     merge = functools.partial(reduction.merge, xp=jnp)
@@ -147,7 +146,7 @@ def summed(layout: Layout, fixed: Partial, problem: Problem) -> Array:
     """The last part of a partial that `is_sum`. It keeps O(n + m) values, to any order."""
     tiler, height, reduction = Tiler(layout, problem), layout.tile[0], layout.row_reduction
     blocks = _column_blocks(tiler, problem.operand)
-    zeros = full((height, *reduction.parts(_vectors(problem))[-1].shape), 0, problem.x)
+    zeros = full((height, *reduction.parts(problem.vectors)[-1].shape), 0, problem.x)
 
     @recomputed
     def part(rows: Side, fixed: Partial, block: tuple[Side, Array | None]) -> Array:
@@ -164,10 +163,6 @@ def summed(layout: Layout, fixed: Partial, problem: Problem) -> Array:
 
     strips = tiler.x.cut(height), tuple(cut(values, height) for values in fixed)
     return map_rows(strip, strips, len(problem.x))
-
-
-def _vectors(problem: Problem) -> int:
-    return 1 if problem.operand is None else math.prod(problem.operand.shape[1:])
 
 
 def _column_blocks(tiler: Tiler, operand: Array | None) -> tuple[Side, Array | None]:

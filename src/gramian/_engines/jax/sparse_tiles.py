@@ -55,8 +55,7 @@ def reduce_chosen(
     size, per_step = layout.tile[0], layout.tile[1] // layout.tile[0]
     by_leaf = functools.partial(jax.tree.map, lambda a: a.reshape(-1, size, *a.shape[1:]))
     row_leaves, column_leaves = by_leaf(tiler.x), by_leaf((tiler.y, problem.operand, names))
-    vectors = 1 if problem.operand is None else math.prod(problem.operand.shape[1:])
-    empty = reduction.empty(size, vectors, problem.x.dtype, jnp.int32, jnp)
+    empty = reduction.empty(size, problem.vectors, problem.x.dtype, jnp.int32, jnp)
     merge = jax.vmap(functools.partial(reduction.merge, xp=jnp))
 
     def reduce_step(rows: Side, leaves: Array, wanted: Array) -> Partial:

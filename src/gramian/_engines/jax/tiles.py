@@ -1,5 +1,6 @@
 """One tile of the matrix, from a block of rows and a block of columns."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -43,6 +44,10 @@ class Problem(NamedTuple):
     operand: Array | None
     extent: Extent
     reference: Reference | None = None
+
+    @property
+    def vectors(self) -> int:
+        return 1 if self.operand is None else math.prod(self.operand.shape[1:])
 
 
 class Side(NamedTuple):

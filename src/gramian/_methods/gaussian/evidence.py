@@ -7,12 +7,11 @@ P and the Lanczos matrix T of the conjugate gradients that solve for them.
 import math
 from typing import NamedTuple
 
-from gramian._arrays.libraries import Array
+from gramian._arrays.libraries import Array, known
 from gramian._methods.gaussian.model import COLUMNS
 from gramian._methods.gaussian.quadrature import Quadrature
 from gramian._methods.solver.conjugate_gradients import begun, column_sums, norms, peaks, swept
 from gramian._methods.solver.system import System
-from gramian._methods.values import known
 
 ERROR_PER_ROW = 1e-3
 MOST_PASSES = 20_000  # over K, for the probes after the first round

@@ -8,7 +8,15 @@ import numpy as np
 
 from gramian._arrays.devices import has_float64
 from gramian._arrays.inputs import as_array, require_finite, result_dtype
-from gramian._arrays.libraries import FLOAT64, Array, is_tracer, library_of, must_stay, namespace_of
+from gramian._arrays.libraries import (
+    FLOAT64,
+    Array,
+    frozen,
+    is_tracer,
+    library_of,
+    must_stay,
+    namespace_of,
+)
 from gramian._arrays.memory import require_memory
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
@@ -38,7 +46,6 @@ from gramian._methods.gaussian.samples import drawn
 from gramian._methods.gaussian.trend import Regression, Trend, detrended
 from gramian._methods.solver.arguments import checked_diagonal
 from gramian._methods.solver.system import System
-from gramian._methods.values import frozen
 
 _FEW_ENTRIES = 1 << 14
 _COPIES = 4  # of a block of the kernel, or of a covariance, that are alive at once

@@ -7,10 +7,9 @@ points, and Y has had its least-squares fit taken off, so nothing large cancels 
 import math
 from typing import Any, NamedTuple
 
-from gramian._arrays.libraries import FLOAT64, Array, device_of, frozen, matmul, namespace_of
+from gramian._arrays.libraries import FLOAT64, Array, device_of, frozen, known, matmul, namespace_of
 from gramian._arrays.placement import Workspace
 from gramian._methods.gaussian.model import Model
-from gramian._methods.values import known
 
 _DEGREES = None, "constant", "linear"
 _DEPENDENT = 1e-10  # of a feature's spread: less is left when the earlier ones are taken off

@@ -22,12 +22,6 @@ class Operators(Protocol):
         """Called after each step."""
 
 
-class Tally(Protocol):
-    """Something that is worked out from the steps' coefficients."""
-
-    def after(self, length: Array, decay: Array) -> "Tally": ...
-
-
 class Sweep(NamedTuple):
     """`energy`, `distance` and `active` are rows, with an entry for each column."""
 
@@ -38,7 +32,7 @@ class Sweep(NamedTuple):
     distance: Array
     active: Array
     iterations: Array
-    tally: Any
+    tally: Any  # if not None, each step replaces it by `tally.after(length, decay)`
 
 
 class Outcome(NamedTuple):

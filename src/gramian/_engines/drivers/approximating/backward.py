@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._engines.drivers.approximating.rows import Sums
@@ -25,7 +24,7 @@ class Backward:
 
     def __init__(self, job: Job, cotangent: np.ndarray, wanted: Wanted) -> None:
         options = dataclasses.replace(job.options, skipping="never")  # as in an exact gradient
-        job = dataclasses.replace(job, dtype=FLOAT64, kernel_cache=None, options=options)
+        job = dataclasses.replace(job.in_float64(), options=options)
         self._job = job
         self._cotangent, self._wanted, self._kernel = cotangent, wanted, kernel_of(job)
         self._metric, self._recipe = self._kernel.metric, recipe_for(job, self._kernel.target)

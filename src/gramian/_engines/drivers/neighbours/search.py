@@ -10,7 +10,7 @@ import struct
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64
+from gramian._arrays.libraries import FLOAT64, INT64
 from gramian._core.expression import Graph, Recording
 from gramian._engines.drivers.neighbours.tree import BRANCHES, LEAF, NO_COLUMN, Tree
 from gramian._engines.host.compiled import jit
@@ -28,7 +28,6 @@ from gramian._engines.host.compiled.operations import emit, lowered
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
 
-_INT64 = np.dtype(np.int64)
 _NEVER = -1 << 63  # below the key of every score
 _FRAME = Frame(
     count=INTEGER,
@@ -65,9 +64,9 @@ class Search:
         Row i leaves out column i + `skipped`.
         """
         (n, d), leaves, nodes = x.shape, len(tree.points), len(tree.corners)
-        shape, visits, room = (n, self._wanted), np.zeros((1, 1), _INT64), 2 * BRANCHES * tree.depth
-        scores, columns = np.empty(shape), np.empty(shape, _INT64)
-        scratch = Scratch(8 * room + 64, _INT64)
+        shape, visits, room = (n, self._wanted), np.zeros((1, 1), INT64), 2 * BRANCHES * tree.depth
+        scores, columns = np.empty(shape), np.empty(shape, INT64)
+        scratch = Scratch(8 * room + 64, INT64)
         frame = _FRAME.pack(
             n,
             self._wanted,
@@ -75,13 +74,13 @@ class Search:
             nodes - 1,
             *located(x, FLOAT64, (n, self._form[2])),
             *located(tree.points.reshape(leaves, -1), FLOAT64, (leaves, d * LEAF)),
-            *located(tree.columns, _INT64, (leaves, LEAF)),
+            *located(tree.columns, INT64, (leaves, LEAF)),
             *located(tree.corners.reshape(nodes, -1), FLOAT64, (nodes, 2 * d * BRANCHES)),
-            *located(tree.firsts, _INT64, (nodes, BRANCHES)),
-            *located(tree.children, _INT64, (nodes, BRANCHES)),
+            *located(tree.firsts, INT64, (nodes, BRANCHES)),
+            *located(tree.children, INT64, (nodes, BRANCHES)),
             *located(scores, FLOAT64, shape),
-            *located(columns, _INT64, shape),
-            *located(visits, _INT64, (1, 1)),
+            *located(columns, INT64, shape),
+            *located(visits, INT64, (1, 1)),
             scratch.take(room),
             2 * BRANCHES,
         )

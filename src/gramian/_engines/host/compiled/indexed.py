@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64
+from gramian._arrays.libraries import FLOAT64, INT64
 from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame, located
 from gramian._engines.host.compiled.ir import Module, Pointer
@@ -42,7 +42,7 @@ def add_products(
         count,
         height,
         width,
-        *located(pairs, np.dtype(np.int64), (2, count)),
+        *located(pairs, INT64, (2, count)),
         *located(rows[:, :height], FLOAT64, (len(rows), height)),
         *located(padded, FLOAT64, (height, width)),
         *located(out[:, :width], FLOAT64, (len(out), width)),

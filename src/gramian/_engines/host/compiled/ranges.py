@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64
+from gramian._arrays.libraries import FLOAT64, INT64
 from gramian._core.expression import Graph, Recording
 from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.frames import (
@@ -24,7 +24,6 @@ from gramian._engines.host.compiled.operations import emit, instructions, lowere
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
 
-_INT64 = np.dtype(np.int64)
 _GATHERED = 512  # columns at a time, which stay in the L1 cache
 _PITCH = _GATHERED + 40
 _FRAME = Frame(
@@ -74,8 +73,8 @@ class RangeProduct:
             len(runs),
             r,
             (1 << 63) - 1 if absolute else -1,
-            *located(runs, _INT64, (len(runs), 4)),
-            *located(ranges, _INT64, (len(ranges), 2)),
+            *located(runs, INT64, (len(runs), 4)),
+            *located(ranges, INT64, (len(ranges), 2)),
             *located(x, FLOAT64, (d, n)),
             *located(y, FLOAT64, (d, m)),
             *located(vectors, FLOAT64, (r, m)),

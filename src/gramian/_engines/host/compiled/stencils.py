@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64
+from gramian._arrays.libraries import FLOAT64, INT64
 from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame, located
 from gramian._engines.host.compiled.ir import Module, Pointer, Value
@@ -56,10 +56,10 @@ class Stencil(NamedTuple):
         shape = np.array([tensors.shape[1:], [math.prod(tensors.shape[a + 2 :]) for a in range(d)]])
         frame = _FRAME.pack(
             count,
-            *located(at.bounds, np.dtype(np.int64), (count, 2)),
+            *located(at.bounds, INT64, (count, 2)),
             *located(at.origins, FLOAT64, (count, d)),
             *located(at.scales, FLOAT64, (count, d)),
-            *located(shape, np.dtype(np.int64), (2, d)),
+            *located(shape, INT64, (2, d)),
             *located(self.table, FLOAT64, (width, width)),
             *located(at.points, FLOAT64, (d, n)),
             *located(values[None], FLOAT64, (1, n)),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.libraries import INT64
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled.call import Call
 from gramian._engines.host.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame, located
@@ -16,7 +17,6 @@ from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.schedule import Appetite
 
-_INT64 = np.dtype(np.int64)
 _GATHERED = 3
 _WIDEST_STEP = 64
 
@@ -54,9 +54,9 @@ class Select(Reducer):
     def reduce(self, call: Call, operand: Any) -> Partial:
         (n, m), dtype = call.shape, call.dtype
         scores, columns = (
-            np.empty((n, min(self._capacity, m + _WIDEST_STEP)), kind) for kind in (dtype, _INT64)
+            np.empty((n, min(self._capacity, m + _WIDEST_STEP)), kind) for kind in (dtype, INT64)
         )
-        thresholds, counts = np.full((n, 1), -math.inf, dtype), np.zeros((n, 1), _INT64)
+        thresholds, counts = np.full((n, 1), -math.inf, dtype), np.zeros((n, 1), INT64)
         arrays = scores, columns, thresholds, counts
         fields = (field for a in arrays for field in located(a, a.dtype, a.shape))
         call(self.frame.pack(*fields, *call.scratch(1), self.count, call.columns.start))
@@ -70,8 +70,8 @@ def _descending(scores: np.ndarray, columns: np.ndarray) -> Partial:
     with its place in the lowest bits. The rare row where those bits mattered is sorted again.
     """
     count, places = scores.shape[1], 1 << scores.shape[1].bit_length()
-    keys = np.subtract(0, scores, dtype=np.float64).view(_INT64)
-    keys ^= (keys >> 63) & np.iinfo(_INT64).max
+    keys = np.subtract(0, scores, dtype=np.float64).view(INT64)
+    keys ^= (keys >> 63) & np.iinfo(INT64).max
     keys &= -places
     keys |= np.arange(count)
     keys.sort(axis=1)

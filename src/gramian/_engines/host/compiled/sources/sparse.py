@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, host_block
+from gramian._arrays.libraries import FLOAT64, INT64, Array, host_block
 from gramian._core.accuracy import allowance
 from gramian._core.job import Job
 from gramian._core.statistics import Dot, SquaredDistance
@@ -19,8 +19,6 @@ from gramian._engines.host.numpy.sparse import SparseExpansion, on_features_of
 from gramian._engines.host.numpy.tiler import Block, Target, Tiler, is_moderate
 from gramian._engines.host.schedule import Schedule
 from gramian._engines.host.tiles import shared
-
-_INT64 = np.dtype(np.int64)
 
 
 class Sparse(Source):
@@ -80,7 +78,7 @@ class _Fields(NamedTuple):
             if array is None:
                 fields += ABSENT
                 continue
-            dtype = FLOAT64 if array.dtype.kind == "f" else _INT64
+            dtype = FLOAT64 if array.dtype.kind == "f" else INT64
             row = host_block(array, slice(None), dtype)[None]
             fields += located(row, row.dtype, row.shape)
             kept.append(row)
