@@ -48,7 +48,7 @@ def test_the_plan_picks_a_method_where_at_most_three_features_count(kernel, engi
         (RBF, MANY[:, :2], {"tolerance": 1e-14}, "tolerance below"),
         (RBF, MANY[:, :2], {"backend": "numpy"}, "compiled engine"),
         (RBF, MANY[:, :2], {"max_memory": "1MB"}, "max_memory"),
-        (RBF, MANY[:, :2], {"backend": "jax"}, "host arrays or CPU tensors"),
+        (RBF, MANY[:, :2], {"backend": "jax"}, "only large matrices on the compiled engine"),
         (RBF, scipy.sparse.csr_array(MANY[:, :2]), {}, "sparse"),
     ],
 )
