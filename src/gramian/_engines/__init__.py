@@ -1,1 +1,1 @@
-"""Engines walk tiles of a kernel matrix. Each has `plan(job)` and `run(job)`."""
+"""Engines walk tiles of a kernel matrix. `route` sends each job to one, by way of the drivers."""
