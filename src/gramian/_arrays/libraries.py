@@ -127,6 +127,11 @@ def even_step(size: int, limit: int) -> int:
     return max(1, math.ceil(size / max(1, math.ceil(size / limit))))
 
 
+def rounded_up(size: Any, multiple: int) -> Any:
+    """For Python's integers, arrays of them, and those of compiled code."""
+    return (size + (multiple - 1)) // multiple * multiple
+
+
 def length(span: slice) -> int:
     return span.stop - span.start
 

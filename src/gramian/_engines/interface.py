@@ -18,6 +18,10 @@ class Refusal(NamedTuple):
     read_values: bool = False  # of the job's arrays, so other values may be taken
 
 
+class Obstacle(Exception):
+    """A refusal's reason, raised from deep inside the `prepare` that then refuses."""
+
+
 class Prepared(NamedTuple):
     """What an engine decided about a job, with all that it worked out.
 

@@ -11,8 +11,7 @@ from gramian._engines.host import compiled, derivatives
 from gramian._engines.host import numpy as numpy_engine
 from gramian._engines.host.compiled import gradients as compiled_gradients
 from gramian._engines.host.compiled import require_compiler
-from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.interface import Backward, Prepared, Refusal
+from gramian._engines.interface import Backward, Obstacle, Prepared, Refusal
 
 __all__ = ["both_ways", "prepare", "prepare_backward", "require_compiler"]
 

@@ -5,9 +5,9 @@ Nothing here sees a kernel or a point, so jobs of one shape can share a schedule
 
 import math
 import operator
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from gramian._arrays.libraries import even_step, spans
+from gramian._arrays.libraries import even_step, rounded_up, spans
 from gramian._core.job import Job
 from gramian._core.stack import Stack
 
@@ -279,11 +279,6 @@ class Scheduler:
         tasks = rounded_up(math.ceil(members / max(1, min(fitting, repaying))), threads)
         together = math.ceil(members / tasks)
         return together * n, memory + (together - 1) * each
-
-
-def rounded_up(size: Any, multiple: int) -> Any:
-    """For Python's integers, and for those of compiled code."""
-    return (size + (multiple - 1)) // multiple * multiple
 
 
 def _whole(size: int, step: int) -> int:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gramian._arrays.libraries import rounded_up
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.options import Options
@@ -53,7 +54,7 @@ def bucket(size: int) -> int:
     """Sizes round up to a power of two, and large ones to one of eight steps in between."""
     if size <= _FINE_BUCKETS_FROM:
         return 1 if size == 1 else max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())
-    return _round_up(size, 1 << ((size - 1).bit_length() - 4))
+    return rounded_up(size, 1 << ((size - 1).bit_length() - 4))
 
 
 def bucket_below(limit: int) -> int:
@@ -140,8 +141,4 @@ def _even(size: int, limit: int) -> int:
         return size
     unit = min(128, 1 << max(0, limit.bit_length() - 5))
     count = math.prod(grouping(math.ceil(size / (limit - limit % unit))))
-    return _round_up(math.ceil(size / count), unit)
-
-
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    return rounded_up(math.ceil(size / count), unit)

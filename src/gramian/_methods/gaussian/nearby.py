@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gramian._arrays.libraries import spans
+from gramian._arrays.libraries import rounded_up, spans
 from gramian._arrays.moving import to_host
 from gramian._arrays.points import Points
 from gramian._engines.drivers.skipping.leaves import sort_into_leaves
@@ -113,7 +113,7 @@ def _shared(
         rows[np.diff(rows, prepend=-1) == 0] = -1
         sizes = np.count_nonzero(rows >= 0, axis=1)
         fits = sizes <= min(most, count * min(2, together**0.4))  # a cost between square and cube
-        widths = np.where(fits & (points[:, 0] >= 0), -(-sizes // STEP) * STEP, 0)
+        widths = np.where(fits & (points[:, 0] >= 0), rounded_up(sizes, STEP), 0)
         for width in np.unique(widths[widths > 0]):
             chosen = np.flatnonzero(widths == width)
             for part in spans(len(chosen), max(1, ENTRIES_AT_ONCE // (width + STEP) ** 2)):

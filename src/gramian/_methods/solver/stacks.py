@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, spans
+from gramian._arrays.libraries import FLOAT64, rounded_up, spans
 from gramian._arrays.moving import host_parameter, to_host
 from gramian._arrays.points import Points
 from gramian._core.reductions import Dense
@@ -81,7 +81,7 @@ class Stacks:
         from scipy.linalg import solve_triangular
 
         width = right.shape[-1]
-        result = np.zeros((*upper.shape[:2], width + -width % STEP))
+        result = np.zeros((*upper.shape[:2], rounded_up(width, STEP)))
         result[..., :width] = right
         if self._target is not None:
             triangles.substitute(upper, result, transposed, self._target)

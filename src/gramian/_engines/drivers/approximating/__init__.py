@@ -15,8 +15,7 @@ from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines.drivers.approximating.scope import EXACT, FASTER, METHODS, is_small
-from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.interface import Prepared, Refusal, Route
+from gramian._engines.interface import Obstacle, Prepared, Refusal, Route
 
 __all__ = ["METHODS", "explained", "gradients", "prepare"]
 

@@ -14,9 +14,8 @@ from gramian._engines.drivers.approximating.rows import Sums
 from gramian._engines.drivers.approximating.stationary import Stationary
 from gramian._engines.drivers.approximating.summation import kernel_of
 from gramian._engines.host.compiled.gradients.derivation import Derivation
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.recipe import recipe_for
-from gramian._engines.interface import Route
+from gramian._engines.interface import Obstacle, Route
 
 
 class Backward:

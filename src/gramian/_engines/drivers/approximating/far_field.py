@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gramian._arrays.libraries import even_step, spans
+from gramian._arrays.libraries import even_step, rounded_up, spans
 from gramian._engines.drivers.approximating import chebyshev
 from gramian._engines.drivers.approximating.boxes import Level
 from gramian._engines.drivers.approximating.method import Problem
 from gramian._engines.drivers.approximating.traversal import Stage
 from gramian._engines.host.compiled.indexed import COLUMN_STEP, add_products
 from gramian._engines.host.compiled.stencils import WIDTH_STEP, Groups, Stencil
-from gramian._engines.host.schedule import rounded_up
 from gramian._engines.threads import map_in_threads
 
 _NUMBERS_AT_ONCE = 1 << 16  # in the blocks that a thread works on

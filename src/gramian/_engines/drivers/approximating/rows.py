@@ -20,8 +20,7 @@ from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines.drivers.approximating.method import Accuracy, Advance, Method
 from gramian._engines.drivers.approximating.stationary import Stationary
 from gramian._engines.drivers.approximating.summation import Summation, kernel_of
-from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.interface import Route
+from gramian._engines.interface import Obstacle, Route
 
 _LOOSEST = 0.1
 _NUMBERS_AT_ONCE = 1 << 15

@@ -16,8 +16,7 @@ from gramian._core.reductions import LogSumExp, Product
 from gramian._engines.drivers.approximating.backward import Backward
 from gramian._engines.drivers.approximating.summation import kernel_of
 from gramian._engines.drivers.parts import gradients_in, led_by
-from gramian._engines.host.compiled.obstacle import Obstacle
-from gramian._engines.interface import Route
+from gramian._engines.interface import Obstacle, Route
 
 _TAIL_ROWS = 64
 _TIGHTEST = 1e-9

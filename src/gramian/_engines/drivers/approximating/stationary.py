@@ -12,9 +12,9 @@ from gramian._arrays.libraries import FLOAT64
 from gramian._core.expression import CONSTANT, INPUT, Unrecordable, record
 from gramian._core.formula import Formula
 from gramian._core.statistics import Manhattan, SquaredDistance
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.ranges import RangeProduct
 from gramian._engines.host.compiled.target import Target
+from gramian._engines.interface import Obstacle
 
 MOST_FEATURES = 3
 _SAMPLES_A_DECADE = 233  # 1% apart

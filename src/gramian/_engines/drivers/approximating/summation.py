@@ -17,7 +17,7 @@ from gramian._engines.drivers.approximating.method import Accuracy, Advance, Met
 from gramian._engines.drivers.approximating.scope import FASTER, is_small
 from gramian._engines.drivers.approximating.stationary import Metric, Stationary
 from gramian._engines.host.compiled import jit
-from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.interface import Obstacle
 from gramian._engines.threads import available_threads, map_in_threads
 
 # The exact product must take this long, in all and for each point, for a search to go unnoticed.

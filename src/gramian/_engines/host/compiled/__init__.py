@@ -5,14 +5,13 @@ import numpy as np
 from gramian._arrays.libraries import Array
 from gramian._core.job import Job
 from gramian._engines.host.compiled import jit
-from gramian._engines.host.compiled.loops import Loops
-from gramian._engines.host.compiled.obstacle import Obstacle, require_worth_compiling
+from gramian._engines.host.compiled.loops import Loops, require_worth_compiling
 from gramian._engines.host.compiled.reducers import Multiply
 from gramian._engines.host.compiled.shortlist import Shortlist
 from gramian._engines.host.compiled.sources import require_distinct_scores
 from gramian._engines.host.numpy.small import takes_differences
 from gramian._engines.host.symmetric import multiply_both_ways
-from gramian._engines.interface import Prepared, Refusal
+from gramian._engines.interface import Obstacle, Prepared, Refusal
 
 _MOST_TINY_ENTRIES = 512
 _MOST_TINY_DIFFERENCES = 8192

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, INT64
+from gramian._arrays.libraries import FLOAT64, INT64, rounded_up
 from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame, located
 from gramian._engines.host.compiled.ir import Module, Pointer
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
-from gramian._engines.host.schedule import rounded_up
 
 COLUMN_STEP = 8
 _ROWS = 6  # of a tile, whose sums then take twelve of AVX2's sixteen registers

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from gramian._arrays.memory import CACHE_LINE, format_bytes
 from gramian._core.plan import Plan
 from gramian._engines.host.compiled import jit, nest
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import instructions
 from gramian._engines.host.compiled.recipe import Structure
 from gramian._engines.host.compiled.reducers import Multiply, Reducer, Store, reducer_for
 from gramian._engines.host.compiled.sources import Source, usual_source
 from gramian._engines.host.execution import plan_of
 from gramian._engines.host.schedule import Appetite, Grain, Scheduler, Traits
+from gramian._engines.interface import Obstacle
 
 _MIRRORING_NANOSECONDS = 0.25  # for each byte: a pair that costs less is just computed twice
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.cache import shallow_copy
+from gramian._core.formula import MOST_TERMS
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._engines.host.compiled import jit
 from gramian._engines.host.compiled.call import Setting
 from gramian._engines.host.compiled.layout import Layout, Request
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.packed import Packed
 from gramian._engines.host.compiled.recipe import Recipe, recipe_for
 from gramian._engines.host.compiled.reducers import Reducer
@@ -19,10 +19,18 @@ from gramian._engines.host.compiled.sources import special_source
 from gramian._engines.host.execution import execute
 from gramian._engines.host.schedule import Traits
 from gramian._engines.host.tiles import is_passable
-from gramian._engines.interface import Prepared
+from gramian._engines.interface import Obstacle, Prepared
 from gramian._engines.threads import available_threads
 
+_PAIRS_THAT_REPAY = 1 << 24  # for NumPy to take as long over a term as compiling it does
+
 _remembered = functools.lru_cache(maxsize=64)(Layout)
+
+
+def require_worth_compiling(job: Job) -> None:
+    is_small = job.shape[0] * job.shape[1] < _PAIRS_THAT_REPAY
+    if is_small and job.options.backend is None and len(job.kernel._terms()) > MOST_TERMS:
+        raise Obstacle("compiling so many terms would take longer than it saves")
 
 
 class Loops:

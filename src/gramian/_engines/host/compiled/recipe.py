@@ -21,12 +21,12 @@ from gramian._engines.host.compiled import statistics
 from gramian._engines.host.compiled.frames import ABSENT, located
 from gramian._engines.host.compiled.hoisting import Hoisted, Slots, hoisted
 from gramian._engines.host.compiled.nest import Profile
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import instructions, lowered
 from gramian._engines.host.compiled.profiles import Scalable, scalable
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
 from gramian._engines.host.numpy.tiler import is_moderate
+from gramian._engines.interface import Obstacle
 
 # From here on the expansion, guard included, beats direct differences.
 _FEWEST_FEATURES_TO_EXPAND = {False: 8, True: 32}

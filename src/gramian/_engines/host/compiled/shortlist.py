@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import length, spans
+from gramian._arrays.libraries import length, rounded_up, spans
 from gramian._core.accuracy import allowance, sample_step
 from gramian._core.job import Job
 from gramian._core.progress import progress_bar
@@ -19,7 +19,6 @@ from gramian._engines.host.compiled.loops import Loops
 from gramian._engines.host.compiled.reducers.topk import Select
 from gramian._engines.host.execution import execute
 from gramian._engines.host.reduce import concluded
-from gramian._engines.host.schedule import rounded_up
 
 _FEWEST_FEATURES = 96
 _TRIAL_ROWS = 192

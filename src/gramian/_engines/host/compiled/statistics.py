@@ -8,13 +8,13 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from gramian._arrays.libraries import rounded_up
 from gramian._core.expression import Recording
 from gramian._engines.host.compiled.frames import FUNCTION, INTEGER, MATRIX, NUMBER, Frame, Matrix
 from gramian._engines.host.compiled.ir import Code, Module, Pointer, Value
 from gramian._engines.host.compiled.operations import emit
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.transposing import each_column
-from gramian._engines.host.schedule import rounded_up
 
 FUNCTIONS = {"rows": 1, "columns": 2, "tile": 4}  # and how many indices each takes
 # How the frame of any statistic starts. Without functions, `out` is a whole finished tile.

@@ -18,9 +18,9 @@ from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines.host.compiled.gradients import cotangents
 from gramian._engines.host.compiled.gradients.blocks import Block, Share
 from gramian._engines.host.compiled.gradients.derivation import Derivation
-from gramian._engines.host.compiled.loops import Loops
-from gramian._engines.host.compiled.obstacle import Obstacle, require_worth_compiling
+from gramian._engines.host.compiled.loops import Loops, require_worth_compiling
 from gramian._engines.host.reduce import reduce_rows
+from gramian._engines.interface import Obstacle
 
 _TASKS_PER_THREAD = 4
 _HALVED_TASKS = 64  # the more there are, the fewer lie on the diagonal and are computed whole

@@ -10,7 +10,7 @@ from gramian._core.embeddings import Chain, Circle, Columns, Embedding, Sphere
 from gramian._core.formula import Expression
 from gramian._core.gradients import with_leaves
 from gramian._core.stack import by_member
-from gramian._engines.host.compiled.obstacle import Obstacle
+from gramian._engines.interface import Obstacle
 
 _STEP = 2.0**-40
 

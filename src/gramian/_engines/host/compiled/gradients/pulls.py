@@ -8,8 +8,8 @@ from gramian._core.derivative import Dual, pushed
 from gramian._core.expression import Recording, Results, Unrecordable, record
 from gramian._core.functions import ONE
 from gramian._core.statistics import SquaredDistance, Statistic
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import lowered
+from gramian._engines.interface import Obstacle
 
 _MODERATE = 1e6
 

@@ -12,9 +12,9 @@ from gramian._core.functions import ONE
 from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.profiles import log_slope, smooth
 from gramian._engines.host.compiled.gradients.chain import rates_of
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.operations import lowered
 from gramian._engines.host.compiled.recipe import Recipe
+from gramian._engines.interface import Obstacle
 
 
 class Channel(NamedTuple):

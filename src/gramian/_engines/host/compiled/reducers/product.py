@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, length
+from gramian._arrays.libraries import FLOAT64, length, rounded_up
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled.call import Call
 from gramian._engines.host.compiled.frames import (
@@ -20,7 +20,7 @@ from gramian._engines.host.compiled.ir import Pointer, Value
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer, add_products, pack_operand
 from gramian._engines.host.compiled.registers import Registers
-from gramian._engines.host.schedule import Appetite, rounded_up
+from gramian._engines.host.schedule import Appetite
 
 MOST_COLUMNS = 16  # beyond this a matrix product with the stored tile is faster
 

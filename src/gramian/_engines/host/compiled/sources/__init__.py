@@ -7,7 +7,6 @@ import numpy as np
 from gramian._arrays.libraries import is_sparse
 from gramian._core.accuracy import sample_step
 from gramian._core.job import Job
-from gramian._engines.host.compiled.obstacle import Obstacle
 from gramian._engines.host.compiled.recipe import Form, Recipe, Sides, SidesForm
 from gramian._engines.host.compiled.sources.base import Source
 from gramian._engines.host.compiled.sources.coordinates import InSlots
@@ -15,6 +14,7 @@ from gramian._engines.host.compiled.sources.registers import InRegisters
 from gramian._engines.host.compiled.sources.stored import Stored
 from gramian._engines.host.numpy.choice import choose_tiler
 from gramian._engines.host.schedule import Traits
+from gramian._engines.interface import Obstacle
 
 __all__ = ["InRegisters", "Source", "require_distinct_scores", "special_source", "usual_source"]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import Array, host_block
+from gramian._arrays.libraries import Array, host_block, rounded_up
 from gramian._core.job import Job
 from gramian._core.pairs.evaluation import results_of
 from gramian._core.pairs.program import X, Y
@@ -13,7 +13,7 @@ from gramian._engines.host.compiled.frames import Scratch, located, on_cache_lin
 from gramian._engines.host.compiled.nest import SLOTS_FRAME
 from gramian._engines.host.compiled.recipe import Sides, SidesForm
 from gramian._engines.host.compiled.sources.base import Feed, Source
-from gramian._engines.host.schedule import Appetite, Schedule, rounded_up
+from gramian._engines.host.schedule import Appetite, Schedule
 from gramian._engines.host.tiles import shared
 
 

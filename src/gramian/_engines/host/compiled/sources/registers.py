@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.cache import remembered
-from gramian._arrays.libraries import Array, is_sparse, spans
+from gramian._arrays.libraries import Array, is_sparse, rounded_up, spans
 from gramian._core.job import Job
 from gramian._core.pieces import key_of
 from gramian._engines.host.compiled import jit, statistics
@@ -14,7 +14,7 @@ from gramian._engines.host.compiled.frames import Scratch, located
 from gramian._engines.host.compiled.recipe import Form, Ingredient
 from gramian._engines.host.compiled.sources.base import Feed, Source
 from gramian._engines.host.numpy import sides
-from gramian._engines.host.schedule import Appetite, Schedule, Traits, rounded_up
+from gramian._engines.host.schedule import Appetite, Schedule, Traits
 from gramian._engines.threads import map_in_threads
 
 _BYTES_CONVERTED_AT_ONCE = 4 << 20
