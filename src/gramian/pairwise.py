@@ -95,16 +95,11 @@ def polynomial_kernel(
 ) -> Array:
     """(γ x·y + coef0)^degree; γ defaults to 1/features."""
     x, y = _inputs.checked_pair(X, Y)
-    degree, gamma = (
-        _inputs.checked_number(degree, "degree", "polynomial_kernel", 1),
-        _gamma(gamma, x, "polynomial_kernel"),
-    )
+    degree = _inputs.checked_number(degree, "degree", "polynomial_kernel", 1)
+    gamma = _gamma(gamma, x, "polynomial_kernel")
     family: Any = _gm.Polynomial if gamma and degree == int(degree) else _AnyPolynomial
-    kernel = family(
-        degree=degree,
-        gamma=gamma,
-        coef0=_inputs.checked_number(coef0, "coef0", "polynomial_kernel"),
-    )
+    coef0 = _inputs.checked_number(coef0, "coef0", "polynomial_kernel")
+    kernel = family(degree=degree, gamma=gamma, coef0=coef0)
     return _inputs.applied(kernel, x, y, formulation=formulation, backend=backend, device=device)
 
 
@@ -120,10 +115,8 @@ def sigmoid_kernel(
 ) -> Array:
     """tanh(γ x·y + coef0); γ defaults to 1/features."""
     x, y = _inputs.checked_pair(X, Y)
-    gamma, coef0 = (
-        _gamma(gamma, x, "sigmoid_kernel"),
-        _inputs.checked_number(coef0, "coef0", "sigmoid_kernel"),
-    )
+    gamma = _gamma(gamma, x, "sigmoid_kernel")
+    coef0 = _inputs.checked_number(coef0, "coef0", "sigmoid_kernel")
     kernel = _gm.Sigmoid(gamma=gamma, coef0=coef0) if gamma else _constant(np.tanh(coef0))
     return _inputs.applied(kernel, x, y, formulation=formulation, backend=backend, device=device)
 

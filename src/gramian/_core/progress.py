@@ -4,11 +4,15 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 
+def no_progress(amount: float) -> None:
+    """Stands in for what `progress_bar` yields, where there is no bar."""
+
+
 @contextlib.contextmanager
 def progress_bar(shown: bool, total: float, label: str) -> Iterator[Callable[[float], None]]:
     """Yields a function that any thread may call with the amount of work it has just done."""
     if not shown:
-        yield lambda amount: None
+        yield no_progress
         return
     from rich.console import Console
     from rich.progress import Progress

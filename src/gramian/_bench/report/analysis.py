@@ -56,11 +56,9 @@ class Contest:
     def lead(self) -> Ratio | None:
         """The time of cdist over that of the expansion, if both were right."""
         cdist, expansion = self.measured("cdist"), self.measured("expansion")
-        return (
-            cdist.over(expansion)
-            if cdist and expansion and cdist.right and expansion.right
-            else None
-        )
+        if cdist and expansion and cdist.right and expansion.right:
+            return cdist.over(expansion)
+        return None
 
     @property
     def choice(self) -> str | None:
@@ -101,13 +99,9 @@ def crossover(line: Sequence[Contest]) -> str | None:
     high = min((d for d, choice in raced if choice == "expansion" and d > low), default=0)
     if len(raced) < 2 or not (low or high):
         return None
-    return (
-        f"between d = {low} and {high}"
-        if low and high
-        else f"above d = {low}"
-        if low
-        else f"below d = {high}"
-    )
+    if low and high:
+        return f"between d = {low} and {high}"
+    return f"above d = {low}" if low else f"below d = {high}"
 
 
 @dataclass(frozen=True)

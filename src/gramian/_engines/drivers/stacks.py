@@ -57,10 +57,8 @@ def _groups(job: Job, rest: Route) -> tuple[Route, int]:
     if library_of(job.lead) == "jax" or (job.lead is None and job.options.asks_for_jax):
         from gramian._engines.drivers import mapped
 
-        stacked, most = (
-            Route(engine=lambda job: mapped.prepare(job, rest)),
-            mapped.most_members(job),
-        )
+        stacked = Route(engine=lambda job: mapped.prepare(job, rest))
+        most = mapped.most_members(job)
     elif _is_for_host(job) and (_work(job) > _MOST_NUMPY_WORK or job.features > _MOST_FEATURES):
         stacked, most = rest, 1
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gramian._core.plan import Plan
-from gramian._core.progress import progress_bar
+from gramian._core.progress import no_progress, progress_bar
 from gramian._engines.host.dense import store
 from gramian._engines.host.reduce import reduce_rows
 from gramian._engines.host.schedule import Schedule
@@ -17,13 +17,9 @@ from gramian._engines.host.tiles import Advance, Tiles
 def execute(tiles: Tiles) -> Any:
     job = tiles.job
     if not job.options.progress:
-        return _execute(tiles, _ignore)
+        return _execute(tiles, no_progress)
     with progress_bar(True, job.shape[0] * job.shape[1], "pairs") as advance:
         return _execute(tiles, advance)
-
-
-def _ignore(amount: float) -> None:
-    pass
 
 
 def _execute(tiles: Tiles, advance: Advance) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace, join, library_of
-from gramian._core.progress import progress_bar
+from gramian._core.progress import no_progress, progress_bar
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.conjugate_gradients import Outcome, conjugate_gradients, peaks
 from gramian._methods.solver.inverses import Factorisation, Preconditioner
@@ -62,7 +62,7 @@ class System:
         self.tolerances = Tolerances(matrix, ridge, strategy.rtol) if on_host else None
         self.least_eigenvalue: Array = None  # of P⁻¹A, once probes have shown it
         self._shares = [0.0]  # of the wanted digits, after each step on this rung
-        self._show: Callable[[float], None] = _ignore
+        self._show: Callable[[float], None] = no_progress
 
     @staticmethod
     def beside(matrix: KernelMatrix, ridge: Array, strategy: Strategy, **rest: Any) -> "System":
@@ -208,10 +208,6 @@ class System:
             try:
                 yield
             finally:
-                self._show = _ignore
+                self._show = no_progress
             if not self.steps:
                 show(1.0)
-
-
-def _ignore(share: float) -> None:
-    pass

@@ -74,12 +74,8 @@ class _Run:
             needs = plan.memory * job.shape[0] * job.shape[1] // (plan.tile[0] * plan.tile[1])
         elif slots and self.is_factored:
             notes.append("gradients: PyTorch, through the same features")
-            needs = (
-                3
-                * sum(job.shape)
-                * generic.prepare(job, self.route).plan().tile[1]
-                * job.dtype.itemsize
-            )
+            features = generic.prepare(job, self.route).plan().tile[1]
+            needs = 3 * sum(job.shape) * features * job.dtype.itemsize
         elif slots:
             backward = self.carrier.prepare_backward(job, wanted, self.route)
             if isinstance(backward, Refusal):

@@ -14,6 +14,7 @@ from gramian._arrays.libraries import Array, even_step, is_sparse, spans
 from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.options import Options
+from gramian._core.progress import no_progress
 from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines.host.compiled.gradients import cotangents
 from gramian._engines.host.compiled.gradients.blocks import Block, Share
@@ -93,7 +94,7 @@ def _at_once(threads: int) -> int:
 
 def _factoring(prepared: Pass, job: Job, cotangent: Array) -> cotangents.Factoring:
     if (forward := prepared.forward) is not None:
-        partial = reduce_rows(forward.tiles(job), lambda amount: None)
+        partial = reduce_rows(forward.tiles(job), no_progress)
         return cotangents.of_shares(job, cotangent, partial)
     if job.reduction.stores_matrix:
         return cotangents.of_matrix(cotangent)
