@@ -38,6 +38,16 @@ def test_what_came_before_never_changes_the_bits(make):
     np.testing.assert_array_equal(remembered, fresh)
 
 
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_parameter_that_came_unchecked_is_still_converted(shape):
+    x, y = datasets.points("normal", 30, 30, 3, np.float64)
+    kernel = gm.RBF(lengthscale=np.full(shape, 0.7))
+    kernel.lazy(x, y) @ y
+    narrow = kernel._map(lambda leaf: np.asarray(leaf, np.float32))  # as `jax.tree.map` may
+    exact = oracle.rbf(x, y, float(np.float32(0.7)))
+    oracle.assert_product(narrow.lazy(x, y) @ y, exact, y)
+
+
 def test_only_an_unusual_lengthscale_is_routed_anew(monkeypatch):
     x, y = datasets.points("normal", 30, 30, 3, np.float32)
     asked, prepare = [], host.compiled.prepare

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import layout_of
+from gramian._arrays.moving import is_host_parameter
 from gramian._core.formula import is_built_in
 from gramian._core.job import Job
 from gramian._engines.interface import Engine, Prepared
@@ -53,4 +54,4 @@ def _outline(job: Job) -> Hashable:
 def _is_ordinary(leaf: Any) -> bool:
     if type(leaf) is float:
         return _LEAST < leaf < _MOST
-    return type(leaf) is np.ndarray and leaf.size > 0 and _LEAST < leaf.min() <= leaf.max() < _MOST
+    return is_host_parameter(leaf) and leaf.size > 0 and _LEAST < leaf.min() <= leaf.max() < _MOST
