@@ -50,7 +50,11 @@ def linear():
 
 
 def sparse():
-    for n, d, density, dtype in ((1000, 5000, 0.01, "float32"), (4000, 5000, 0.001, "float64")):
+    for n, d, density, dtype in (
+        (300, 5000, 0.01, "float64"),
+        (1000, 5000, 0.01, "float32"),
+        (4000, 5000, 0.001, "float64"),
+    ):
         x, y = (points.csr(points.size(n), d, density, dtype, seed) for seed in (0, 1))
         for name in ("Linear", "Cosine", "RBF"):
             yield _against_scikit_learn(name, f"CSR data at {100 * density:g}%", x, y, d * density)

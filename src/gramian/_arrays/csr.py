@@ -1,14 +1,17 @@
 """Arithmetic on the stored entries of CSR matrices."""
 
+import copy
+
 import numpy as np
 
 from gramian._arrays.libraries import Array
 
 
 def with_data(matrix: Array, data: np.ndarray) -> Array:
-    from scipy.sparse import csr_array  # slow to import, and often not needed
-
-    return csr_array((np.ascontiguousarray(data), matrix.indices, matrix.indptr), matrix.shape)
+    """With as many other values. SciPy's constructor would check the indices all over again."""
+    result = copy.copy(matrix)
+    result.data = np.ascontiguousarray(data)
+    return result
 
 
 def row_sums(matrix: Array, values: np.ndarray, add: np.ufunc = np.add) -> np.ndarray:

@@ -72,7 +72,7 @@ def library_of(value: object) -> Library:
     """NumPy arrays, sparse matrices and anything NumPy must convert are "host"."""
     kind = type(value)
     if kind not in _libraries:
-        if (library := _library_of(value)) == "host":
+        if (library := _library_of(value)) == "host" and not is_sparse(value):
             return library
         _libraries[kind] = library
     return _libraries[kind]

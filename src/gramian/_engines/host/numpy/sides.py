@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.csr import with_data
 from gramian._arrays.libraries import FLOAT64, Array, host_block, is_sparse, spans
 from gramian._core.embeddings import Chain, Columns, Embedding, Sphere
 from gramian._core.pieces import key_of
@@ -51,8 +52,8 @@ def _embedded(embedding: Embedding, block: Array, dtype: np.dtype) -> Array:
 
 def _sparse_rows(side: Array, span: slice) -> Array:
     """Consecutive rows in float64, without the copy that SciPy's indexing makes."""
-    if span == slice(0, side.shape[0]) and side.dtype == FLOAT64:
-        return side
+    if span == slice(0, side.shape[0]):
+        return side if side.dtype == FLOAT64 else with_data(side, side.data.astype(FLOAT64))
     starts = side.indptr[span.start : span.stop + 1]
     stored, shape = slice(starts[0], starts[-1]), (len(starts) - 1, side.shape[1])
     values = side.data[stored].astype(FLOAT64, copy=False)
