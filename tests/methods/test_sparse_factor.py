@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramian as gm
+from gramian._methods.gaussian.model import settings_for
 from gramian._methods.gaussian.search.guide import Guide
 from gramian._methods.solver import trial
 from gramian._methods.solver.neighbourhoods import BLOCK, Neighbourhoods
@@ -108,6 +109,7 @@ def test_the_process_is_exact(rank):
     assert abs(value - likelihood) < 4 * error < 2e-3 * len(X)
     assert_allclose(process.predict(new, variance=False), mean, atol=1e-4)
     assert_variances(process.predict(new)[1], covariance.diagonal())
+    assert_variances(process.predict(new[:1])[1], covariance.diagonal()[:1])
 
 
 @pytest.mark.parametrize("rank", [0], indirect=True)
@@ -173,6 +175,12 @@ def test_the_trial_chooses(kernel, features, room, is_sparse, has_rank):
     strategy = Strategy((Rung(256),), None, 1e-6, 1000, True, room=room)
     first = trial.tried(strategy, kernel.lazy(x), np.full(len(x), 0.01), lambda: False)[0]
     assert (first.neighbours > 0, first.rank > 0) == (is_sparse, has_rank)
+
+
+def test_a_likelihood_of_5000_rows_is_factorised():
+    matrix = KERNEL.lazy(np.linspace(0, 1000, 5000)[:, None])
+    strategy = settings_for(matrix, "noise", seed=0).strategy
+    assert trial.tried(strategy, matrix, np.full(5000, 0.1), lambda: False) == (Rung(None),)
 
 
 def test_a_process_on_a_wide_map_keeps_to_max_memory():

@@ -148,7 +148,7 @@ class GaussianProcess:
         if is_followed:
             predictor = self._predictor(spread, new.shape[0])
             return predictor.predict(self._model, self._trend, new, lead, finish)
-        if lead is None and self._are_few(len(new)):
+        if lead is None and self._are_few(len(new)) and (not spread or self._system.is_direct):
             return finish(self._at_few(new.astype(FLOAT64, copy=False), spread))
         cross = self._towards(new, lead)
         if spread is None:
@@ -198,8 +198,7 @@ class GaussianProcess:
         return self._fit.on_host()[0]
 
     def _are_few(self, points: int) -> bool:
-        rows, is_direct = len(self._model.noise), self._settings.strategy.rungs[0].rank is None
-        return is_direct and not self._shown and 0 < points * (rows + points) <= _FEW_ENTRIES
+        return not self._shown and 0 < points * (len(self._model.noise) + points) <= _FEW_ENTRIES
 
     def _at_few(self, new: np.ndarray, spread: Spread) -> tuple[np.ndarray, ...]:
         """By one dense call, which is remembered: setting up any other takes longer than that."""

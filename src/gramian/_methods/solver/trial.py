@@ -24,7 +24,7 @@ from gramian._methods.solver.strategy import FEWEST_STEPS, Rung, Strategy
 NEIGHBOURS = 32, 64, 128, 256
 _MOST_FEATURES = 16  # beyond which a k-d tree looks at every point
 _FARTHEST = 1e300
-_PRICE = 1e10  # of the trial, and of compiling
+_PRICE = 1.5e10  # of the trial, and of compiling. It keeps likelihoods exact up to 5,000 rows.
 _AGAINST_DIRECT = 0.5  # whose answers have no error, and whose variances are cheap
 _AGAINST_NEXT = 1.5
 _FEWEST_BLOCKS, _MOST_BLOCKS = 8, 24
