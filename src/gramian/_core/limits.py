@@ -142,11 +142,9 @@ def _raised(a: _Expansion, exponent: float) -> _Expansion:
         return _Expansion()
     term = rest * exponent
     while term.start < rest.order:  # the binomial series
-        total, term, count = (
-            total + term,
-            term * rest * ((exponent - count) / (count + 1)),
-            count + 1,
-        )
+        total = total + term
+        term = term * rest * ((exponent - count) / (count + 1))
+        count = count + 1
     return _Expansion(total.terms.items(), rest.order) * _exact(first**exponent, a.start * exponent)
 
 

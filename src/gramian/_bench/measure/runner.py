@@ -131,10 +131,8 @@ def open_run(folder: Path | None, machine: Machine, datasets: dict[str, str]) ->
     measured = {case.users_code for case, outcome in run.outcomes.items() if outcome.measured}
     for name in {case.users_code for case in run.outcomes} - measured:
         run.datasets.pop(name or "", None)
-    before, now = (
-        _facts(run.machine, datasets | run.datasets),
-        _facts(machine, run.datasets | datasets),
-    )
+    before = _facts(run.machine, datasets | run.datasets)
+    now = _facts(machine, run.datasets | datasets)
     changes = [
         f"{key} was {before.get(key)} and is {now.get(key)}"
         for key in before | now

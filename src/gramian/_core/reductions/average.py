@@ -47,11 +47,9 @@ class Average(LogSumExp):
         return peak, multiply(shares, self.summed(operand, xp), xp)
 
     def finish(self, partial: Partial, formula: Formula, xp: Namespace) -> Array:
-        unweighted, total, sums = (
-            partial[0][:, None] == -math.inf,
-            partial[1][:, :1],
-            partial[1][:, 1:],
-        )
+        unweighted = partial[0][:, None] == -math.inf
+        total = partial[1][:, :1]
+        sums = partial[1][:, 1:]
         means = sums / xp.where(unweighted, xp.ones_like(total), total)
         return xp.where(unweighted, xp.full_like(means, math.nan), means)
 

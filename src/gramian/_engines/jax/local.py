@@ -40,10 +40,8 @@ def padded_shape(job: Job) -> tuple[int, int]:
 
 
 def layout_for(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Layout:
-    gpu, budget = (
-        device.platform == "gpu" or job.options.gpu_forms,
-        devices.tile_budget(job, device),
-    )
+    gpu = device.platform == "gpu" or job.options.gpu_forms
+    budget = devices.tile_budget(job, device)
     layout = lay_out(job, formula, shape, gpu, budget)
     if fusion.obstacle(job, formula, shape, device) is None:
         # Only derivatives run these tiles, so they do without a second self-check.

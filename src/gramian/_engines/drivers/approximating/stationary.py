@@ -64,10 +64,8 @@ class Metric:
 
     def slope(self, index: int, axis: int, gap: Any) -> Any:
         """Of that part, in the difference."""
-        scale, squares = (
-            float(self.scales[index, axis]),
-            self.formula.statistics[index].scale_power == 2,
-        )
+        scale = float(self.scales[index, axis])
+        squares = self.formula.statistics[index].scale_power == 2
         return gap * (2 * scale * scale) if squares else np.sign(gap) * scale
 
     def statistics(self, gaps: Sequence[Any]) -> list[Any]:

@@ -73,10 +73,8 @@ def plan(job: Job, layout: Layout) -> Plan:
 
 def _fused_options(job: Job, layout: Layout) -> Options | None:
     options = dataclasses.replace(job.options, formulation="cdist", tile=None, progress=False)
-    direct, formula = (
-        dataclasses.replace(job, options=options),
-        DeviceFormula.of(job.kernel, job.dtype),
-    )
+    direct = dataclasses.replace(job, options=options)
+    formula = DeviceFormula.of(job.kernel, job.dtype)
     obstacle = fusion.obstacle(direct, formula, job.shape, devices.device_for(job))
     return options if obstacle is None and layout.leaf % _FUSED_LEAF_UNIT == 0 else None
 

@@ -72,12 +72,10 @@ def _mirrors(job: Job) -> bool:
 
 class SortedJob:
     def __init__(self, job: Job, formula: Formula, layout: Layout) -> None:
-        self.job, self.formula, self.layout, self.reduction = (
-            job,
-            formula,
-            layout,
-            job.row_reduction,
-        )
+        self.job = job
+        self.formula = formula
+        self.layout = layout
+        self.reduction = job.row_reduction
         self.threads = job.options.threads or available_threads()
         self.mirrors = _mirrors(job)
         self.rows = self._sorted(job.x, job.x_cache)
@@ -207,10 +205,8 @@ class SortedJob:
 
         own = np.flatnonzero(others == leaf).tolist() if job.skipped_diagonal is not None else []
         x, y = self.rows.points[leaf, :rows], gather(self.columns.points)
-        vectors, shift = (
-            None if operand is None else gather(operand),
-            own[0] * size if own else None,
-        )
+        vectors = None if operand is None else gather(operand)
+        shift = own[0] * size if own else None
         if self.reduction.names_columns:
             # In the caller's order, the engine's lowest column on ties is the caller's too.
             names = gather(self.columns.order)

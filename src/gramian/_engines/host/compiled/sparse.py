@@ -140,10 +140,8 @@ class _Writer:
             return place.value, value.value
 
         with code.branch(remains()), code.repeat(remains):
-            (k, x), (other, y) = (
-                entry(self.x, x_at.value, x_stop),
-                entry(self.y, y_at.value, y_stop),
-            )
+            k, x = entry(self.x, x_at.value, x_stop)
+            other, y = entry(self.y, y_at.value, y_stop)
             in_x, in_y, weight = k <= other, other <= k, code.variable(given.scale)
             with code.branch(given.weights.is_given):
                 weight.value = (given.weights.start + k.at_most(other)).load()

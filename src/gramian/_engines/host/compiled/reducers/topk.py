@@ -179,10 +179,8 @@ class _Select(Emitter):
         vector = self.registers.vector(self.registers.lanes)
         least, most = code.variable(math.inf, vector), code.variable(-math.inf, vector)
         with code.loop(0, count, vector.lanes, never_empty=True) as at:
-            values, real = (
-                _comparable((scores + at).load(vector.lanes)),
-                code.first_lanes(count - at, vector),
-            )
+            values = _comparable((scores + at).load(vector.lanes))
+            real = code.first_lanes(count - at, vector)
             least.value = least.value.at_most(real.select(values, math.inf))
             most.value = most.value.at_least(real.select(values, -math.inf))
         (scores + count).store(code.like(-math.inf, vector))
