@@ -28,7 +28,7 @@ def test_replay_equals_plain_evaluation(name, dtype):
         tiles = [
             (t * factor).astype(dtype) for t, factor in zip(inputs, program.factors, strict=True)
         ]
-        result = program(tiles, np.inf, out, Workspace())
+        result = program(tiles, np.inf, out, Workspace(), (9, 40))
         assert out is None or result is out
         np.testing.assert_allclose(result, function(*inputs), atol=50 * np.finfo(dtype).eps)
 
