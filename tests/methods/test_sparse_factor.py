@@ -122,6 +122,13 @@ def test_the_error_of_three_probes_is_their_real_scatter(rank, monkeypatch):
     assert 0.6 < scores.std() < 1.4
 
 
+def test_a_bad_point_in_a_tensor_spoils_only_its_own_variance(rank):
+    new = pytest.importorskip("torch").tensor(np.r_[NEW[:3], [[np.nan, 0], [0, np.inf]]])
+    found = gm.GaussianProcess(KERNEL, X, Y, NOISE).predict(new)[1].numpy()
+    assert_variances(found[:3], posterior(X, Y, NEW[:3], NOISE, kernel=dense)[2].diagonal())
+    assert np.isnan(found[3:]).all()
+
+
 def test_gradients_on_tensors(rank):
     torch = pytest.importorskip("torch")
 

@@ -64,6 +64,7 @@ class Nearby:
         places, result = places_of(matrix, new), np.full(len(new), np.nan)
         wanted = to_host(with_tolerance(cross, self._tolerance) @ self._draws)
         left = sort_into_leaves(places, 1, np.ones(places.shape[1]), places.dtype).order.ravel()
+        left = left[np.isfinite(np.c_[places, wanted]).all(axis=1)[left]]  # tensors are not checked
         most = min(known, _ROWS[-1], (workspace / stacks.threads / _BYTES_PER_ENTRY) ** 0.5)
 
         def settle(groups: tuple[np.ndarray, np.ndarray]) -> int:
