@@ -125,9 +125,9 @@ def _pass(total: Program, sources: frozenset[Source], is_transposed: bool) -> _P
     program, slopes = found
     sides = {X: Y, Y: X, None: None} if is_transposed else {X: X, Y: Y, None: None}
     arrays: dict[str | None, dict[Hashable, int]] = {X: {}, Y: {}, None: {}}
-    reads = [read for read in program.reads if isinstance(read.source, Source)]
+    reads = [(source, places) for source, places in program.reads if isinstance(source, Source)]
     # The points come first, so that a distance finds them in the same columns of both sides.
-    for source, places in sorted(reads, key=lambda read: read.source.name not in (X, Y)):
+    for source, places in sorted(reads, key=lambda read: read[0].name not in (X, Y)):
         taken = arrays[sides[source.side]]
         taken[source.name] = max(taken.get(source.name, 0), max(places) + 1)
 

@@ -114,8 +114,8 @@ def _batched(arrays: Any, axes: Any, *, maps: Linear, counts: tuple[int, int]) -
         )
 
     shortcut = maps.shortcut and over_batch(maps.shortcut, size)
-    both = {"forward": over_batch(maps.forward), "backward": over_batch(maps.backward)}
-    stacked = replace(maps, **both, together=room, shortcut=shortcut)
+    forward, backward = over_batch(maps.forward), over_batch(maps.backward)
+    stacked = replace(maps, forward=forward, backward=backward, together=room, shortcut=shortcut)
     with keeping_float64("jax", maps.dtype):
         # vmap itself moves and adds the batch's axis, divided among devices as the batch is.
         leading = jax.vmap(lambda *arrays: arrays, tuple(axes))(*arrays)

@@ -61,7 +61,7 @@ class _ForLoops(Trace):
         is_known = node.operation is np.power and isinstance(exponent, float)
         if not (is_known and 0 < abs(exponent) <= _HIGHEST_PRODUCT and (2 * exponent) % 1 == 0):
             return super().call(node, arguments)
-        power = np.sqrt(base) if exponent % 1 else None
+        power: Any = np.sqrt(base) if exponent % 1 else None
         for _ in range(math.floor(abs(exponent))):
             power = base if power is None else power * base
         return power if exponent > 0 else 1 / power
@@ -106,7 +106,7 @@ def hoisted(
 def _traced(
     view: Callable[[list[Any]], Any], statistics: Sequence[Statistic], width: int, trace: Trace
 ) -> Program:
-    pairs = Pairs(*(Symbolic.reading(trace, side, (width,)) for side in (X, Y)))
+    pairs = Pairs(Symbolic.reading(trace, X, (width,)), Symbolic.reading(trace, Y, (width,)))
     tiles = Symbolic.reading(trace, _TILES, (len(statistics),))
     given = [pairs if type(s) is Coordinates else tiles[n] for n, s in enumerate(statistics)]
     try:
