@@ -236,6 +236,54 @@ def test_curvature_of_tensors_where_points_coincide(kernel, backend):
     assert_allclose(hessian, -3 * np.eye(2), atol=1e-12)
 
 
+def matern(r, again, xp):
+    return (1 + r) * xp.exp(-again)
+
+
+def by_logs(gaps, xp):
+    return xp.exp(xp.sum(xp.log1p(gaps)) - xp.sum(gaps))
+
+
+# Each is 1 − |x − y|²/2 beside x = y. With each, a width.
+SPELLINGS = {
+    "two roots": (
+        2,
+        lambda x, y, xp: matern(
+            xp.sqrt(xp.sum((x - y) ** 2) * 9) / 3, 2 * xp.linalg.vector_norm(y / 2 - x / 2), xp
+        ),
+    ),
+    "two long roots": (
+        13,
+        lambda x, y, xp: matern(
+            xp.sqrt(xp.sum((x / 2 - y / 2) ** 2) * 4), xp.linalg.vector_norm(y - x), xp
+        ),
+    ),
+    "hypot": (2, lambda x, y, xp: matern(*[xp.hypot(*(x - y))] * 2, xp)),
+    "nested": (2, lambda x, y, xp: matern(*[2 * xp.linalg.vector_norm(abs(x - y) / 2)] * 2, xp)),
+    "guarded": (2, lambda x, y, xp: matern(*[xp.sqrt(abs(xp.sum((x - y) ** 2)))] * 2, xp)),
+    "long abs": (13, lambda x, y, xp: by_logs(abs(x - y), xp)),
+    "many roots": (60, lambda x, y, xp: xp.prod(matern(abs(x - y), abs(x - y), xp))),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [(name, "numpy") for name in SPELLINGS] + [("long abs", "compiled")],
+)
+def test_curvature_of_tensors_does_not_depend_on_the_spelling(name, backend):
+    torch, (width, formula) = require_torch(), SPELLINGS[name]
+
+    class Spelled(gm.Pairwise):
+        def pair(self, x, y, xp):
+            return formula(x, y, xp)
+
+    point, direction = torch.tensor(np.random.default_rng(0).normal(size=(2, 1, width)))
+    _, bend = torch.autograd.functional.vhp(
+        lambda x: Spelled().lazy(x, point, backend=backend).sum(), point.clone(), direction
+    )
+    assert_allclose(bend, -direction, atol=1e-12)
+
+
 def test_tensors_in_a_batch_and_in_blocks(no_sweeps):
     torch, (x, y) = require_torch(), CASES["gravity"].points(2400, 30)
     kernel = Gravity(softening=0.1)

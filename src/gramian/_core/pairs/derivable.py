@@ -9,11 +9,10 @@ from gramian._arrays.libraries import FLOAT64
 from gramian._core.derivative import times
 from gramian._core.expression import CONSTANT, INPUT, Fold, Node, Unrecordable
 from gramian._core.functions import FUNCTIONS, ONE
-from gramian._core.pairs.program import COUNTED, ONLY, SUMS, Piece, Program, Read, Trace
+from gramian._core.pairs.program import COUNTED, ONLY, SUMS, Piece, Program, Read, Source, Trace, X
 
 _POLYNOMIAL = np.add, np.subtract, np.multiply, np.square
-_ROOT = Read("root", ONLY)
-_MOST_CURVED_STEPS = 20_000  # a program's steps times its roots
+_STEPS = Read("first step", ONLY), Read("second step", ONLY)
 
 
 @functools.lru_cache(maxsize=128)
@@ -32,6 +31,8 @@ def derivable(program: Program, masked: bool = False, once: bool = False) -> Pro
         value, first = trace.call(node, arguments), arguments[0]
         if node.operation is np.absolute:
             return first * np.sign(first)
+        if node.operation is np.hypot:
+            return np.where(value == 0, 0.0, value)
         if node.operation is np.sqrt and is_flat[node.arguments[0]]:
             return np.where(first == 0, 0.0, value)
         if node.operation is np.power and is_flat[node.arguments[0]]:
@@ -67,38 +68,91 @@ def through(
 
 
 def _with_curvature(program: Program) -> Program:
-    """f(r) is f(0) + f″(0) r²/2 beside r = 0, if it is smooth; and r² has no root to go through."""
-    graph, lengths, is_flat = program.graph, program.lengths, _flat_at_zero(program)
+    """Beside roots r that are 0, a smooth f is f(0) + f″(r, r)/2, which must lose its roots too.
+
+    Only roots of one distance have a mixed derivative, and they keep the ratios of their `rates`.
+    So f″(r, r) is f″(rates, r²/rates).
+    """
+    graph, is_flat = program.graph, _flat_at_zero(program)
     roots = [
         place
         for place, (operation, arguments, _) in enumerate(graph)
-        if operation is np.absolute or (operation is np.sqrt and is_flat[arguments[0]])
-        if lengths[place] == 1
+        if operation in (np.absolute, np.hypot) or (operation is np.sqrt and is_flat[arguments[0]])
     ]
-    if not 0 < len(roots) * len(graph) <= _MOST_CURVED_STEPS:
+    if not roots:
         return program
-    trace = Trace(FLOAT64)
+    trace, lengths = Trace(FLOAT64), program.lengths
     values = program.values(trace.read, trace.call)
+    squares, rates = _squares(program, trace, values), _rates(program, trace, values)
+    is_alone = len(roots) == lengths[roots[0]] == 1  # then most of f″ folds into a number
+    moved, (first, second) = list(values), map(trace.read, _STEPS)
+    for place, node in enumerate(graph[:-1]):
+        if place in roots and is_alone:
+            moved[place] = first + second
+        elif place in roots:
+            is_zero, rate = values[place] == 0, rates[place]
+            rate = np.where((rate > 0) & np.isfinite(rate), rate, 1.0)
+            own = trace.call(node, [np.where(is_zero, 1.0, moved[a]) for a in node.arguments])
+            moved[place] = np.where(is_zero, first * rate + second * (squares[place] / rate), own)
+        elif node.operation not in (INPUT, CONSTANT):
+            arguments = values if node.is_mask and not is_alone else moved
+            moved[place] = trace.call(node, [arguments[a] for a in node.arguments])
+    bent = functools.reduce(_pushed, _STEPS, trace.like(program, moved))
+    bends = bent.values(lambda r: np.float64(0) if r in _STEPS else trace.read(r), trace.call)
+    zeros = (
+        trace.fold(Fold(np.add, lengths[p]), np.where(values[p] == 0, 1.0, 0.0)) for p in roots
+    )
+    has_zero, half = sum(zeros) > 0, 0.5 * squares[roots[0]] if is_alone else 0.5
     results = [values[place] for place in program.results]
-    for place in roots:
-        cut = *graph[:place], Node(INPUT, (len(program.reads),)), *graph[place + 1 :]
-        second = _by_root(_by_root(program._replace(graph=cut, reads=(*program.reads, _ROOT))))
-        bends = second.values(lambda r: np.float64(0) if r == _ROOT else trace.read(r), trace.call)
-        operation, (argument,), _ = graph[place]
-        square = values[argument] if operation is np.sqrt else np.square(values[argument])
-        for number, bend in enumerate(bends[result] for result in second.results):
-            if not isinstance(bend, float) or bend != 0:
-                applies = (square == 0) & np.isfinite(bend)
-                results[number] = results[number] + np.where(applies, 0.5 * bend * square, 0.0)
+    for number, bend in enumerate(bends[place] for place in bent.results):
+        if not isinstance(bend, float) or bend != 0:
+            results[number] = results[number] + np.where(
+                has_zero & np.isfinite(bend), bend * half, 0
+            )
     return trace.program(map(Piece, results, program.pieces), program.is_vector)
 
 
-def _by_root(program: Program) -> Program:
-    """The derivative of each result in `_ROOT`, pushed from the first node to the last."""
+def _squares(program: Program, trace: Trace, values: list[Any]) -> list[Any]:
+    """The square of each node, with the roots that squaring undoes left out."""
+    plain, squares = list(values), [np.square(value * 1.0) for value in values]
+    for place, node in enumerate(program.graph[:-1]):
+        if (operation := node.operation) in (INPUT, CONSTANT):
+            continue
+        given, squared = ([each[a] for a in node.arguments] for each in (plain, squares))
+        plain[place] = squared[0] if operation is np.square else trace.call(node, given)
+        if operation in (np.absolute, np.hypot):
+            squares[place] = functools.reduce(np.add, squared)
+        elif operation in (np.multiply, np.divide):
+            squares[place] = operation(*squared)
+        elif operation is np.sqrt:
+            squares[place] = given[0]
+    return squares
+
+
+def _rates(program: Program, trace: Trace, values: list[Any]) -> list[Any]:
+    """Each node, if the differences that are 0 were as they are once x has moved away."""
+
+    def read(read: Read) -> Any:
+        value, source = trace.read(read), read.source
+        side = source.side if isinstance(source, Source) else source
+        return value + np.maximum(value, -value) / 2 + 1 if side in (X, SUMS) else value
+
+    rates, away = list(values), program.values(read, trace.call)
+    for place, node in enumerate(program.graph[:-1]):
+        if node.operation not in (INPUT, CONSTANT):
+            rates[place] = trace.call(node, [rates[argument] for argument in node.arguments])
+        is_sum = node.operation is INPUT and program.reads[node.arguments[0]].source == SUMS
+        if is_sum or node.operation in (np.add, np.subtract):
+            rates[place] = np.where(rates[place] == 0, away[place], rates[place])
+    return rates
+
+
+def _pushed(program: Program, step: Read) -> Program:
+    """The derivative of each result in that input, pushed from the first node to the last."""
     trace, slopes = Trace(FLOAT64), dict[int, Any]()
     values = program.values(trace.read, trace.call)
     for place, node in enumerate(program.graph[:-1]):
-        if node.operation is INPUT and program.reads[node.arguments[0]] == _ROOT:
+        if node.operation is INPUT and program.reads[node.arguments[0]] == step:
             slopes[place] = ONE
         if node.operation in (INPUT, CONSTANT) or node.is_mask:
             continue
@@ -151,13 +205,13 @@ def _fenced(program: Program) -> Program:
     for place, node in enumerate(graph[:-1]):
         if place not in needed or node.is_mask or finite[place]:
             continue
-        mask, arguments = needed[place], [values[argument] for argument in node.arguments]
+        mask, given = needed[place], [values[argument] for argument in node.arguments]
         for number, argument in enumerate(node.arguments * (mask is not None)):
             own = None if finite[argument] else needed[argument]
             is_fenced = own is not None and own.index == mask.index
             if not (is_fenced or graph[argument].is_mask or graph[argument].operation is CONSTANT):
-                arguments[number] = np.where(mask, values[argument], 1.0)
-        values[place] = trace.call(node, arguments)
+                given[number] = np.where(mask, values[argument], 1.0)
+        values[place] = trace.call(node, given)
     return trace.like(program, values)
 
 

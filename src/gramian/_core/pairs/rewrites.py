@@ -64,7 +64,17 @@ def with_sums(program: Program, widths: tuple[int, int]) -> tuple[Program, tuple
             total = summed(*node.arguments) if is_sum else None
             arguments = [values[argument] for argument in node.arguments]
             values[place] = trace.call(node, arguments) if total is None else total
-    return trace.like(program, values), tuple(sums)
+    rest = trace.like(program, values)
+    return (program, ()) if _parts_kinks(rest, {s.kind for s in sums}) else (rest, tuple(sums))
+
+
+def _parts_kinks(rest: Program, kinds: set[type[Statistic]]) -> bool:
+    """Whether a statistic's kink may cancel one in a loop. Curvature must then see into both."""
+    looped = {node.operation for node, n in zip(rest.graph, rest.lengths, strict=True) if n > 1}
+    if Manhattan in kinds and np.absolute in looped:
+        return True
+    roots = sum(node.operation is np.sqrt for node in rest.graph)
+    return SquaredDistance in kinds and np.square in looped and roots > 1
 
 
 @_remembered

@@ -16,7 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gramian._arrays.libraries import fold_pairwise, is_tracked
 from gramian._arrays.moving import to_host
-from gramian._core.expression import Fold, Node, Unrecordable
+from gramian._core.expression import CONSTANT, INPUT, Fold, Node, Symbol, Unrecordable, steps_of
 from gramian._core.pairs.program import NUMBERS, Piece, Read, Trace, places_of
 
 LONGEST_UNROLLED = 12
@@ -42,6 +42,7 @@ class Symbolic(NDArrayOperatorsMixin):
 
     def __init__(self, trace: Trace, entries: Entries, places: np.ndarray) -> None:
         self.trace, self._entries, self._places = trace, entries, np.asarray(places)
+        self._aliases = [self]  # in NumPy, these would share their memory
 
     @classmethod
     def of(cls, trace: Trace, entries: Entries, shape: tuple[int, ...]) -> "Symbolic":
@@ -91,7 +92,11 @@ class Symbolic(NDArrayOperatorsMixin):
             return [piece for part in np.split(index, uneven.cuts) for piece in self.pieces(part)]
 
     def arranged(self, arrange: Callable[..., Any], *args: Any, **kwargs: Any) -> "Symbolic":
-        return Symbolic(self.trace, self._entries, arrange(self._places, *args, **kwargs))
+        view = Symbolic(self.trace, self._entries, arrange(self._places, *args, **kwargs))
+        if np.may_share_memory(view._places, self._places):
+            view._aliases = self._aliases
+            self._aliases.append(view)
+        return view
 
     def __getitem__(self, key: Any) -> "Symbolic":
         if any(isinstance(part, Symbolic) for part in (key if isinstance(key, tuple) else [key])):
@@ -115,7 +120,9 @@ class Symbolic(NDArrayOperatorsMixin):
         result = function(*items, **options)
         if not (isinstance(out, Symbolic) and out.ndim):  # `+=` on a number makes a new one
             return result
-        out._entries, out._places = result._entries, result._places
+        for alias in out._aliases:
+            alias._entries = _overwritten
+        out._entries, out._places, out._aliases = result._entries, result._places.copy(), [out]
         return out
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -159,6 +166,10 @@ class Namespace:
         return np.asarray(_plain(value), dtype)
 
     array = asarray
+
+
+def _overwritten(index: Index) -> NoReturn:
+    raise Unrecordable("reads an array after changing a view of it in place; write a = a + b")
 
 
 def _plain(value: Any) -> np.ndarray:
@@ -217,12 +228,27 @@ def _simplified(trace: Trace, function: Any, values: list[Any]) -> Any:
     first, last = values[0], values[-1]
     if function is np.multiply and first is last:
         return np.square(first * 1.0 if trace.holds_mask(first) else first)
+    if function is np.absolute and isinstance(first, Symbol) and _is_sum_of_squares(first):
+        return first  # its kink would hide the curvature at 0
     if isinstance(last, float) and not trace.holds_mask(first):
         if last == 1 and function in (np.multiply, np.divide, np.power):
             return first
         if function is np.power and last in (2, 0.5):
             return np.square(first) if last == 2 else np.sqrt(first)
     return trace.call(Node(function, ()), values)
+
+
+def _is_sum_of_squares(value: Symbol) -> bool:
+    """Or a positive multiple of one, or of a distance."""
+    known: dict[int, bool] = {}
+    for place, (operation, arguments, _) in steps_of(value, ()):
+        if operation in (INPUT, CONSTANT):
+            known[place] = (value.tape.value_of(place) or 0) > 0
+        elif isinstance(operation, Fold) or operation in (np.add, np.multiply, np.divide):
+            known[place] = all(known[argument] for argument in arguments)
+        else:
+            known[place] = operation in (np.square, np.absolute, np.sqrt, np.hypot)
+    return known[value.index]
 
 
 def _reduced(merge: Any, array: Any, axis: Any = None, keepdims: bool = False) -> Symbolic:
@@ -270,7 +296,7 @@ def _astype(array: Symbolic, dtype: Any, **ignored: Any) -> Symbolic:
         return array != 0
     if np.dtype(dtype).kind != "f":
         raise Unrecordable(f"converts to {np.dtype(dtype)}; use xp.trunc")
-    return np.where(array, 1.0, 0.0) if array.dtype == bool else lifted(array.trace, array)
+    return lifted(array.trace, np.where(array, 1.0, 0.0) if array.dtype == bool else array)
 
 
 def _mean(array: Symbolic, axis: Any = None, keepdims: bool = False) -> Symbolic:
@@ -279,7 +305,7 @@ def _mean(array: Symbolic, axis: Any = None, keepdims: bool = False) -> Symbolic
 
 
 def _vecdot(a: Any, b: Any, axis: int = -1) -> Symbolic:
-    a, b = (np.moveaxis(array, axis, -1) for array in _all_lifted([a, b]))
+    a, b = (array.arranged(np.moveaxis, axis, -1) for array in _all_lifted([a, b]))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"a product needs equal lengths, got {a.shape[-1]} and {b.shape[-1]}")
     return np.sum(a * b, axis=-1)
@@ -292,13 +318,23 @@ def _matmul(a: Any, b: Any) -> Symbolic:
     return _vecdot(a, b.mT) if a.ndim == 1 else _vecdot(a[..., None, :], b.mT[..., None, :, :])
 
 
+def _dot(a: Any, b: Any) -> Symbolic:
+    a, b = _all_lifted([a, b])
+    if b.ndim > 2:
+        raise Unrecordable("uses dot on a stack of matrices; use @")
+    return _matmul(a, b)
+
+
 def _clip(array: Any, min: Any = None, max: Any = None) -> Symbolic:
     array = array if min is None else np.maximum(array, min)
     return array if max is None else np.minimum(array, max)
 
 
-def _norm(array: Symbolic, *, axis: Any = None, keepdims: bool = False) -> Symbolic:
-    return np.sqrt(_reduced(np.add, np.square(array), axis, keepdims))
+def _norm(array: Symbolic, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Symbolic:
+    if math.isinf(ord):
+        return (np.max if ord > 0 else np.min)(abs(array), axis=axis, keepdims=keepdims)
+    terms = np.square(array) if ord == 2 else abs(array) ** float(ord) if ord else array != 0
+    return _reduced(np.add, terms, axis, keepdims) ** (1 / (ord or 1))
 
 
 def _cross(a: Any, b: Any) -> Symbolic:
@@ -324,11 +360,14 @@ _JOINING: list[Any] = [np.stack, np.concat, np.hstack, np.vstack]
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: _arranging(function) for function in _ARRANGING},
     **{function: functools.partial(_joined, function) for function in _JOINING},
-    **dict.fromkeys([np.linalg.vector_norm, np.linalg.norm], _norm),
+    np.linalg.vector_norm: _norm,
+    np.linalg.norm: lambda a, *, axis=None, keepdims=False: _norm(a, axis=axis, keepdims=keepdims),
     **dict.fromkeys([np.cross, np.linalg.cross], _cross),
     **dict.fromkeys([np.outer, np.linalg.outer], lambda a, b: np.ravel(a)[:, None] * np.ravel(b)),
-    **dict.fromkeys([np.trace, np.linalg.trace], lambda a: np.sum(np.linalg.diagonal(a), axis=-1)),
-    **dict.fromkeys([np.matmul, np.linalg.matmul, np.dot], _matmul),
+    np.trace: lambda array: np.sum(np.diagonal(array), axis=-1),
+    np.linalg.trace: lambda array: np.sum(np.linalg.diagonal(array), axis=-1),
+    np.dot: _dot,
+    **dict.fromkeys([np.matmul, np.linalg.matmul], _matmul),
     **dict.fromkeys([np.vecdot, np.linalg.vecdot], _vecdot),
     np.sum: functools.partial(_reduced, np.add),
     np.prod: functools.partial(_reduced, np.multiply),
