@@ -87,7 +87,8 @@ def prepare_backward(job: Job, wanted: Wanted, engine: Engine) -> Backward | Ref
     def run(job: Job, cotangent: Array) -> Gradients:
         given = _below_peaks(job, cotangent, engine) if has_peaks else [cotangent]
         found = dict(zip(names, gradients(job, given), strict=True))
-        return Gradients(*map(found.get, fields), tuple(found[place] for place in wanted.leaves))
+        x, y, operand = map(found.get, fields)
+        return Gradients(x, y, operand, tuple(found[place] for place in wanted.leaves))
 
     # The points and the cotangent side by side, and the sums: in blocks, if that would not fit.
     held = 32 * (job.features + job.partial_size) * sum(job.shape)
