@@ -22,7 +22,7 @@ from gramian._core.statistics import Statistic
 from gramian._engines.drivers import widening
 from gramian._engines.interface import Prepared, Refusal, Route
 
-_SMALL = 1e-4  # beside a larger coordinate, only a ranking needs the gaps whose squares underflow
+_SMALL = 1e-4  # beside a larger coordinate, a sum does not need the gaps whose squares underflow
 _LEVEL = 1e-30  # a profile that changes by less beside the cap has faded
 
 
@@ -85,7 +85,7 @@ class _Guard:
     def _sizes(self, job: Job) -> tuple[Any, Any]:
         """Of the smallest coordinate that matters, and of the largest."""
         caches = job.x_cache, job.y_cache
-        if not (self._is_length and job.reduction.ranks):
+        if not (self._is_length and (job.reduction.ranks or job.reduction.stores_matrix)):
             most = self._folded(max, map(about_largest, job.sides, caches))
             if not self._is_length or (type(most) is float and _SMALL < most <= self._most):
                 return math.inf, most
