@@ -74,9 +74,11 @@ class Blockwise:
     ) -> None:
         def method_for(block: Block) -> Method:
             problem, direct = block.problem, _Direct(block.problem)
-            if block.is_across:  # which the top of a tree settles, far sooner than usual
-                return tree.cheapest(problem, accuracy, direct.nanoseconds) or direct
-            return search(accuracy, problem) or direct
+            # The top of a tree settles these far sooner than usual, unless strays have strays.
+            across = (
+                tree.cheapest(problem, accuracy, direct.nanoseconds) if block.is_across else None
+            )
+            return across or search(accuracy, problem) or direct
 
         self._whole, self._parts = whole, [(block, method_for(block)) for block in blocks]
         methods = [method for _, method in self._parts]
