@@ -211,7 +211,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, _KernelEstimato
     def fit(self, X: Any, y: Any) -> Self:
         """y has shape (n,), or (n, t) for targets that share the kernel and the noise."""
         is_given = self.kernel is not None
-        kernel = self.kernel if is_given else 1.0 * gramian.RBF(lengthscale=1.0)
+        kernel = 1.0 * gramian.RBF(lengthscale=1.0) if self.kernel is None else self.kernel
         kernel = _for_frame(kernel, X)._map(host_parameter)
         _require_numbers(X=X, y=y)
         checked, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_DENSE_INPUT)

@@ -173,9 +173,9 @@ def _check_gradient(kernel: Kernel, x: np.ndarray, y: np.ndarray, backend: Any) 
         is_finite = all(np.isfinite(gradient).all() for gradient in gradients)
         _require(is_finite, kernel, f"has a gradient that is not finite {where}")
         near, far, size = difference(1e-6), difference(2e-6), abs(_reference(kernel, x, y)).sum()
-        error = abs(np.vdot(gradients[0], direction) - near.sum())
+        miss = abs(np.vdot(gradients[0], direction) - near.sum())
         allowed = 1e-5 * abs(near).sum() + 1e-8 * size + 2 * abs(near - far).sum()
-        _require(error <= allowed, kernel, f"has a gradient that is off by {error:.3g} {where}")
+        _require(miss <= allowed, kernel, f"has a gradient that is off by {miss:.3g} {where}")
 
 
 def _gradients(kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: Any, backend: Any) -> Any:

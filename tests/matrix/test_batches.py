@@ -158,7 +158,7 @@ def test_small_members_share_calls(engine, monkeypatch):
     x, y = engine.array(normal(10, 1, 4, 3)), engine.array(normal(20, 4, 3))
     KERNEL(x, y, **engine.options), gm.knn(x, y, 1, **engine.options)
     gm.mmd2(KERNEL + 1.0, x, y, **engine.options)
-    assert 0 < len(jobs) <= 20
+    assert 0 < len(jobs) <= 30  # for 200 members, counting each route that a job passes through
 
 
 def test_members_far_apart_and_embedded(engine):

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import math
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import array_api_compat
@@ -111,7 +111,7 @@ def keeping_float64(library: Library, dtype: np.dtype) -> contextlib.AbstractCon
     return contextlib.nullcontext()
 
 
-def layout_of(array: Any) -> Hashable:
+def layout_of(array: Any) -> Any:
     """All about a NumPy array but its values. Of any other kind, only its type."""
     if type(array) is not np.ndarray:
         return type(array)

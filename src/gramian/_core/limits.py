@@ -95,9 +95,9 @@ def _applied(operation: Any, parts: list[_Expansion], is_mask: bool = False) -> 
             [*a.terms.items(), *(b if operation is np.add else -b).terms.items()], order
         )
     if operation is np.multiply:
-        pairs = itertools.product(a.terms.items(), b.terms.items())
+        both = itertools.product(a.terms.items(), b.terms.items())
         order = min(a.order + b.start, b.order + a.start)
-        return _Expansion(((p + q, c * d) for (p, c), (q, d) in pairs), order)
+        return _Expansion(((p + q, c * d) for (p, c), (q, d) in both), order)
     if operation is np.negative:
         return a.each(lambda _, c: -c)
     if operation is np.absolute:

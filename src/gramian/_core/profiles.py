@@ -84,7 +84,8 @@ def lacks_log(term: Term, like: Array) -> str | None:
 
 def _recorded_tangent(term: Term, hook: str, r2: Array, recorder: Recorder) -> Any:
     # A step of its own, since a tape would fold a multiple of r2 into the multiple that r2 is.
-    symbol, lifted = np.positive(recorder.symbol(r2)), term._map(recorder.parameter)
+    symbol: Any = np.positive(recorder.symbol(r2))
+    lifted = term._map(recorder.parameter)
 
     def series(hook: str) -> Any:
         values = evaluated(lifted, hook, symbol, recorder.xp)

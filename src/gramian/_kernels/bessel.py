@@ -159,4 +159,4 @@ def _fitted(values: np.ndarray, error: float, domain: tuple[int, int]) -> list[f
     series[0] /= 2
     negligible = np.abs(series) < max(error, 3e-16 * np.abs(values).max())
     count = max(2, int(np.argmax(negligible[:-1] & negligible[1:])))
-    return Chebyshev(series[:count], domain).convert(kind=Polynomial).coef.tolist()
+    return list(map(float, Chebyshev(series[:count], domain).convert(kind=Polynomial).coef))

@@ -53,7 +53,7 @@ def checked_matrix(
     if (bound := matrix.bound()) is not kernel:
         vector_length(bound)
         check_symmetry(bound, matrix.x, matrix.y)
-    check_parameters(bound, sides, result_dtype(sides.values(), library_of(lead)))
+    check_parameters(bound, sides, result_dtype([*sides.values()], library_of(lead)))
     route.check_target(options)
     return matrix, single_x, single_y
 

@@ -8,7 +8,7 @@ from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.options import overridden
 from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._engines import host, route
-from gramian._engines.host.compiled import obstacle
+from gramian._engines.host.compiled import loops
 from tests.engine_fixtures import require_compiler
 
 SIZE, WIDTH = 700, 0.25
@@ -101,7 +101,7 @@ def test_skipping_beside_zeros_in_the_vector_or_the_kernel(nonzero, factor):
 
 
 def test_a_part_is_compiled_if_the_whole_repays_it(monkeypatch):
-    monkeypatch.setattr(obstacle, "MOST_TERMS", 0)
-    monkeypatch.setattr(obstacle, "_PAIRS_THAT_REPAY", SIZE**2)
+    monkeypatch.setattr(loops, "MOST_TERMS", 0)
+    monkeypatch.setattr(loops, "_PAIRS_THAT_REPAY", SIZE**2)
     with overridden(skipping="always", tile=(16, 16)):
         assert pairs_computed(monkeypatch, "logsumexp", False, 1e-11) < 0.7

@@ -13,7 +13,7 @@ from gramian._core.pairs.binding import Sum
 from gramian._core.pairs.program import SUMS, Piece, Program, Read, Trace, X, Y
 from gramian._core.statistics import Dot, Manhattan, SquaredDistance, Statistic
 
-_remembered = functools.lru_cache(maxsize=128)
+_remembered: Any = functools.lru_cache(maxsize=128)
 _POWERS = {np.square: 2, np.absolute: 1}
 
 

@@ -12,7 +12,7 @@ Slot: TypeAlias = str | int  # a field of the job, or a place among its kernel's
 
 def arrays_of(job: Job, is_taken: Callable[[Any], bool]) -> dict[Slot, Any]:
     fields = {"x": job.x, "y": None if job.symmetric else job.y, "operand": job.operand}
-    values = [*fields.items(), *enumerate(job.kernel._leaves())]
+    values: list[tuple[Slot, Any]] = [*fields.items(), *enumerate(job.kernel._leaves())]
     return {slot: value for slot, value in values if value is not None and is_taken(value)}
 
 

@@ -16,7 +16,7 @@ Part = tuple[np.ndarray, np.ndarray]
 
 
 def gradients_in(parts: Iterable[Part], job: Job, cotangent: Any, wanted: Wanted) -> Gradients:
-    arrays = zip((job.x, job.y, job.operand), wanted, strict=False)
+    arrays: Any = zip((job.x, job.y, job.operand), wanted, strict=False)
     x, y, operand = (np.zeros(a.shape, job.dtype) if is_wanted else None for a, is_wanted in arrays)
     leaves = [np.zeros(np.shape(job.kernel._leaves()[place])) for place in wanted.leaves]
     both = wanted._replace(y=wanted.x) if job.symmetric else wanted

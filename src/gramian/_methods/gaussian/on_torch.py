@@ -121,7 +121,7 @@ class _Deviance:
     def _model(self, inputs: Sequence[Tensor]) -> Model:
         job = self._template.job(inputs[1:])
         matrix = KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options)
-        return Model(matrix, inputs[0], *job.operand.tensor_split([self._targets], dim=1))
+        return Model(matrix, inputs[0], *job.arrays[2].tensor_split([self._targets], dim=1))
 
 
 def solved_on_host(system: System, rhs: Tensor) -> Tensor:

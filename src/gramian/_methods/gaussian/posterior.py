@@ -32,7 +32,7 @@ class Posterior(NamedTuple):
 
         `products` is cross @ regression.weights.
         """
-        xp, (trend, regression), count = namespace_of(products), self, self.regression.count
+        xp, (trend, regression), count = namespace_of(products), self, self.regression.targets
         means = products[:, :count] + along_last_axis(trend.mean, 2)
         if count == products.shape[1]:
             return means, products[:, :0]

@@ -89,13 +89,13 @@ class Regression(NamedTuple):
         return cls(plain - matmul(by_basis, coefficients, xp), coefficients)
 
     @property
-    def count(self) -> int:
-        """Of the targets."""
+    def targets(self) -> int:
+        """How many there are."""
         return self.weights.shape[1] - self.coefficients.shape[0]
 
     def misfit(self, targets: Array) -> Array:
         """The deviance for each target, less log det A."""
-        xp, count = namespace_of(self.weights), self.count
+        xp, count = namespace_of(self.weights), self.targets
         squares = xp.sum(targets * self.weights[:, :count]) / count
         if not self.coefficients.shape[0]:
             return squares
@@ -103,7 +103,7 @@ class Regression(NamedTuple):
 
     def balanced(self) -> "Regression":
         """With each target's columns over √t. The misfit's slope in A is then −weights weightsᵀ."""
-        xp, like, count = namespace_of(self.weights), self.weights, self.count
+        xp, like, count = namespace_of(self.weights), self.weights, self.targets
         if count == 1:
             return self
         shares = [count**-0.5] * count + [1.0] * self.coefficients.shape[0]
@@ -113,5 +113,5 @@ class Regression(NamedTuple):
     def by_columns(self) -> Array:
         """The misfit's slope in [Y, Q]."""
         xp, (weights, coefficients) = namespace_of(self.weights), self.balanced()
-        by_targets = self.weights[:, : self.count] / self.count
+        by_targets = self.weights[:, : self.targets] / self.targets
         return 2 * xp.concat([by_targets, -matmul(weights, coefficients.T, xp)], axis=1)

@@ -75,10 +75,10 @@ def test_gradients_where_the_data_span_many_lengthscales(method, features, far):
     assert_gradients(method, lambda p: gm.RBF(lengthscale=p[:features]), points, 1e-6)
 
 
-def test_an_infinite_value_gives_an_infinite_average():
+def test_an_infinite_value_spoils_only_its_own_column_of_an_average():
     torch = require_torch()
     v = torch.tensor(MANY[:6000, 2:]).clone()
     v[5, 0] = torch.inf
     means = forced("grid", gm.RBF(lengthscale=3.0), torch.tensor(X)).average(v)
-    assert (means[:, 0] == torch.inf).all()
+    assert means[:, 0].isnan().all()
     assert means[:, 1].isfinite().all()

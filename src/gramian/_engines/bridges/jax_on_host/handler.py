@@ -32,7 +32,7 @@ _LEAST_HUGE_BYTES = 4 << 20
 
 
 class _Entry(NamedTuple):
-    identity: Hashable
+    identity: object
     fill: Fill
     inputs: Sequence[Any]  # each with a shape and a dtype
     results: Sequence[Any]

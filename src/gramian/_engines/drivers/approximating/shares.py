@@ -27,7 +27,7 @@ def gradients(job: Job, cotangent: np.ndarray, wanted: Wanted, route: Route) -> 
     kernel_of(job)
     reduction: Any = job.reduction
     (n, m), tolerance = job.shape, job.options.tolerance or 0
-    operand = None if job.operand is None else np.asarray(job.operand[:], FLOAT64)
+    operand: Any = None if job.operand is None else np.asarray(job.operand[:], FLOAT64)
     wide = dataclasses.replace(job.in_float64(), operand=operand, finish=True)
     logs, values = reduction.log_weights(operand, np), reduction.split(operand)[1]
     logs = np.zeros(m) if logs is None else logs

@@ -30,7 +30,8 @@ class Tree(NamedTuple):
         columns, ordered, (low, high) = sort_into_leaves(points, LEAF, weights, FLOAT64, threads)
         columns.reshape(-1)[len(points) :] = NO_COLUMN
         firsts, children = columns[:, 0], ~np.arange(len(columns))
-        levels, nodes = [], 0
+        levels: list[tuple[np.ndarray, ...]] = []
+        nodes = 0
         while not levels or len(children) > 1:
             low, high, children = (_grouped(array, array[-1]) for array in (low, high, children))
             firsts = _grouped(firsts, NO_COLUMN)
@@ -39,7 +40,7 @@ class Tree(NamedTuple):
             children = nodes + np.arange(len(firsts))
             nodes += len(firsts)
         arrays = ordered.mT, columns, *map(np.concat, zip(*levels, strict=True))
-        return cls(*map(np.ascontiguousarray, arrays), depth=len(levels))  # type: ignore[misc]
+        return cls(*map(np.ascontiguousarray, arrays), depth=len(levels))  # type: ignore[misc, arg-type]
 
 
 def _grouped(rows: np.ndarray, filler: np.ndarray | int) -> np.ndarray:
