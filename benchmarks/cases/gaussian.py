@@ -117,12 +117,14 @@ def _small(rows, features):
     )
 
 
-def cities():
+def _field(rows):
+    x = points.real("cities", points.size(rows))
+    return x, np.sin(x / 2).sum(axis=1) + 0.3 * points.normal(len(x), 1)[:, 0]
+
+
+def _beside_gpboost(x, y):
     import gpboost
 
-    rows = points.size(6000)
-    x = points.real("cities", rows)
-    y = np.sin(x / 2).sum(axis=1) + 0.3 * points.normal(rows, 1)[:, 0]
     ours, found = _ours(1.0 * gm.Matern(nu=1.5)), []
 
     def theirs():
@@ -143,8 +145,15 @@ def cities():
         value, error = process.log_likelihood(return_error=True)
         return max(0, value - fitted.log_marginal_likelihood_value_), 0.01 + 4 * error
 
-    title = f"A Matérn-3/2 fit to {rows:,} cities"
-    yield race(title, lambda: ours.fit(x, y), {"GPBoost": theirs}, within(1.5), trailing, once=True)
+    title = f"A Matérn-3/2 fit to {len(x):,} cities"
+    peers = {"GPBoost": theirs}
+    return race(title, lambda: ours.fit(x, y), peers, within(1.5), trailing, once=True)
+
+
+def cities():
+    x, y = _field(6000)
+    yield _beside_gpboost(x, y)
+    ours = _ours(1.0 * gm.Matern(nu=1.5))
     single = _ours(1.0 * gm.Matern(nu=1.5, lengthscale=4.0), restarts=0)
     yield race(
         "The same with its default starts, beside one good start",
@@ -155,3 +164,7 @@ def cities():
         once=True,
         rival=False,
     )
+
+
+def many_cities():
+    yield _beside_gpboost(*_field(100_000))

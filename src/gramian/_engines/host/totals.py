@@ -140,4 +140,5 @@ def _pass(total: Program, sources: frozenset[Source], is_transposed: bool) -> _P
         return Read(0 if side is None else side, places_of(start + p for p in read.places))
 
     widths = sum(arrays[X].values()), sum(arrays[Y].values())
-    return _Pass(*with_sums(program.reading(placed), widths), arrays, slopes, is_transposed)
+    program, sums = with_sums(program.reading(placed), widths)
+    return _Pass(program, sums, arrays, slopes, is_transposed)
