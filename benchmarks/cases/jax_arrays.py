@@ -1,6 +1,8 @@
 """JAX arrays on a CPU
 
 Each call is timed beside the same call on NumPy arrays, and a gradient beside that on tensors.
+These rows test the way into the engine, so their *error* is against gramian itself: on float64
+NumPy arrays, or on the tensors.
 """
 
 import functools
