@@ -1,5 +1,6 @@
 """Under default settings the estimator finds the likeliest peak, in any units."""
 
+import importlib
 from unittest import mock
 
 import numpy as np
@@ -8,11 +9,11 @@ from numpy.testing import assert_allclose
 from sklearn import gaussian_process
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import kernels
-from statsmodels import datasets
 
 import gramian as gm
 from gramian._methods.gaussian.search import learning, objectives, starts
 from gramian.sklearn import GaussianProcessRegressor
+from tests.engine_fixtures import optional
 from tests.methods.gaussian.cases import NEW, X, Y
 
 
@@ -65,7 +66,11 @@ def test_a_kernel_that_starts_out_of_scale(kernel):
     [("nile", (1e6, 300, 2e4)), ("sunspots", (3e3, 2, 50)), ("engel", (1e6, 3e3, 1e4))],
 )
 def test_raw_public_data(name, start):
-    x, y = np.hsplit(getattr(datasets, name).load_pandas().data.to_numpy(float), 2)
+    optional("statsmodels")
+    x, y = np.hsplit(
+        importlib.import_module(f"statsmodels.datasets.{name}").load_pandas().data.to_numpy(float),
+        2,
+    )
     assert likelihood(x, y) > peak_near(x, y, *start) - 0.01
 
 
