@@ -158,8 +158,14 @@ SCALED = {
 }
 
 
+def lengths_of(x):
+    """Without squares, which would need the range of a long double."""
+    x = np.asarray(x, np.float64)
+    return np.hypot.reduce(x[:, None] - x[None], axis=2, initial=0)
+
+
 def assert_nearest(x, distances, indices):
-    lengths = np.sqrt(oracle.sqdist(x, x)) + np.diag([np.inf] * len(x))
+    lengths = lengths_of(x) + np.diag([np.inf] * len(x))
     exact = np.sort(lengths, axis=1)[:, :2]
     oracle.assert_within(distances, exact, 1e-6 * exact)
     oracle.assert_within(np.take_along_axis(lengths, indices, axis=1), exact, 1e-6 * exact)
@@ -174,7 +180,7 @@ def test_neighbours_at_any_scale(engine, name):
 
 @pytest.mark.parametrize("name", ["large", "small", "a fill value", "large in float64"])
 def test_lengths_at_any_scale(engine, name):
-    x, exact = SCALED[name], np.sqrt(oracle.sqdist(SCALED[name], SCALED[name]))
+    x, exact = SCALED[name], lengths_of(SCALED[name])
     oracle.assert_within(engine.dense(2 * gm.Energy(), x), -2 * exact, 1e-6 * exact)
     oracle.assert_within(euclidean_distances(x), exact, 1e-6 * exact)
 

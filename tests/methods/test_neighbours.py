@@ -139,7 +139,9 @@ def test_a_tree_meets_few_points_also_among_copies_of_one(distinct):
     x = np.random.default_rng(0).random((distinct, 2))[np.arange(8000) % distinct]
     with gm.RBF(lengthscale=1).lazy(x).job(TopK(3), skip_diagonal=True) as job:
         (note,) = route.prepare(job).plan().notes
-    assert int(re.fullmatch(r"a k-d tree: each row meets about (\d+) columns", note)[1]) < 800
+    met = int(re.fullmatch(r"a k-d tree: each row meets about (\d+) columns", note)[1])
+    # Which copies share a leaf is up to NumPy's partition, which differs between processors.
+    assert met < (2000 if distinct == 1 else 800)
 
 
 def test_no_tree_where_boxes_rule_little_out():
