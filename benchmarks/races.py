@@ -4,6 +4,8 @@ import contextlib
 import math
 import os
 import statistics
+import time
+from typing import NamedTuple
 
 from benchmarks.points import size
 from benchmarks.rows import WRONG, Row
@@ -13,13 +15,26 @@ from gramian._bench.cases import EUCLIDEAN, Case, Problem
 from gramian._bench.intervals import LUCK, Ratio
 from gramian._bench.measure import oracle, timing
 from gramian._bench.measure.calls import prepared
-from gramian._bench.units import format_error, format_time
+from gramian._bench.units import format_error, format_ratio, format_time
 
 os.environ.setdefault("PYKEOPS_VERBOSE", "0")
 os.environ.setdefault("KEOPS_VERBOSE", "0")
 # Seconds for a turn, and for a race's usual rounds and again for its further ones.
 TURN, BUDGET = 0.015, 0.5
+# A wide interval gets a rematch of up to so many seconds, and one past the widest is not shown.
+WIDE, WIDEST, REMATCH = math.log(1.25), math.log(2), 2.5
 PEERS = {"numpy": "NumPy", "jax-highest": "JAX", "torch": "PyTorch"}
+
+
+class Duel(NamedTuple):
+    """The times of gramian and of one peer, in the rounds that both played."""
+
+    ours: tuple[float, ...]
+    theirs: tuple[float, ...]
+
+    @property
+    def speedup(self):
+        return Ratio.paired(self.theirs, self.ours)
 
 
 def race(title, ours, peers, target, check, *, once=False, rival=True, headline=False, note=""):
@@ -43,20 +58,44 @@ def race(title, ours, peers, target, check, *, once=False, rival=True, headline=
         lines = {1, target.speedup if target else 1}
         questions = [timing.Question(at, 0, line) for at in range(1, len(runs)) for line in lines]
         turns = [own.turns for own in timing.in_turns(runs, questions, TURN, BUDGET)]
-    speedups = {n: Ratio.paired(own, turns[0]) for n, own in zip(peers, turns[1:], strict=True)}
-    best, speedup = min(speedups.items(), key=lambda item: item[1].value)
-    times = map(statistics.median, turns)
-    listed = [f"{n} {format_time(t)}" for n, t in zip(["gramian", *peers], times, strict=True)]
+    duels = {n: Duel(turns[0][: len(own)], own) for n, own in zip(peers, turns[1:], strict=True)}
+    if not once:
+        _rematch(duels, ours, peers)
+    best = min(duels, key=lambda name: duels[name].speedup.value)
+    speedup = duels[best].speedup
+    times = {"gramian": duels[best].ours, **{name: duel.theirs for name, duel in duels.items()}}
+    listed = [f"{name} {format_time(statistics.median(own))}" for name, own in times.items()]
     slower = speedup.value < 1
     return Row(
         title,
-        f"{speedup.inverse} the time of {best}" if slower else f"{speedup} as fast as {best}",
+        f"{_shown(speedup.inverse if slower else speedup)} "
+        f"{'the time of' if slower else 'as fast as'} {best}",
         "; ".join(filter(None, [", ".join(listed), f"error {format_error(error)}", note])),
         target.text if target else "",
         WRONG if not error <= limit else target.verdict(speedup) if target else "",
         rival and speedup.value < 1 - LUCK,  # whatever the interval, so that noise hides no loss
         headline,
     )
+
+
+def _rematch(duels, ours, peers):
+    """Adds rounds against the peer that may be the fastest, while its interval is wide.
+
+    Slow calls spend a race's budget in three or four rounds. Those are too few for an outlier to be
+    trimmed, and Student's t then multiplies their scatter by six to ten.
+    """
+    end = time.perf_counter() + REMATCH
+    while time.perf_counter() < end:
+        name = min(duels, key=lambda name: duels[name].speedup.low)
+        if duels[name].speedup.width <= WIDE:
+            return
+        own, other = timing.in_turns([ours, peers[name]], [], TURN, 0)
+        duels[name] = Duel(duels[name].ours + own.turns, duels[name].theirs + other.turns)
+
+
+def _shown(ratio):
+    is_vague = WIDEST < ratio.width < math.inf
+    return f"{format_ratio(ratio.value)} (unsteady)" if is_vague else str(ratio)
 
 
 def _once(runs):

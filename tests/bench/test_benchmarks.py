@@ -1,6 +1,7 @@
 """The runner in benchmarks/."""
 
 import dataclasses
+import math
 import os
 import shutil
 import textwrap
@@ -91,8 +92,26 @@ def test_a_race_is_judged_against_its_fastest_peer(race, target, seconds, measur
 def test_a_wide_interval_hides_no_loss(monkeypatch):
     turns = [timing.Timing.of([[t] for t in own], 0) for own in ((1, 2, 4), (1, 1, 1))]
     monkeypatch.setattr(timing, "in_turns", lambda *_: turns)
+    monkeypatch.setattr(races, "REMATCH", 0)
     row = races.race("title", list, {"A": list}, faster(1), lambda _: (0, 1))
     assert (row.verdict, row.lost) == ("level", True)
+    assert row.measured == "2.00× (unsteady) the time of A"
+
+
+def test_an_outlier_in_few_rounds_gets_more_rounds_and_hides_no_peer(monkeypatch):
+    steady = {list: (1, 1, 1), dict: (3, 3, 3), set: (2, 2, 2)}
+    first, raced = iter([steady | {set: (2, 60, 2)}]), []
+
+    def in_turns(runs, *_):
+        raced.append(runs)
+        seconds = next(first, steady)
+        return [timing.Timing.of([[t] for t in seconds[run]], 0) for run in runs]
+
+    monkeypatch.setattr(timing, "in_turns", in_turns)
+    monkeypatch.setattr(races, "REMATCH", math.inf)
+    row = races.race("title", list, {"A": dict, "B": set}, faster(1), lambda _: (0, 1))
+    assert (row.measured, row.verdict) == ("2.00× (1.90–2.10) as fast as B", "met")
+    assert raced[1:] == [[list, set]]
 
 
 @pytest.mark.parametrize("error", [1e-4, np.nan])
@@ -114,6 +133,7 @@ def test_a_race_of_one_run_goes_by_its_times(race, monkeypatch):
 
 def test_a_baseline_that_is_wrong_is_named(monkeypatch):
     monkeypatch.setattr(races, "BUDGET", 0)
+    monkeypatch.setattr(races, "REMATCH", 0)
     row = races.against(races.problem(40, 3, data="offset"), ["numpy", "scipy"], None)
     assert row.detail.partition("wrong: ")[2].split()[::3] == ["NumPy"]
     assert row.verdict == ""
