@@ -1,4 +1,4 @@
-"""Draws the pictures of formulas.md from its own examples.
+"""Draws the pictures of adding-a-kernel.md from its own examples.
 
 Usage: python docs/draw_formulas.py cities.npz, a file whose `X` holds latitudes and longitudes.
 """
@@ -14,7 +14,7 @@ from matplotlib.image import imsave
 
 DOCS = Path(__file__).parent
 names = {"__name__": "formulas"}
-text = (DOCS / "formulas.md").read_text(encoding="utf-8")
+text = (DOCS / "adding-a-kernel.md").read_text(encoding="utf-8")
 exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)), names)
 page = SimpleNamespace(**names)
 

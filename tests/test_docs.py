@@ -29,6 +29,15 @@ def module_of(path):
     return ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__")
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", text_of(page), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def public_names(path):
     """Read from the source, since a module may need a library that is not installed."""
     for node in ast.parse(text_of(path)).body:
@@ -41,14 +50,15 @@ def public_names(path):
     "page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
-    require_imports(text_of(page))
-    if page.stem == "linear-time":
-        require_compiler()  # or it would run exactly, for minutes
+    """As one script, up to the first example whose library is missing."""
+    if page.stem == "scaling":
+        require_compiler()  # or its tolerance would run exactly
     cities.stand_in(monkeypatch)
     monkeypatch.chdir(tmp_path)
+    blocks = [f"require_imports({code!r})\n{code}" for code in EXAMPLE.findall(text_of(page))]
     script = tmp_path / "example.py"
-    script.write_text("\n".join(EXAMPLE.findall(text_of(page))), encoding="utf-8")
-    runpy.run_path(str(script), run_name="example")
+    script.write_text("\n".join(blocks), encoding="utf-8")
+    runpy.run_path(str(script), {"require_imports": require_imports}, "example")
 
 
 @pytest.mark.parametrize(
@@ -78,9 +88,11 @@ def test_the_commands_shown_are_valid():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"`[^`\n]*`", "", prose_of(page))
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
 
 
 def test_every_page_is_in_the_site_and_in_the_readme():

@@ -1,7 +1,8 @@
 """Products in linear time
 
-These are float64 products with [`tolerance=1e-6`](linear-time.md), set-up included. Each peer is
-set to reach that tolerance. An error is the worst of some rows, over the largest of them.
+These are float64 products with [`tolerance=1e-6`](scaling.md#products-in-linear-time), set-up
+included. Each peer is set to reach that tolerance. An error is the worst of some rows, over the
+largest of them.
 """
 
 import math
