@@ -23,7 +23,6 @@ from gramian._core.formula import (
     is_symmetric,
     reads_columns,
 )
-from gramian._core.gradients import Wanted
 from gramian._core.options import overridden
 from gramian._core.pairs.binding import Setting
 from gramian._core.profiles import lacks_log
@@ -193,12 +192,12 @@ def _gradients(kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: Any, backe
             return [
                 np.asarray(g) for g in jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(x, kernel))
             ]
-    wanted = Wanted(x=True, leaves=tuple(range(len(kernel._leaves()))))
+    wanted = ("x", *range(len(kernel._leaves())))
     matrix = kernel.lazy(x, y, backend=backend)
     with matrix.job(*matrix._row_sums()) if is_summed else matrix.job(Dense()) as job:
         backward = route.prepare_backward(job, wanted)
-        found = None if isinstance(backward, Refusal) else backward.run(job, weights)
-    return found and [found.x, *found.leaves]
+        found = None if isinstance(backward, Refusal) else backward.run(weights)
+    return found and [found[slot] for slot in wanted]
 
 
 def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:

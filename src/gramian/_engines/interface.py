@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from gramian._arrays.libraries import Array
-from gramian._core.gradients import Gradients
 from gramian._core.job import Job
 from gramian._core.plan import Plan
+from gramian._core.slots import Gradients
 
 
 class Refusal(NamedTuple):
@@ -46,12 +46,9 @@ class Prepared(NamedTuple):
 
 
 class Backward(NamedTuple):
-    """A prepared backward pass. `run(job, cotangent)` differentiates Σ cotangent ∘ result.
+    """The prepared backward pass of one job."""
 
-    It takes any job that differs from the prepared one only in the numbers of x, y and the operand.
-    """
-
-    run: Callable[[Job, Array], Gradients]
+    run: Callable[[Array], Gradients]  # from the cotangent of its result
     memory: int  # bytes beyond the inputs and their gradients
     way: str = "compiled loops"
 

@@ -11,10 +11,10 @@ from gramian._arrays.libraries import Array, is_sparse, library_of
 from gramian._arrays.memory import DENSE_REMEDY, require_memory
 from gramian._arrays.moving import host_parameter, is_host_parameter, is_on_cpu, sent_like, to_host
 from gramian._arrays.tensors import is_tensor, tied_to
-from gramian._core.gradients import Wanted
 from gramian._core.job import Job
 from gramian._core.options import Options
 from gramian._core.plan import Plan
+from gramian._core.slots import Slots
 from gramian._engines import array_api, host
 from gramian._engines.drivers import (
     approximating,
@@ -118,7 +118,7 @@ def run(job: Job) -> Any:
     return prepare(job).run(job)
 
 
-def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:
+def prepare_backward(job: Job, wanted: Slots) -> Backward | Refusal:
     """For a job on host arrays."""
     return backward.prepare(job, wanted, _HOST)
 

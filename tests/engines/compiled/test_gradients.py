@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import gramian as gm
-from gramian._core.gradients import Wanted
 from gramian._core.options import overridden
 from gramian._core.reductions import Average, Dense, LogSumExp, Product
+from gramian._core.slots import arrays_of
 from gramian._engines import host
 from tests import oracle
 from tests.allocations import allocated
@@ -81,10 +81,9 @@ REDUCTIONS = {
 }
 
 
-def gradients(kernel, x, y, reduction, operand, cotangent, skip=False, wanted=None, **options):
-    everything = Wanted(True, True, operand is not None, tuple(range(len(kernel._leaves()))))
+def gradients(kernel, x, y, reduction, operand, cotangent, skip=False, **options):
     with kernel.lazy(x, y, **options).job(reduction, skip, operand) as job:
-        return host.prepare_backward(job, wanted or everything).run(job, cotangent)
+        return host.prepare_backward(job, tuple(arrays_of(job))).run(cotangent)
 
 
 def assert_gradients(name, reduction, n, m, dtype, features=3, **options):
@@ -105,7 +104,7 @@ def assert_gradients(name, reduction, n, m, dtype, features=3, **options):
     inputs = [None if a is None else np.asarray(a, float) for a in (x, y, operand, *numbers)]
     cotangent = RANDOM.standard_normal(result(*inputs).shape).astype(dtype)
     found = gradients(make(*numbers), x, y, reduction, operand, cotangent, skip, **options)
-    for place, gradient in enumerate([*found[:3], *found.leaves]):
+    for place, gradient in enumerate(map(found.get, ["x", "y", "operand", *range(len(numbers))])):
         assert (gradient is None) == (inputs[place] is None)
         if gradient is not None:
             assert gradient.shape == inputs[place].shape
@@ -144,9 +143,9 @@ def assert_product_of_rbf(x, y, lengthscale=1.0, **options):
     found = gradients(kernel, x, y, Product(), vectors, cotangent, **options)
     parts = pulls(x, y, cotangent, vectors, lengthscale)
     stretches = parts * (y.astype(LONG) - x[:, None]) / lengthscale
-    oracle.assert_within(found.x, parts.sum(1), 1e-5 * np.abs(parts).sum(1))
-    oracle.assert_within(found.y, -parts.sum(0), 1e-5 * np.abs(parts).sum(0))
-    oracle.assert_within(found.leaves[0], stretches.sum(), 1e-5 * stretches.sum())
+    oracle.assert_within(found["x"], parts.sum(1), 1e-5 * np.abs(parts).sum(1))
+    oracle.assert_within(found["y"], -parts.sum(0), 1e-5 * np.abs(parts).sum(0))
+    oracle.assert_within(found[0], stretches.sum(), 1e-5 * stretches.sum())
 
 
 @pytest.mark.parametrize("formulation", ["cdist", "auto"])
@@ -170,7 +169,7 @@ def test_long_sums_of_equal_terms():
 def test_a_period_on_large_times():
     t = np.float32(RANDOM.integers(0, 100, (30, 1)) + 1e7)
     ones = np.ones((30, 1), np.float32)
-    found = gradients(gm.Periodic(period=7.3), t, t[::-1], Product(), ones, ones).leaves[0]
+    found = gradients(gm.Periodic(period=7.3), t, t[::-1], Product(), ones, ones)[0]
     terms = oracle.slope(lambda period: oracle.periodic(t, t, period), 7.3)
     oracle.assert_within(found, terms.sum(), 1e-5 * np.abs(terms).sum())
 
@@ -178,7 +177,7 @@ def test_a_period_on_large_times():
 def test_shares_add_up_however_far_the_points_are():
     x, y = np.float32([[12345.6], [-1e6]]), np.float32([[0], [1], [1]])
     found = gradients(gm.RBF(lengthscale=0.3), x, y, LogSumExp(), None, np.ones(2, np.float32))
-    np.testing.assert_allclose(found.x, (np.array([[1], [0]]) - x) / 0.09, rtol=1e-6)
+    np.testing.assert_allclose(found["x"], (np.array([[1], [0]]) - x) / 0.09, rtol=1e-6)
 
 
 def test_threads_and_symmetry_change_nothing():
@@ -187,9 +186,9 @@ def test_threads_and_symmetry_change_nothing():
     whole = gradients(kernel, x, x.copy(), Product(), v, g)
     with overridden(threads=3):
         half, again = (gradients(kernel, x, None, Product(), v, g) for _ in range(2))
-    np.testing.assert_array_equal(half.x, again.x)
-    np.testing.assert_allclose(half.x, whole.x + whole.y, atol=1e-11)
-    np.testing.assert_allclose(half.leaves, whole.leaves, rtol=1e-11)
+    np.testing.assert_array_equal(half["x"], again["x"])
+    np.testing.assert_allclose(half["x"], whole["x"] + whole["y"], atol=1e-11)
+    np.testing.assert_allclose(half[0], whole[0], rtol=1e-11)
 
 
 def test_new_values_of_parameters_compile_nothing(compilations):

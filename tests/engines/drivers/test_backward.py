@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import gramian as gm
-from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.options import overridden
 from gramian._core.reductions import Average, LogSumExp, Product
+from gramian._core.slots import arrays_of, with_leaves
 from gramian._engines import host, route
 from gramian._engines.host.compiled import loops
 from tests.engine_fixtures import require_compiler
@@ -59,12 +59,10 @@ def pairs_computed(monkeypatch, name, symmetric, bound, **options):
 
     monkeypatch.setattr(host, "prepare_backward", counting)
     with matrix.job(reduction, symmetric, operand) as job:
-        found = route.prepare_backward(job, Wanted(True, not symmetric, True, (0,))).run(
-            job, cotangent
-        )
+        found = route.prepare_backward(job, tuple(arrays_of(job))).run(cotangent)
     by_x, by_y, *others = by_hand(name, X if symmetric else Y, symmetric)
     expected = [by_x + by_y, None, *others] if symmetric else [by_x, by_y, *others]
-    for ours, theirs in zip([*found[:3], *found.leaves], expected, strict=True):
+    for ours, theirs in zip(map(found.get, ["x", "y", "operand", 0]), expected, strict=True):
         assert ours is theirs is None or abs(ours - theirs).max() <= bound * abs(theirs).max()
     return sum(np.prod(job.shape) for job in passes) / SIZE**2
 
@@ -93,11 +91,11 @@ def test_skipping_beside_zeros_in_the_vector_or_the_kernel(nonzero, factor):
         matrix = gm.RBF(lengthscale=width).lazy(X)
     kernel = with_leaves(2 * matrix.kernel, {0: factor})  # as a tensor or a tracer may hold
     with matrix.with_kernel(kernel).job(Product(), False, v) as job:
-        found = route.prepare_backward(job, Wanted(x=True, leaves=(0,))).run(job, c)
+        found = route.prepare_backward(job, ("x", 0)).run(c)
     pulls = np.exp(-((X - X.T) ** 2) / (2 * width**2)) * (c @ v.T)
     by_x = factor * ((pulls + pulls.T) * (X.T - X)).sum(axis=1, keepdims=True) / width**2
-    np.testing.assert_allclose(found.x, by_x, atol=1e-10)
-    np.testing.assert_allclose(found.leaves[0], pulls.sum(), rtol=1e-11)
+    np.testing.assert_allclose(found["x"], by_x, atol=1e-10)
+    np.testing.assert_allclose(found[0], pulls.sum(), rtol=1e-11)
 
 
 def test_a_part_is_compiled_if_the_whole_repays_it(monkeypatch):

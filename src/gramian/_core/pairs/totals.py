@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.expression import Unrecordable
+from gramian._core.expression import Unrecordable, recording
 from gramian._core.formula import Expression, Formula, bindings_of
-from gramian._core.gradients import with_leaves
 from gramian._core.job import Job
 from gramian._core.pairs.gradients import along
 from gramian._core.pairs.program import Program, Source, Trace, X, Y
 from gramian._core.pairs.symbolic import Symbolic, lifted
 from gramian._core.profiles import smooth
 from gramian._core.reductions import Average, LogSumExp, Product, Reduction, VectorSum
+from gramian._core.slots import with_leaves
 
-# Arrays go by the name of a job's field, the place of a leaf, or one of these.
+# Arrays go by their slot in the job, or by one of these.
 COTANGENT, PEAKS = "cotangent", "peaks"
 _MOST_DERIVED_STEPS = 2000  # its gradient has several times as many, and compiles for seconds
 
@@ -83,7 +83,7 @@ def total_of(job: Outline, moving: Collection[Hashable]) -> Total:
     symbols = {p: read(p, None, *np.shape(leaves[p])) for p in moving if isinstance(p, int)}
     x, y = read(X, X, 1, job.widths[0]), read(X if job.symmetric else Y, Y, 1, job.widths[1])
     is_doubled = job.symmetric and type(job.reduction) is Product
-    try:
+    with recording():
         formula = Formula(with_leaves(job.kernel, symbols)._apart(), smooth)
         for statistic in formula.statistics:
             # A circle or a sphere needs more care than the chain rule takes.
@@ -91,10 +91,6 @@ def total_of(job: Outline, moving: Collection[Hashable]) -> Total:
                 raise Unrecordable("embeds its points")
         tiles = [s.paired(s.embed(x, np)[0], s.embed(y, np)[0], np) for s in formula.statistics]
         view = lifted(trace, job.reduction.view(formula, tiles, np))
-    except Unrecordable:
-        raise
-    except Exception as error:  # if it is a real fault, real arrays will meet it too
-        raise Unrecordable(f"raises {type(error).__name__} on a symbolic array") from error
     term = _TERMS[type(job.reduction)](job, view, read)
     total = Total(trace.program(term.pieces()), is_doubled)
     is_held = any(binding.holds_parameters for binding in bindings_of(job.kernel))

@@ -9,10 +9,10 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, keeping_float64, library_of
 from gramian._core.formula import MOST_TERMS, Expression
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Dense, Product
+from gramian._core.slots import Gradients, Slot, Slots
 from gramian._engines import host
 from gramian._engines.drivers.storing import in_blocks
 from gramian._engines.interface import Backward, Prepared, Refusal, Route
@@ -46,35 +46,30 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
     return whole.noting(f"a long sum, in {len(parts)} parts", any(p.read_values for p in ready))
 
 
-def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:
+def prepare_backward(job: Job, wanted: Slots) -> Backward | Refusal:
     """For any job on host arrays."""
     if not (parts := _parts(job.kernel, job)):
         return host.prepare_backward(job, wanted)
     # With each leaf's place for its value, a part tells which of the leaves it has.
-    counter, moving, passes = itertools.count(), set(wanted.leaves), []
-    for part, numbered in zip(
-        parts, _parts(job.kernel._map(lambda _: next(counter)), job), strict=True
-    ):
-        places = {own: place for own, place in enumerate(numbered._leaves()) if place in moving}
-        if places or wanted.x or wanted.y or wanted.operand:
-            backward = host.prepare_backward(
-                _with(job, part), wanted._replace(leaves=tuple(places))
-            )
+    counter, moving, passes = itertools.count(), set(wanted), []
+    numbered = _parts(job.kernel._map(lambda _: next(counter)), job)
+    for part, places in zip(parts, numbered, strict=True):
+        slots: dict[Slot, Slot] = {slot: slot for slot in wanted if isinstance(slot, str)}
+        slots |= {own: place for own, place in enumerate(places._leaves()) if place in moving}
+        if slots:
+            backward = host.prepare_backward(_with(job, part), tuple(slots))
             if isinstance(backward, Refusal):
                 return backward
-            passes.append((part, backward, list(places.values())))
+            passes.append((backward, slots))
 
-    def run(job: Job, cotangent: Array) -> Gradients:
-        arrays: list[Any] = [None] * 3
-        leaves: dict[int, Any] = dict.fromkeys(wanted.leaves, 0.0)
-        for part, backward, places in passes:
-            *own, by_leaves = backward.run(_with(job, part), cotangent)
-            arrays = [b if a is None else a + b for a, b in zip(arrays, own, strict=True)]
-            for place, gradient in zip(places, by_leaves, strict=True):
-                leaves[place] = np.asarray(leaves[place] + gradient)
-        return Gradients(arrays[0], arrays[1], arrays[2], tuple(leaves.values()))
+    def run(cotangent: Array) -> Gradients:
+        totals: Gradients = dict.fromkeys(wanted, 0.0)
+        for backward, slots in passes:
+            for own, gradient in backward.run(cotangent).items():
+                totals[slots[own]] = np.asarray(totals[slots[own]] + gradient)
+        return totals
 
-    return Backward(run, max(backward.memory for _, backward, _ in passes))
+    return Backward(run, max(backward.memory for backward, _ in passes))
 
 
 def _parts(kernel: Expression, job: Job) -> Sequence[Expression]:

@@ -4,9 +4,9 @@ import numpy as np
 
 from gramian._arrays.libraries import Array
 from gramian._core.formula import reads_columns
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.reductions import Product
+from gramian._core.slots import Gradients, Slots
 from gramian._engines.host import compiled, derivatives
 from gramian._engines.host import numpy as numpy_engine
 from gramian._engines.host.compiled import gradients as compiled_gradients
@@ -27,25 +27,26 @@ def both_ways(job: Job, row_operand: Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 @np.errstate(all="ignore")
-def prepare_backward(job: Job, wanted: Wanted) -> Backward | Refusal:
+def prepare_backward(job: Job, wanted: Slots) -> Backward | Refusal:
     """Only the compiled engine has a backward pass."""
     if job.options.backend == "numpy":
         return Refusal("backend='numpy' compiles nothing")
     if reads_columns(job.kernel):
         return derivatives.prepare_backward(job, wanted, prepare)
+    # A product's gradient in its operand is another product.
+    is_product = type(job.reduction) is Product
+    looped = tuple(slot for slot in wanted if not (is_product and slot == "operand"))
     try:
-        loops = compiled_gradients.prepare(job, wanted)
+        loops = compiled_gradients.Pass(job, looped)
     except Obstacle as reason:
         return Refusal(str(reason))
 
     @np.errstate(all="ignore")
-    def backward(job: Job, cotangent: Array) -> Gradients:
-        if type(job.reduction) is not Product or not wanted.operand:
-            return compiled_gradients.run(loops, job, cotangent)
-        others = Gradients(None, None, None, ())
-        if wanted.x or wanted.y or wanted.leaves:
-            others = compiled_gradients.run(loops, job, cotangent)
-        mirror = job.transposed(cotangent)
-        return others._replace(operand=prepare(mirror).run(mirror))
+    def backward(cotangent: Array) -> Gradients:
+        found = loops.run(cotangent) if looped else {}
+        if looped != wanted:
+            mirror = job.transposed(cotangent)
+            found["operand"] = prepare(mirror).run(mirror)
+        return found
 
     return Backward(backward, loops.memory)

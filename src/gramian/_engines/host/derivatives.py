@@ -10,15 +10,14 @@ import numpy as np
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse
 from gramian._core.expression import Unrecordable
 from gramian._core.formula import is_self_contained
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
-from gramian._core.pairs.program import X, Y
 from gramian._core.pairs.totals import COTANGENT, PEAKS, Outline, total_of
 from gramian._core.reductions import LogSumExp
+from gramian._core.slots import Gradients, Slots, arrays_of
 from gramian._engines.host.totals import Gradient, needs_float64
 from gramian._engines.interface import Backward, Engine, Refusal
 
-Run: TypeAlias = Callable[[Job, Sequence[np.ndarray]], list[np.ndarray]]  # of a job and the inputs
+Run: TypeAlias = Callable[[Sequence[np.ndarray]], list[np.ndarray]]  # from inputs to results
 
 
 class Derivative(NamedTuple):
@@ -53,12 +52,11 @@ class Derivative(NamedTuple):
         except Unrecordable as reason:
             return Refusal(f"the kernel {reason}")
 
-        def run(job: Job, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-            arrays: dict[Hashable, Any] = dict(zip(self.names, inputs, strict=True))
-            arrays |= {X: job.x, Y: job.y, "operand": job.operand}
-            arrays |= dict(enumerate(job.kernel._leaves()))
+        def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
             shape = len(job.x), *job.reduction.parts(job.vectors)[-1].shape
-            return gradient(job, {COTANGENT: np.broadcast_to(0.0, shape)} | arrays)
+            arrays: dict[Any, Any] = {COTANGENT: np.broadcast_to(0.0, shape)}
+            arrays.update(zip(self.names, inputs, strict=True))
+            return gradient(job, arrays | arrays_of(job))
 
         return run
 
@@ -76,19 +74,15 @@ class Derivative(NamedTuple):
 _remembered = functools.lru_cache(maxsize=32)(Derivative._gradient)
 
 
-def prepare_backward(job: Job, wanted: Wanted, engine: Engine) -> Backward | Refusal:
-    fields = {X: wanted.x, Y: wanted.y and not job.symmetric, "operand": wanted.operand}
-    names = *(name for name, is_wanted in fields.items() if is_wanted), *wanted.leaves
+def prepare_backward(job: Job, wanted: Slots, engine: Engine) -> Backward | Refusal:
     has_peaks = isinstance(job.reduction, LogSumExp)
-    gradients = Derivative((COTANGENT, PEAKS)[: 1 + has_peaks], names).prepare(job, engine)
+    gradients = Derivative((COTANGENT, PEAKS)[: 1 + has_peaks], wanted).prepare(job, engine)
     if isinstance(gradients, Refusal):
         return gradients
 
-    def run(job: Job, cotangent: Array) -> Gradients:
+    def run(cotangent: Array) -> Gradients:
         given = _below_peaks(job, cotangent, engine) if has_peaks else [cotangent]
-        found = dict(zip(names, gradients(job, given), strict=True))
-        x, y, operand = map(found.get, fields)
-        return Gradients(x, y, operand, tuple(found[place] for place in wanted.leaves))
+        return dict(zip(wanted, gradients(given), strict=True))
 
     # The points and the cotangent side by side, and the sums: in blocks, if that would not fit.
     held = 32 * (job.features + job.partial_size) * sum(job.shape)

@@ -31,7 +31,7 @@ def test_gradients_on_tensors_are_products_too(method, symmetric, make, monkeypa
         return torch.autograd.grad(matrix @ v, inputs, cotangent, materialize_grads=True)
 
     exact = gradients(make(parameters).lazy(*sides))
-    monkeypatch.delattr("gramian._engines.host.compiled.gradients.run")
+    monkeypatch.delattr("gramian._engines.host.compiled.gradients.Pass.run")
     found = gradients(forced(method, make(parameters), *sides, tolerance=1e-7))
     for got, expected in zip(found, exact, strict=True):
         assert (got - expected).abs().max() <= 1e-5 * expected.abs().max()

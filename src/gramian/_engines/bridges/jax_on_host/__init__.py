@@ -14,9 +14,9 @@ from gramian._arrays.moving import host_parameter
 from gramian._core.formula import is_self_contained
 from gramian._core.job import Job
 from gramian._core.reductions import Product, VectorSum
+from gramian._core.slots import Slot, arrays_of, filled
 from gramian._engines.bridges.jax_on_host.calls import HostCall, Places, is_within_reach
 from gramian._engines.bridges.jax_on_host.handler import Fill
-from gramian._engines.bridges.slots import Slot, arrays_of, filled, in_order, wanted_at
 from gramian._engines.drivers import backward, factored
 from gramian._engines.host import compiled
 from gramian._engines.host.derivatives import Derivative, Run
@@ -58,7 +58,7 @@ class _Bridge:
 
     def __init__(self, job: Job, xla: Route, host: Route) -> None:
         self.xla, self.host = xla, host
-        everything = arrays_of(job, lambda _: True).items()
+        everything = arrays_of(job).items()
         self.shapes: dict[Slot, tuple[int, ...]] = {
             slot: value.shape
             for slot, value in everything
@@ -69,7 +69,7 @@ class _Bridge:
         self.hollow = filled(job, dict.fromkeys(self.shapes, 0.0))
 
     def result(self, job: Job) -> Any:
-        given = arrays_of(job, lambda _: True)
+        given = arrays_of(job)
         arrays = [
             given[slot]
             if isinstance(slot, int)
@@ -130,7 +130,7 @@ class _Bridge:
             with _spoiling_at_zero(job, results):
                 if isinstance(run := self._derivative(job, orders), Refusal):
                     raise ValueError(f"no gradient, as {run.reason}; use backend='jax'")
-                _copy(run(job, inputs), results)
+                _copy(run(inputs), results)
 
         return fill
 
@@ -141,10 +141,10 @@ class _Bridge:
                 return Refusal()
             derivative = functools.reduce(Derivative.pulled, orders, Derivative(names))
             return backward.prepare_derivative(job, derivative)
-        slots = [names[place] for place in orders[0]]
-        if isinstance(prepared := backward.prepare(job, wanted_at(slots), self.host), Refusal):
+        slots = tuple(names[place] for place in orders[0])
+        if isinstance(prepared := backward.prepare(job, slots, self.host), Refusal):
             return prepared
-        return lambda job, inputs: in_order(prepared.run(job, inputs[-1]), slots)
+        return lambda inputs: list(map(prepared.run(inputs[-1]).__getitem__, slots))
 
     def stand_in(self, job: Job | None = None) -> Job:
         """A job on the host like this one, with ones for the values that cannot be read."""

@@ -16,7 +16,6 @@ from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Paired, TopK
 from gramian._engines import array_api
-from gramian._engines.bridges.slots import in_order, wanted_at
 from gramian._engines.bridges.torch import generic, on_host, on_jax, recomputed, trial
 from gramian._engines.bridges.torch.operations import (
     Composite,
@@ -67,8 +66,8 @@ class _Run:
 
     def plan(self, job: Job) -> Plan:
         plan, needs = self.carrier.prepare(job, self.route).plan(), 0
-        slots = [slot for slot, tensor in tensors_of(job).items() if tensor.requires_grad]
-        notes, wanted = [*plan.notes, *self.notes], wanted_at(slots)
+        slots = tuple(slot for slot, tensor in tensors_of(job).items() if tensor.requires_grad)
+        notes = [*plan.notes, *self.notes]
         if self.is_followed:
             notes.append("autograd keeps every tile: make the kernel's tensors its parameters")
             needs = plan.memory * job.shape[0] * job.shape[1] // (plan.tile[0] * plan.tile[1])
@@ -77,7 +76,7 @@ class _Run:
             features = generic.prepare(job, self.route).plan().tile[1]
             needs = 3 * sum(job.shape) * features * job.dtype.itemsize
         elif slots:
-            backward = self.carrier.prepare_backward(job, wanted, self.route)
+            backward = self.carrier.prepare_backward(job, slots, self.route)
             if isinstance(backward, Refusal):
                 why = f", as {backward.reason}" * bool(backward.reason)
                 notes.append(f"gradients: PyTorch, recomputing each tile{why}")
@@ -115,15 +114,14 @@ class _Run:
         return tuple(self.carrier.tensor_of(part, self.device) for part in parts)
 
     def _backward(self, places: Places) -> Callable[..., Tensors]:
-        slots = [self.template.slots[place] for place in places]
+        slots = tuple(self.template.slots[place] for place in places)
 
         def gradients(*tensors: Tensor) -> Tensors:
             inputs, cotangent = tensors[: len(self.template.slots)], tensors[-1]
-            job, wanted = self.template.job(inputs), wanted_at(slots)
-            backward = self.carrier.prepare_backward(job, wanted, self.route)
+            backward = self.carrier.prepare_backward(self.template.job(inputs), slots, self.route)
             if self.has_parts or isinstance(backward, Refusal):
                 return self.reference.pulled(len(inputs), places)(*tensors)
-            arrays = in_order(backward.run(job, cotangent), slots)
+            arrays = map(backward.run(cotangent).get, slots)
             return tuple(
                 self.carrier.tensor_of(array, inputs[place].device).to(inputs[place].dtype)
                 for array, place in zip(arrays, places, strict=True)

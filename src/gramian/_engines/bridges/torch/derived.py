@@ -25,13 +25,12 @@ class Derived(NamedTuple):
     derivative: Derivative
 
     def __call__(self, *tensors: Tensor) -> Tensors:
-        job = self._job(tensors)
-        run = backward.prepare_derivative(job, self.derivative)
+        run = backward.prepare_derivative(self._job(tensors), self.derivative)
         if isinstance(run, Refusal):
             return self.reference(*tensors)
         given = dict(zip(self.derivative.names, tensors, strict=True))
         likes = (given.get(name, tensors[-1]) for name in self.derivative.results)
-        pairs = zip(run(job, [array_of(tensor) for tensor in tensors]), likes, strict=True)
+        pairs = zip(run([array_of(tensor) for tensor in tensors]), likes, strict=True)
         return tuple(on_host.tensor_of(array, like.device).to(like.dtype) for array, like in pairs)
 
     def pulled(self, count: int, places: Places) -> "Derived":

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from gramian._core.gradients import Wanted
 from gramian._core.job import Job
+from gramian._core.slots import Slots
 from gramian._engines import array_api
 from gramian._engines.drivers import factored, stacks
 from gramian._engines.interface import Prepared, Refusal, Route
@@ -16,7 +16,7 @@ def prepare(job: Job, route: Route) -> Prepared:
     return _IN_PLACE.prepare(job)
 
 
-def prepare_backward(job: Job, wanted: Wanted, route: Route) -> Refusal:
+def prepare_backward(job: Job, wanted: Slots, route: Route) -> Refusal:
     return Refusal()
 
 

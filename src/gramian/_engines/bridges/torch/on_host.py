@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gramian._arrays.moving import host_parameter
 from gramian._arrays.tensors import array_of
-from gramian._core.gradients import Wanted
 from gramian._core.job import Job
+from gramian._core.slots import Slots
 from gramian._engines.bridges.torch.trial import needs_tensors
 from gramian._engines.drivers import backward
 from gramian._engines.interface import Backward, Prepared, Refusal, Route
@@ -30,14 +30,13 @@ def prepare(job: Job, route: Route) -> Prepared:
     return route.prepare_instead(converted(job))
 
 
-def prepare_backward(job: Job, wanted: Wanted, route: Route) -> Backward | Refusal:
+def prepare_backward(job: Job, wanted: Slots, route: Route) -> Backward | Refusal:
     if job.options.asks_for_jax:
         return Refusal("JAX has copies of the tensors")
-    lent = converted(job)
-    prepared = backward.prepare(lent, wanted, route)
+    prepared = backward.prepare(converted(job), wanted, route)
     if isinstance(prepared, Refusal):
         return prepared
-    return prepared._replace(run=lambda _, cotangent: prepared.run(lent, array_of(cotangent)))
+    return prepared._replace(run=lambda cotangent: prepared.run(array_of(cotangent)))
 
 
 def tensor_of(array: np.ndarray, device: torch.device) -> Tensor:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from gramian._arrays.devices import jax_devices
 from gramian._arrays.libraries import Array, keeping_float64
-from gramian._core.gradients import Gradients, Wanted, with_leaves
 from gramian._core.job import Job
 from gramian._core.plan import Plan
+from gramian._core.slots import Gradients, Slots, filled
 from gramian._engines.bridges.torch import trial
 from gramian._engines.bridges.torch.on_host import parameter_of
 from gramian._engines.interface import Backward, Prepared, Refusal, Route
@@ -66,26 +66,27 @@ def prepare(job: Job, route: Route) -> Prepared:
     return Prepared(run, plan)
 
 
-def prepare_backward(job: Job, wanted: Wanted, route: Route) -> Backward:
-    return Backward(functools.partial(_gradients, wanted, route), 0, "JAX")
+def prepare_backward(job: Job, wanted: Slots, route: Route) -> Backward:
+    return Backward(functools.partial(_gradients, job, wanted, route), 0, "JAX")
 
 
-def _gradients(wanted: Wanted, route: Route, job: Job, cotangent: Tensor) -> Gradients:
+def _gradients(job: Job, wanted: Slots, route: Route, cotangent: Tensor) -> Gradients:
     import jax
 
     with keeping_float64("jax", job.dtype):
         lent, leaves = _converted(job), job.kernel._leaves()
+        moving = [
+            getattr(lent, slot)
+            if isinstance(slot, str)
+            else _lent(leaves[slot].to(cotangent.device), job.dtype)
+            for slot in wanted
+        ]
 
-        def result(x: Array, y: Array, operand: Array, moved: tuple[Array, ...]) -> Array:
-            given = {"x": x, "y": x if job.symmetric else y, "operand": operand}
-            kernel = with_leaves(lent.kernel, dict(zip(wanted.leaves, moved, strict=True)))
-            arrays = {name: array for name, array in given.items() if array is not None}
-            return route.run(dataclasses.replace(lent, kernel=kernel, **arrays))
+        def result(*arrays: Array) -> Array:
+            return route.run(filled(lent, dict(zip(wanted, arrays, strict=True))))
 
-        pairs = zip((lent.x, lent.y, lent.operand), wanted, strict=False)
-        arrays = [array if is_wanted else None for array, is_wanted in pairs]
-        moving = tuple(_lent(leaves[p].to(cotangent.device), job.dtype) for p in wanted.leaves)
-        return Gradients(*jax.vjp(result, *arrays, moving)[1](_lent(cotangent, job.dtype)))
+        gradients = jax.vjp(result, *moving)[1](_lent(cotangent, job.dtype))
+        return dict(zip(wanted, gradients, strict=True))
 
 
 def tensor_of(array: Array, device: torch.device) -> Tensor:

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from gramian._arrays.libraries import must_stay
 from gramian._arrays.tensors import is_transformed
-from gramian._core.gradients import with_leaves
 from gramian._core.job import Job
-from gramian._engines.bridges.slots import Slot, arrays_of, filled
+from gramian._core.slots import Slot, arrays_of, filled, with_leaves
 
 
 def tensors_of(job: Job) -> dict[Slot, Tensor]:

@@ -10,10 +10,10 @@ import dataclasses
 import numpy as np
 
 from gramian._core.formula import reads_columns
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Average, LogSumExp, Product
+from gramian._core.slots import Gradients, Slots
 from gramian._engines.drivers.approximating.scope import EXACT, FASTER, METHODS, is_small
 from gramian._engines.interface import Obstacle, Prepared, Refusal, Route
 
@@ -50,7 +50,7 @@ def explained(prepared: Prepared, job: Job) -> Prepared:
     return prepared if job.options.tolerance is None else prepared._replace(plan=plan)
 
 
-def gradients(job: Job, cotangent: np.ndarray, wanted: Wanted, route: Route) -> Gradients | None:
+def gradients(job: Job, cotangent: np.ndarray, wanted: Slots, route: Route) -> Gradients | None:
     """Of Σ cotangent ∘ result, as products within the tolerance; None if they should be exact."""
     if job.options.tolerance is None or job.members > 1 or is_small(job):
         return None

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
+from gramian._core.slots import Gradients, Slots
 from gramian._engines.drivers.approximating.rows import Sums
 from gramian._engines.drivers.approximating.stationary import Stationary
 from gramian._engines.drivers.approximating.summation import kernel_of
-from gramian._engines.host.compiled.gradients.derivation import Derivation
+from gramian._engines.host.compiled.gradients.slopes import Slopes
 from gramian._engines.host.compiled.recipe import recipe_for
 from gramian._engines.interface import Obstacle, Route
 
@@ -21,7 +21,7 @@ from gramian._engines.interface import Obstacle, Route
 class Backward:
     """Any method raises `Obstacle` if one of its products should be exact."""
 
-    def __init__(self, job: Job, cotangent: np.ndarray, wanted: Wanted) -> None:
+    def __init__(self, job: Job, cotangent: np.ndarray, wanted: Slots) -> None:
         options = dataclasses.replace(job.options, skipping="never")  # as in an exact gradient
         job = dataclasses.replace(job.in_float64(), options=options)
         self._job = job
@@ -31,24 +31,24 @@ class Backward:
     def gradients(self, route: Route) -> Gradients:
         job, wanted, cotangent = self._job, self._wanted, self._cotangent
         assert job.operand is not None
-        x = y = None
-        if wanted.x and job.symmetric:
+        leaves = tuple(slot for slot in wanted if isinstance(slot, int))
+        found = self._by_leaves(leaves) if leaves else {}
+        if "x" in wanted and job.symmetric:
             both = dataclasses.replace(job, operand=np.hstack([job.operand, cotangent]))
-            x = self._by_rows(both, np.hstack([cotangent, job.operand]))
-        elif wanted.x:
-            x = self._by_rows(job, cotangent)
-        if wanted.y:
-            y = self._by_rows(job.transposed(cotangent), job.operand)
-        leaves = self._by_leaves() if wanted.leaves else []
-        operand = route.run(job.transposed(cotangent)) if wanted.operand else None
-        return Gradients(x, y, operand, tuple(leaves))
+            found["x"] = self._by_rows(both, np.hstack([cotangent, job.operand]))
+        elif "x" in wanted:
+            found["x"] = self._by_rows(job, cotangent)
+        if "y" in wanted:
+            found["y"] = self._by_rows(job.transposed(cotangent), job.operand)
+        if "operand" in wanted:
+            found["operand"] = route.run(job.transposed(cotangent))
+        return found
 
     def _by_rows(self, job: Job, cotangent: np.ndarray) -> np.ndarray:
-        derivation = Derivation(self._recipe, Wanted(x=True))
-        metric, gradient = self._metric, np.zeros(job.x.shape)
+        slopes, metric, gradient = Slopes(self._recipe, ("x",)), self._metric, np.zeros(job.x.shape)
 
         def slope(axis: int, gaps: Sequence[Any]) -> Any:
-            pairs = zip(derivation.slopes.channels, self._slopes(derivation, gaps), strict=False)
+            pairs = zip(slopes.channels, self._at(slopes, gaps), strict=False)
             terms = (rate * metric.slope(c.source, axis, gaps[axis]) for c, rate in pairs)
             return functools.reduce(operator.add, terms)
 
@@ -57,32 +57,32 @@ class Backward:
             gradient[:, feature] = self._contracted(job, cotangent, function, odd=axis)
         return gradient
 
-    def _by_leaves(self) -> list[Any]:
-        derivation = Derivation(self._recipe, Wanted(leaves=self._wanted.leaves))
-        metric, channels = self._metric, derivation.slopes.channels
+    def _by_leaves(self, leaves: Slots) -> Gradients:
+        slopes = Slopes(self._recipe, leaves)
+        metric, channels = self._metric, slopes.channels
 
         def total(function: Callable[[Sequence[Any]], Any], is_isotropic: bool = False) -> float:
             rows = self._contracted(self._job, self._cotangent, function, None, is_isotropic)
             return float(rows.sum())
 
         def slope(index: int, gaps: Sequence[Any]) -> Any:
-            return self._slopes(derivation, gaps)[index]
+            return self._at(slopes, gaps)[index]
 
         def stretch(index: int, axis: int, gaps: Sequence[Any]) -> Any:
             rate = metric.slope(channels[index].source, axis, gaps[axis]) * gaps[axis]
             return slope(index, gaps) * rate * (1 / metric.scales[channels[index].source, axis])
 
-        places = range(len(channels), len(channels) + len(derivation.slopes.totals))
+        places = range(len(channels), len(channels) + len(slopes.totals))
         totals = [total(functools.partial(slope, index), metric.is_isotropic) for index in places]
         by_scales = {
             term: [total(functools.partial(stretch, index, axis)) for axis in metric.places[source]]
             for index, (source, term, *_) in enumerate(channels)
         }
-        return derivation.by_leaves(np.array(totals), by_scales, {})
+        return slopes.by_leaves(np.array(totals), by_scales, {})
 
-    def _slopes(self, derivation: Derivation, gaps: Sequence[Any]) -> Sequence[Any]:
+    def _at(self, slopes: Slopes, gaps: Sequence[Any]) -> Sequence[Any]:
         pairs = zip(self._metric.statistics(gaps), self._recipe.ingredients, strict=True)
-        return derivation.slopes.at([statistic / part.gain for statistic, part in pairs])
+        return slopes.at([statistic / part.gain for statistic, part in pairs])
 
     def _contracted(
         self,

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.reductions import LogSumExp, Product
+from gramian._core.slots import Gradients, Slots
 from gramian._engines.drivers.approximating.backward import Backward
 from gramian._engines.drivers.approximating.summation import kernel_of
-from gramian._engines.drivers.parts import gradients_in, led_by
+from gramian._engines.drivers.parts import gradients_in
 from gramian._engines.interface import Obstacle, Route
 
 _TAIL_ROWS = 64
 _TIGHTEST = 1e-9
 
 
-def gradients(job: Job, cotangent: np.ndarray, wanted: Wanted, route: Route) -> Gradients:
+def gradients(job: Job, cotangent: np.ndarray, wanted: Slots, route: Route) -> Gradients:
     """Raises `Obstacle` if they should be exact."""
     kernel_of(job)
     reduction: Any = job.reduction
@@ -53,14 +53,12 @@ def gradients(job: Job, cotangent: np.ndarray, wanted: Wanted, route: Route) -> 
     share = min(least / sums.max(), heaviest / loads.max() if loads.any() else 1)
     options = dataclasses.replace(job.options, tolerance=tolerance * share)
     found = Backward(dataclasses.replace(product, options=options), left, wanted).gradients(route)
-    if found.operand is not None:
-        by_weights = np.sum(found.operand * right, axis=1, keepdims=True)
+    if "operand" in found:
+        by_weights = np.sum(found["operand"] * right, axis=1, keepdims=True)
         by_weights *= weights if reduction.logarithmic else np.exp(-peak)
-        joined = np.hstack([by_weights, weights * found.operand[:, 1:]])
-        found = found._replace(operand=joined[:, -job.vectors :].reshape(np.shape(operand)))
+        joined = np.hstack([by_weights, weights * found["operand"][:, 1:]])
+        found["operand"] = joined[:, -job.vectors :].reshape(np.shape(operand))
     if served.all():
         return found
-    tails = led_by(np.flatnonzero(~served), np.arange(m), job)
-    exact = gradients_in([tails], job, cotangent, wanted)
-    x, y, operand = (None if a is None else a + b for a, b in zip(found[:3], exact, strict=False))
-    return Gradients(x, y, operand, tuple(map(np.add, found.leaves, exact.leaves)))
+    exact = gradients_in([(np.flatnonzero(~served), np.arange(m))], job, cotangent, wanted)
+    return {slot: np.asarray(found[slot] + exact[slot]) for slot in wanted}

@@ -1,17 +1,16 @@
 """A backward pass over only the tiles that can matter."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from gramian._arrays.libraries import Array, spans
 from gramian._core.formula import Formula, is_built_in
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
 from gramian._core.reductions import LogSumExp, Product
+from gramian._core.slots import Gradients, Slots
 from gramian._engines.drivers import skipping
-from gramian._engines.drivers.parts import Part, gradients_in, led_by
+from gramian._engines.drivers.parts import gradients_in
 from gramian._engines.drivers.skipping.host import SortedJob, worth_finishing
 from gramian._engines.drivers.skipping.layout import layout_for
 from gramian._engines.interface import Route
@@ -22,7 +21,7 @@ _LEAST_HEIGHT = 1e-20  # of a kernel whose tiles underflow only once they are ne
 _LEAVES_AT_ONCE = 4  # neighbours need much the same columns, and repay a call
 
 
-def gradients(job: Job, cotangent: Array, wanted: Wanted, route: Route) -> Gradients | None:
+def gradients(job: Job, cotangent: Array, wanted: Slots, route: Route) -> Gradients | None:
     """None if every tile should be computed."""
     if job.members > 1 or skipping.share_of_time(job) >= 1 or not _values_bound_slopes(job, wanted):
         return None
@@ -40,29 +39,26 @@ def gradients(job: Job, cotangent: Array, wanted: Wanted, route: Route) -> Gradi
         np.where(np.arange(side.order.size).reshape(side.order.shape) < size, side.order, -1)
         for side, size in zip((sorted_job.rows, sorted_job.columns), job.shape, strict=True)
     )
-
-    def parts() -> Iterator[Part]:
-        for group, mask in zip(groups, needed, strict=True):
-            own, others = rows[group], columns[mask]
-            if others.size:  # V may be 0 wherever these rows reach
-                yield led_by(own[own >= 0], others[others >= 0], job)
-
-    if type(job.reduction) is not Product or not wanted.operand:
-        return gradients_in(parts(), job, cotangent, wanted)
+    padded = ((rows[group], columns[mask]) for group, mask in zip(groups, needed, strict=True))
+    # V may be 0 wherever some rows reach.
+    parts = ((own[own >= 0], others[others >= 0]) for own, others in padded if others.size)
+    if type(job.reduction) is not Product or "operand" not in wanted:
+        return gradients_in(parts, job, cotangent, wanted)
     # A column with nothing in V was dropped, but has a gradient.
-    found = gradients_in(parts(), job, cotangent, wanted._replace(operand=False))
-    return found._replace(operand=route.run(job.transposed(cotangent)))
+    rest = tuple(slot for slot in wanted if slot != "operand")
+    found = gradients_in(parts, job, cotangent, rest) if rest else {}
+    return found | {"operand": route.run(job.transposed(cotangent))}
 
 
-def _values_bound_slopes(job: Job, wanted: Wanted) -> bool:
+def _values_bound_slopes(job: Job, wanted: Slots) -> bool:
     """A term or a column that is negligible for its tiny weight has a gradient in that weight."""
     terms, reduction = job.kernel._terms(), job.reduction
-    if wanted.leaves:
+    if any(isinstance(slot, int) for slot in wanted):
         if len(terms) > 1 or not is_built_in(terms[0]):
             return False
         with np.errstate(all="ignore"):
             if not abs(Formula(job.kernel).values([np.zeros(1)], np)) > _LEAST_HEIGHT:
                 return False
-    if wanted.operand and isinstance(reduction, LogSumExp) and not reduction.logarithmic:
+    if "operand" in wanted and isinstance(reduction, LogSumExp) and not reduction.logarithmic:
         return reduction.split(job.operand[:1])[0] is None  # type: ignore[index]
     return True

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from gramian._arrays.moving import to_host
-from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.reductions import Dense, Product
+from gramian._core.slots import with_leaves
 from gramian._engines import route
 from gramian._engines.interface import Refusal
 from gramian._matrix.matrix import KernelMatrix
@@ -36,14 +36,14 @@ def by_leaves(block: Block, matrix: KernelMatrix) -> list[np.ndarray]:
     leaves, reduction = matrix.kernel._leaves(), Dense() if block.operand is None else Product()
     if not leaves:
         return []
-    wanted = Wanted(leaves=tuple(range(len(leaves))))
+    wanted = tuple(range(len(leaves)))
     with block.within(matrix).job(reduction, operand=block.operand) as job:
         job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=None))
         backward = route.prepare_backward(job, wanted)
         if isinstance(backward, Refusal):
-            return [_by_differences(block, matrix, place) for place in wanted.leaves]
-        found = backward.run(job, block.weights).leaves
-    return [leaf * gradient for leaf, gradient in zip(leaves, found, strict=True)]
+            return [_by_differences(block, matrix, place) for place in wanted]
+        found = backward.run(block.weights)
+    return [leaf * found[place] for place, leaf in enumerate(leaves)]
 
 
 def _by_differences(block: Block, matrix: KernelMatrix, place: int) -> np.ndarray:

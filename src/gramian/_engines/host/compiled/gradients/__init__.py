@@ -6,19 +6,15 @@ A backward pass recomputes each tile, so it keeps nothing from the forward one.
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Iterator
 
 from gramian._arrays.libraries import Array, even_step, is_sparse, spans
-from gramian._core.gradients import Gradients, Wanted
 from gramian._core.job import Job
-from gramian._core.options import Options
 from gramian._core.progress import no_progress
-from gramian._core.reductions import Average, LogSumExp, Product
+from gramian._core.reductions import Average, Dense, LogSumExp, Product
+from gramian._core.slots import Gradients, Slots, added_up, in_a_block
 from gramian._engines.host.compiled.gradients import cotangents
-from gramian._engines.host.compiled.gradients.blocks import Block, Share
-from gramian._engines.host.compiled.gradients.derivation import Derivation
+from gramian._engines.host.compiled.gradients.blocks import Block, Derivation
 from gramian._engines.host.compiled.loops import Loops, require_worth_compiling
 from gramian._engines.host.reduce import reduce_rows
 from gramian._engines.interface import Obstacle
@@ -33,103 +29,64 @@ _USUAL_BYTES = 48 << 20
 _remembered = functools.lru_cache(maxsize=32)(Derivation)
 
 
-class Pass(NamedTuple):
-    """What a backward pass decided. It holds none of the job's arrays."""
+class Pass:
+    """Making one raises `Obstacle` if it cannot be compiled. It takes no product's operand."""
 
-    options: Options
-    wanted: Wanted
-    derivation: Derivation
-    forward: Loops | None  # for the rows' peaks and sums
-    backward: Loops
-    half: bool
-    task: tuple[int, int]
-    memory: int
+    def __init__(self, job: Job, wanted: Slots) -> None:
+        kind, options = type(job.reduction), job.options
+        if kind not in (Dense, Product, LogSumExp, Average) or not job.finish:
+            raise Obstacle(f"{kind.__name__} has no compiled gradient")
+        if is_sparse(job.x) or is_sparse(job.y):
+            raise Obstacle("sparse points have no compiled gradient")
+        require_worth_compiling(job)
+        has_shares = kind in (LogSumExp, Average)
+        if has_shares:
+            # Direct sums give a pair the same bits in both passes, however far below 0 its log is.
+            options = dataclasses.replace(options, formulation="cdist")
+        # Half of the memory is the loops', and half the tasks'.
+        halved = options.max_memory and options.max_memory // 2
+        options = dataclasses.replace(options, max_memory=halved, backend="compiled")
+        job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache={})
+        self._job, self._wanted, forward = job, wanted, Loops(job)
+        self._forward = forward if has_shares else None  # for the rows' peaks and sums
+        self._derivation = derivation = _remembered(forward.recipe, in_a_block(job, wanted))
+        half = kind is Product and job.symmetric and not job.skipped_diagonal and job.members == 1
+        self._half = half = half and job.vectors <= max(2 * job.features, 8)
+        vectors = 0 if kind is Dense else job.partial_size - has_shares
+        reducer = dataclasses.replace(derivation.reducer, vectors=vectors * (1 + half))
+        self._loops = loops = Loops(job, reducer=reducer)
+        self._task, held = _task(job, derivation, loops.layout.schedule.threads, half)
+        self.memory = held + max(
+            each.layout.schedule.memory for each in (self._forward or loops, loops)
+        )
 
+    def run(self, cotangent: Array) -> Gradients:
+        return added_up(self._job, self._wanted, self._blocks(cotangent))
 
-def run(prepared: Pass, job: Job, cotangent: Array) -> Gradients:
-    """A product's operand is left out: its gradient is another product."""
-    options, wanted, derivation, _, backward, half, task, _ = prepared
-    job = dataclasses.replace(job, options=options, finish=False, out=None)
-    setting, factors = backward.tiles(job), _factoring(prepared, job, cotangent)
-    reducer: Any = setting.layout.reducer
-    x, y = (
-        np.zeros(side.shape, job.dtype) if is_wanted else None
-        for side, is_wanted in ((job.x, wanted.x), (job.y, wanted.y and not job.symmetric))
-    )
-    operand = np.zeros((len(job.y), job.vectors), job.dtype) if reducer.by_operand else None
-    leaves = [np.zeros(np.shape(job.kernel._leaves()[place])) for place in wanted.leaves]
+    def _blocks(self, cotangent: Array) -> Iterator[tuple[slice, slice, Gradients]]:
+        """In a fixed order, so that the threads' timing never changes the bits of their sum."""
+        job, setting = self._job, self._loops.tiles(self._job)
+        partial = self._forward and reduce_rows(self._forward.tiles(job), no_progress)
 
-    def share(block: tuple[slice, slice]) -> Share:
-        own = factors(*block, job.stack.points(*block))
-        return Block(setting, derivation, *block).share(reducer, own)
+        def gradients(block: tuple[slice, slice]) -> tuple[slice, slice, Gradients]:
+            if partial:
+                factors = cotangents.of_shares(job, cotangent, partial, *block)
+            else:
+                factors = cotangents.of_values(job, cotangent, self._half, *block)
+            own = Block(setting, self._derivation, *block).gradients(factors)
+            return block[0], job.stack.points(*block), own
 
-    blocks = [
-        (rows, columns)
-        for rows in job.stack.strips(task)
-        for columns in spans(job.shape[1], task[1], rows.start * half)
-    ]
-    # Shares are added in a fixed order, so the threads' timing never changes the bits.
-    for wave in spans(len(blocks), _at_once(setting.schedule.threads)):
-        shares = setting.map(share, blocks[wave])
-        for rows, columns in blocks[wave]:
-            own, points = shares.pop(0), job.stack.points(rows, columns)
-            _add(x, rows, own.x)
-            _add(x if job.symmetric else y, points, own.y)
-            _add(operand, points, own.operand[:, -job.vectors :])
-            for total, part in zip(leaves, own.leaves, strict=True):
-                total += part
-    if operand is not None and job.operand is not None:
-        operand = operand.reshape(job.operand.shape)
-    return Gradients(x, y, operand, tuple(leaves))
-
-
-def _add(whole: np.ndarray | None, rows: slice, part: np.ndarray | None) -> None:
-    if whole is not None and part is not None:
-        whole[rows] += part
+        blocks = [
+            (rows, columns)
+            for rows in job.stack.strips(self._task)
+            for columns in spans(job.shape[1], self._task[1], rows.start * self._half)
+        ]
+        for wave in spans(len(blocks), _at_once(setting.schedule.threads)):
+            yield from setting.map(gradients, blocks[wave])
 
 
 def _at_once(threads: int) -> int:
     return 1 if threads == 1 else _TASKS_PER_THREAD * threads
-
-
-def _factoring(prepared: Pass, job: Job, cotangent: Array) -> cotangents.Factoring:
-    if (forward := prepared.forward) is not None:
-        partial = reduce_rows(forward.tiles(job), no_progress)
-        return cotangents.of_shares(job, cotangent, partial)
-    if job.reduction.stores_matrix:
-        return cotangents.of_matrix(cotangent)
-    return (cotangents.of_half_product if prepared.half else cotangents.of_product)(job, cotangent)
-
-
-def prepare(job: Job, wanted: Wanted) -> Pass:
-    """Raises `Obstacle` if the gradients cannot be compiled."""
-    kind, options = type(job.reduction), job.options
-    if kind not in cotangents.DIFFERENTIATED or not job.finish:
-        raise Obstacle(f"{kind.__name__} has no compiled gradient")
-    if is_sparse(job.x) or is_sparse(job.y):
-        raise Obstacle("sparse points have no compiled gradient")
-    require_worth_compiling(job)
-    has_shares = kind in (LogSumExp, Average)
-    if has_shares:
-        # Direct sums give a pair the same bits in both passes, however far below 0 its log is.
-        options = dataclasses.replace(options, formulation="cdist")
-    # Half of the memory is the loops', and half the tasks'.
-    halved = options.max_memory and options.max_memory // 2
-    options = dataclasses.replace(options, max_memory=halved, backend="compiled")
-    job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache={})
-    forward = Loops(job)
-    derivation = _remembered(
-        forward.recipe, wanted._replace(y=wanted.x) if job.symmetric else wanted
-    )
-    half = kind is Product and job.symmetric and not job.skipped_diagonal and job.members == 1
-    half = half and (job.vectors <= 2 * job.features or job.vectors <= 8)
-    vectors = 0 if job.reduction.stores_matrix else job.partial_size - has_shares
-    reducer = dataclasses.replace(derivation.reducer, vectors=vectors * (1 + half))
-    backward = Loops(job, reducer=reducer)
-    task, held = _task(job, derivation, backward.layout.schedule.threads, half)
-    first = forward if has_shares else None
-    held += max(loops.layout.schedule.memory for loops in (first or backward, backward))
-    return Pass(options, wanted, derivation, first, backward, half, task, held)
 
 
 def _task(
@@ -137,7 +94,7 @@ def _task(
 ) -> tuple[tuple[int, int], int]:
     """A task's rows and columns, and the bytes that all tasks under way hold."""
     (members, n, m), widths = job.stack, derivation.reducer.widths
-    embeds = any(derivation.stages)
+    embeds = any(pull.stages for pull in derivation.pulls)
     waiting = 8 * (job.features + job.vectors + 1)
     working = 16 * sum(widths) + 40 * (job.vectors + 1) + 48 * embeds * max([job.features, *widths])
     per_point = threads * working + _at_once(threads) * waiting

@@ -5,23 +5,45 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, length, spans
+from gramian._core.slots import Gradients, Slots
 from gramian._engines.host.compiled.call import Call, Setting, Strip
 from gramian._engines.host.compiled.frames import ABSENT, located
 from gramian._engines.host.compiled.gradients import chain
 from gramian._engines.host.compiled.gradients.cotangents import Factors
-from gramian._engines.host.compiled.gradients.derivation import Derivation
-from gramian._engines.host.compiled.gradients.loops import Backward
+from gramian._engines.host.compiled.gradients.loops import Backward, Summed
+from gramian._engines.host.compiled.gradients.pulls import Pull, pull_of
+from gramian._engines.host.compiled.gradients.slopes import Slopes
+from gramian._engines.host.compiled.recipe import Recipe
 from gramian._engines.host.numpy import sides
 from gramian._engines.host.tiles import is_passable
 
 
-class Share(NamedTuple):
-    """What a block adds to the gradients of its rows, of its columns and of the leaves."""
+class Derivation:
+    """What a kernel's gradients come to in compiled code, before any points are seen."""
 
-    x: Any
-    y: Any
-    operand: Any
-    leaves: list[Any]
+    def __init__(self, recipe: Recipe, wanted: Slots) -> None:
+        reduction: Any = recipe.structure.reduction
+        self.wanted, self.slopes = wanted, (slopes := Slopes(recipe, wanted))
+        parts = [recipe.ingredients[channel.source] for channel in slopes.channels]
+        self.pulls = [pull_of(part.statistic, part.features, part.dtype) for part in parts]
+        self.constants = np.array([slopes.recording.constants], recipe.ingredients[0].dtype)
+        by_operand = None
+        if "operand" in wanted:
+            plain = getattr(reduction, "weighted", True) and not reduction.logarithmic
+            by_operand = "weights" if plain else "logs"
+        self.reducer = Backward(
+            slopes.recording.graph,
+            self.constants.size,
+            tuple(
+                Summed(p.recording, "x" in wanted or c.turns, "y" in wanted or c.turns, c.stretches)
+                for p, c in zip(self.pulls, slopes.channels, strict=True)
+            ),
+            reduction.stores_matrix,
+            slopes.logarithm,
+            by_operand,
+            widths=tuple(part.features for part in parts),
+        )
+        self.frame = self.reducer.frame
 
 
 class _Sums(NamedTuple):
@@ -40,20 +62,20 @@ class Block:
         self._rows, self._columns = rows, columns
         self._points = self._job.stack.points(rows, columns)
         self._totals = np.zeros((1, len(derivation.slopes.totals)))
-        self._sums = [self._empty_sums(number) for number in range(len(derivation.pulls))]
+        self._sums = list(map(self._empty_sums, derivation.pulls))
 
-    def _empty_sums(self, number: int) -> _Sums:
-        job, unit = self._job, self._derivation.pulls[number].unit
-        statistic = self._derivation.statistics[number]
+    def _empty_sums(self, pull: Pull) -> _Sums:
+        job = self._job
         x, y = (
-            sides.read(side, span, statistic, job.dtype, sparse=False)
+            sides.read(side, span, pull.statistic, job.dtype, sparse=False)
             for side, span in ((job.x, self._rows), (job.y, self._points))
         )
-        if unit is not None:
-            x, y = ((points * unit).astype(job.dtype) for points in (x, y))
+        if pull.unit is not None:
+            x, y = ((points * pull.unit).astype(job.dtype) for points in (x, y))
         return _Sums(x, y, np.zeros(x.shape), np.zeros(y.shape[::-1]), np.zeros((1, x.shape[1])))
 
-    def share(self, reducer: Backward, factors: Factors) -> Share:
+    def gradients(self, factors: Factors) -> Gradients:
+        reducer: Any = self._setting.layout.reducer
         schedule, (rows, columns) = self._setting.schedule, (self._rows, self._columns)
         by_operand = np.zeros((reducer.vectors * bool(reducer.by_operand), length(self._points)))
         for span in self._job.stack.strips(schedule.tile, rows):
@@ -62,7 +84,10 @@ class Block:
                 call = Call(strip, piece)
                 i, j = _within(rows, span), _within(self._points, call.points)
                 self._add(call, reducer, factors, by_operand[:, j], i, j)
-        return self._chained(by_operand.T)
+        found = self._chained()
+        if reducer.by_operand and (operand := self._job.operand) is not None:
+            found["operand"] = by_operand[-self._job.vectors :].T.reshape(-1, *operand.shape[1:])
+        return found
 
     def _add(
         self, call: Call, reducer: Backward, factors: Factors, by_operand: Any, i: slice, j: slice
@@ -103,26 +128,27 @@ class Block:
             ]
         call(derivation.frame.pack(*fields))
 
-    def _chained(self, by_operand: np.ndarray) -> Share:
-        job, derivation = self._job, self._derivation
-        points, wanted = (job.x[self._rows], job.y[self._points]), derivation.wanted
-        by_points: list[Any] = [None, None]
-        by_scales, by_periods, members = {}, {}, job.stack.count(self._rows)
-        for number, channel in enumerate(derivation.slopes.channels):
-            sums, stages = self._sums[number], derivation.stages[number]
+    def _chained(self) -> Gradients:
+        """The gradients in the points and the leaves, from the sums."""
+        job, derivation, found = self._job, self._derivation, Gradients()
+        points, by_scales, by_periods = (job.x[self._rows], job.y[self._points]), {}, {}
+        for channel, pull, sums in zip(
+            derivation.slopes.channels, derivation.pulls, self._sums, strict=True
+        ):
             embedded = sums.by_x, sums.by_y.T, sums.by_scale[0]
-            for total, factor in zip(embedded, derivation.pulls[number].factors, strict=True):
+            for total, factor in zip(embedded, pull.factors, strict=True):
                 total *= factor
-            for side in (side for side in (0, 1) if wanted[side]):
-                own = chain.pulled_back(stages, points[side], embedded[side])
-                by_points[side] = own if by_points[side] is None else by_points[side] + own
+            both = list(zip(points, embedded, strict=False))
+            for slot, side in zip("xy", both, strict=True):
+                if slot in derivation.wanted:
+                    own = chain.pulled_back(pull.stages, *side)
+                    found[slot] = found[slot] + own if slot in found else own
             if channel.stretches:
                 by_scales[channel.term] = embedded[2]
             if channel.turns:
-                both = list(zip(points, embedded, strict=False))
-                by_periods[channel.term] = chain.by_period(stages, both, members)
-        leaves = derivation.by_leaves(self._totals[0], by_scales, by_periods)
-        return Share(by_points[0], by_points[1], by_operand, leaves)
+                members = job.stack.count(self._rows)
+                by_periods[channel.term] = chain.by_period(pull.stages, both, members)
+        return found | derivation.slopes.by_leaves(self._totals[0], by_scales, by_periods)
 
 
 def _within(whole: slice, part: slice) -> slice:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramian._core.embeddings import Chain, Circle, Columns, Embedding, Sphere
 from gramian._core.formula import Expression
-from gramian._core.gradients import with_leaves
+from gramian._core.slots import with_leaves
 from gramian._core.stack import by_member
 from gramian._engines.interface import Obstacle
 
@@ -39,11 +39,6 @@ def rates_of(kernel: Expression, place: int) -> list[Rates]:
         statistic = term._statistic()
         rates.append(Rates(rate(statistic.scale), rate(getattr(statistic.embedding, "period", 0))))
     return rates
-
-
-def by_leaf(rate: Any, gradient: Any, shape: tuple[int, ...]) -> Any:
-    """The gradient in a leaf, from that in a number, or one for each feature, which follows it."""
-    return np.sum(rate * np.reshape(gradient, (-1, *shape)), axis=0) if np.any(rate) else 0.0
 
 
 def stages_of(embedding: Embedding | None) -> list[Any]:

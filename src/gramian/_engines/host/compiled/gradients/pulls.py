@@ -8,6 +8,7 @@ from gramian._core.derivative import Dual, pushed
 from gramian._core.expression import Recording, Results, Unrecordable, record
 from gramian._core.functions import ONE
 from gramian._core.statistics import SquaredDistance, Statistic
+from gramian._engines.host.compiled.gradients.chain import stages_of
 from gramian._engines.host.compiled.operations import lowered
 from gramian._engines.interface import Obstacle
 
@@ -17,6 +18,8 @@ _MODERATE = 1e6
 class Pull(NamedTuple):
     """The loops sum `recording(x, y, scale)` of points × `unit`. Each sum then has its factor."""
 
+    statistic: Statistic
+    stages: list[Any]  # of its embedding
     recording: Recording
     scale: np.ndarray
     unit: np.ndarray | None
@@ -42,7 +45,8 @@ def pull_of(statistic: Statistic, features: int, dtype: np.dtype) -> Pull:
         recording = lowered(record(slopes, 3, dtype), [False] * 3, dtype)
     except Unrecordable as reason:
         raise Obstacle(f"the contribution of {type(statistic).__name__} {reason}") from None
-    return Pull(recording, scale[None, :].astype(dtype, order="C"), unit, factors)
+    row = scale[None, :].astype(dtype, order="C")
+    return Pull(statistic, stages_of(statistic.embedding), recording, row, unit, factors)
 
 
 def _differences(inputs: Any) -> Results:

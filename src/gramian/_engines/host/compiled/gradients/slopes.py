@@ -1,6 +1,6 @@
 """A kernel's slopes as one graph: in its statistics, and in the parameters of its profiles."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,9 @@ from gramian._core.derivative import Dual, pushed, times
 from gramian._core.expression import Results, Unrecordable, record
 from gramian._core.formula import DERIVATIVE, LOG, PROFILE, Rule, Term, evaluated
 from gramian._core.functions import ONE
-from gramian._core.gradients import Wanted, with_leaves
 from gramian._core.profiles import log_slope, smooth
+from gramian._core.reductions import LogSumExp
+from gramian._core.slots import Gradients, Slots, with_leaves
 from gramian._engines.host.compiled.gradients.chain import rates_of
 from gramian._engines.host.compiled.operations import lowered
 from gramian._engines.host.compiled.recipe import Recipe
@@ -39,13 +40,14 @@ class Total(NamedTuple):
 class Slopes:
     """`recording` gives the slope of the kernel, or of its log: for `channels`, then `totals`."""
 
-    def __init__(self, recipe: Recipe, wanted: Wanted, logarithm: bool) -> None:
-        self._recipe, self._wanted, self._logarithm = recipe, wanted, logarithm
+    def __init__(self, recipe: Recipe, wanted: Slots) -> None:
+        self._recipe, self._in_points = recipe, "x" in wanted or "y" in wanted
         self._kernel, self._dtype = recipe.formula.kernel, recipe.ingredients[0].dtype
-        self._through_logs = logarithm or recipe.formula.values_are_from_logs
+        self.logarithm = isinstance(recipe.structure.reduction, LogSumExp)
+        self._through_logs = self.logarithm or recipe.formula.values_are_from_logs
+        self._rates = {p: rates_of(self._kernel, p) for p in wanted if isinstance(p, int)}
         leaves = self._kernel._leaves()
-        self._leaves = [Dual(np.float64(leaves[p]), {Total("leaf", p): ONE}) for p in wanted.leaves]
-        self.rates = [rates_of(self._kernel, place) for place in wanted.leaves]
+        self._leaves = [Dual(np.float64(leaves[p]), {Total("leaf", p): ONE}) for p in self._rates]
         self.channels: list[Channel] = []
         self.totals: list[Total] = []
         distances = recipe.structure.profile.distances
@@ -68,15 +70,34 @@ class Slopes:
 
         def view(*inputs: Any) -> Any:
             each = formula.term_by_term(self._moved(inputs[len(terms) :]), rule)
-            return (each.logs if self._logarithm else each.values)(inputs[: len(terms)], np)
+            return (each.logs if self.logarithm else each.values)(inputs[: len(terms)], np)
 
         slopes = pushed(view, [*terms, *self._leaves], self._dtype).slopes
         self.channels = [way for way in slopes if isinstance(way, Channel)]
         self.totals = [way for way in slopes if isinstance(way, Total)]
         return Results(slopes[way] for way in (*self.channels, *self.totals))
 
+    def by_leaves(
+        self, totals: np.ndarray, by_scales: Mapping[Any, Any], by_periods: Mapping[Any, Any]
+    ) -> Gradients:
+        """From the sums of `totals`, and the gradients in some terms' scales and periods."""
+        found, gradients = dict(zip(self.totals, totals, strict=True)), Gradients()
+        by_scales = {**by_scales} | {
+            term: total / self._kernel._terms()[term]._statistic().scale
+            for (kind, term), total in found.items()
+            if kind == "scale"
+        }
+        for (place, rates), leaf in zip(self._rates.items(), self._leaves, strict=True):
+            shape = np.shape(leaf.value)
+            gradients[place] = np.full(shape, found.get(Total("leaf", place), 0.0))
+            for part, by_terms in enumerate((by_scales, by_periods)):
+                for term, known in by_terms.items():
+                    if np.any(rate := rates[term][part]):
+                        gradients[place] += np.sum(rate * np.reshape(known, (-1, *shape)), axis=0)
+        return gradients
+
     def _moved(self, leaves: Sequence[Any]) -> Any:
-        return with_leaves(self._kernel, dict(zip(self._wanted.leaves, leaves, strict=True)))
+        return with_leaves(self._kernel, dict(zip(self._rates, leaves, strict=True)))
 
     def _statistic(self, index: int, tiles: Sequence[Any]) -> Dual:
         """As one term sees it."""
@@ -87,13 +108,15 @@ class Slopes:
             value = value * self._recipe.ingredients[source].gain
         ratio = ONE if ratio is None else np.float64(ratio)
         value = times(value, ratio)
-        scales, turns = (any(np.any(r[index][part]) for r in self.rates) for part in (0, 1))
+        scales, turns = (
+            any(np.any(r[index][part]) for r in self._rates.values()) for part in (0, 1)
+        )
         slopes: dict[Hashable, Any] = {}
         if scales and statistic.is_isotropic and statistic.scale_power:
             slopes[Total("scale", index)], scales = value * statistic.scale_power, False
         if scales or turns:
             slopes[Channel(source, index, scales, turns)] = ratio
-        elif self._wanted.x or self._wanted.y:
+        elif self._in_points:
             slopes[Channel(source)] = ratio
         return Dual(value, slopes)
 
