@@ -115,11 +115,13 @@ def _headlines(sections, machine):
 
 
 def _crossover(folder):
+    import matplotlib
+
     from gramian._bench.report import analysis, charts
 
     (platform,) = analysis.platforms(store.load(folder))
     lines = next(iter(analysis.lines_of(platform.contests()).values()))
-    with charts.styled():
+    with matplotlib.rc_context(charts.STYLE):
         axes = charts.crossover_axes(lines)
         axes.figure.suptitle(f"The faster way to an RBF matrix on {platform.name}", size=10)
-        return charts.to_svg(axes.figure)
+        return charts.to_svg(axes)

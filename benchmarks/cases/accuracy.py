@@ -22,7 +22,7 @@ def awkward():
 def real():
     for name, lengthscale in (("cities", 1.0), ("diamonds", None), ("mnist", None)):
         file = data.DataFile(points.path_of(name), standardise=name == "diamonds")
-        x = data.load(file)
+        x = data.sides(file).x
         scale = lengthscale or data.lengthscale_for(x.var(axis=0).sum())
         for dtype in DTYPES if name == "cities" else ["float32"]:
             own = problem(2048, x.shape[1], dtype, data=name, lengthscale=scale)

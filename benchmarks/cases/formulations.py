@@ -31,10 +31,10 @@ def default():
     (lines,) = analysis.lines_of(platform.contests()).values()
     for line in lines:
         worst, target = max(line, key=lambda contest: contest.auto_gap), within(AUTO_MARGIN)
-        right = all(contest.auto.right for contest in line)
+        right = all(contest.is_right("auto") for contest in line)
         yield Row(
             str(worst.problem),
-            f"{worst.auto_gap} the time of {worst.winner[0]}",
+            f"{worst.auto_gap} the time of {worst.winner}",
             ", ".join(f"{name} {format_time(own.time)}" for name, own in worst.outcomes.items()),
             target.text,
             target.verdict(worst.auto_gap.inverse) if right else WRONG,

@@ -26,7 +26,7 @@ def test_bench_of_both_cpu_engines_on_a_file_then_report(tmp_path, capsys):
     assert main(["bench", *TINY, *flags, "--out", str(out)]) == 0
     table = capsys.readouterr().out
     assert "RBF matrix on pixels.npy data (lengthscale 150), float32" in table
-    assert "auto kept the accuracy promise in 1 of 1 case." in table
+    assert "auto kept the accuracy promise in 2 of 2 cases." in table
     assert {path.name for path in out.iterdir()} == {"results.json", "results.csv", "report.html"}
 
     (run,) = store.load(out)

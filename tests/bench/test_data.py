@@ -11,6 +11,10 @@ from gramian._bench.errors import BenchError
 from tests.bench.samples import problem
 
 
+def load(file):
+    return data.sides(file).x
+
+
 def saved(tmp_path, array, **options):
     np.save(tmp_path / "points.npy", array)
     return DataFile(tmp_path / "points.npy", **options)
@@ -18,13 +22,13 @@ def saved(tmp_path, array, **options):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int64", ">f4", "float16"])
 def test_any_real_dtype_gives_the_same_points(tmp_path, dtype):
-    points = data.load(saved(tmp_path, np.asfortranarray([[10, 200], [30, 0]], dtype)))
+    points = load(saved(tmp_path, np.asfortranarray([[10, 200], [30, 0]], dtype)))
     assert points.dtype == np.float64
     assert points.tolist() == [[10, 200], [30, 0]]
 
 
 def test_standardising_leaves_a_constant_feature_at_zero(tmp_path):
-    points = data.load(saved(tmp_path, np.array([[1, 7], [5, 7]]), standardise=True))
+    points = load(saved(tmp_path, np.array([[1, 7], [5, 7]]), standardise=True))
     assert points.tolist() == [[-1, 0], [1, 0]]
 
 
@@ -32,11 +36,11 @@ def test_the_array_of_an_archive(tmp_path):
     np.savez(tmp_path / "xy.npz", y=np.ones(2), X=np.ones((2, 3)), other=np.ones((2, 5)))
     np.savez(tmp_path / "one.npz", only=np.ones((2, 4)))
     np.savez(tmp_path / "two.npz", a=np.ones((2, 4)), b=np.ones((2, 4)))
-    assert data.load(DataFile(tmp_path / "xy.npz")).shape == (2, 3)
-    assert data.load(DataFile(tmp_path / "xy.npz", "other")).shape == (2, 5)
-    assert data.load(DataFile(tmp_path / "one.npz")).shape == (2, 4)
+    assert load(DataFile(tmp_path / "xy.npz")).shape == (2, 3)
+    assert load(DataFile(tmp_path / "xy.npz", "other")).shape == (2, 5)
+    assert load(DataFile(tmp_path / "one.npz")).shape == (2, 4)
     with pytest.raises(BenchError, match=r"holds \['a', 'b'\].*--array"):
-        data.load(DataFile(tmp_path / "two.npz"))
+        load(DataFile(tmp_path / "two.npz"))
 
 
 @pytest.mark.parametrize(
@@ -51,20 +55,20 @@ def test_the_array_of_an_archive(tmp_path):
 )
 def test_unusable_arrays_are_named(tmp_path, array, cause):
     with pytest.raises(BenchError, match=cause):
-        data.load(saved(tmp_path, array))
+        load(saved(tmp_path, array))
 
 
 @pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
 def test_damaged_and_missing_files_are_named(tmp_path, name, save):
     path = tmp_path / name
     with pytest.raises(BenchError, match="No such file"):
-        data.load(DataFile(path))
+        load(DataFile(path))
     save(path, np.ones((20, 20)))
     whole = path.read_bytes()
     for content in (b"", b"1,2\n3,4\n", whole[:40], whole[:-100]):
         path.write_bytes(content)
         with pytest.raises(BenchError, match=f"Cannot read .*{name}"):
-            data.load(DataFile(path))
+            load(DataFile(path))
 
 
 @pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
@@ -75,7 +79,7 @@ def test_pickles_are_never_loaded(tmp_path, name, save):
 
     save(tmp_path / name, np.array([[LeavesTrace()]]))
     with pytest.raises(BenchError, match="pickles are never loaded"):
-        data.load(DataFile(tmp_path / name))
+        load(DataFile(tmp_path / name))
     assert not (tmp_path / "trace").exists()
 
 
@@ -144,4 +148,4 @@ def test_the_line_that_converts_a_table_works(tmp_path, name, text):
     python, flag, code = shlex.split(data.conversion(path))
     assert (python, flag) == ("python", "-c")
     exec(code)
-    assert data.load(DataFile(path.with_suffix(".npy"))).tolist() == [[1, 2], [3, 4]]
+    assert load(DataFile(path.with_suffix(".npy"))).tolist() == [[1, 2], [3, 4]]

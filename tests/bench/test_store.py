@@ -80,6 +80,21 @@ def test_impossible_values_are_named(tmp_path, column, value):
         store.load(tmp_path)
 
 
+def test_columns_may_come_in_any_order_but_none_of_the_first_may_be_missing(tmp_path):
+    stored = json.loads((VERSION_1 / "results.json").read_text())
+    lists = [own for run in stored["runs"] for own in (run["columns"], *run["rows"])]
+    for own in lists:
+        own.reverse()
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    store.save(store.load(tmp_path), tmp_path)
+    assert store.load(tmp_path) == store.load(VERSION_1)
+    for own in lists:
+        own.pop()
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    with pytest.raises(BenchError, match="the column study is missing"):
+        store.load(tmp_path)
+
+
 def test_csv(tmp_path, run):
     chosen = problem(data="=1+1.npy", n=1000, m=1000)
     add(run, chosen, auto=0.004)

@@ -133,10 +133,6 @@ def _starts_with_numbers(path: Path) -> bool:
     return values != list(range(len(values)))
 
 
-def load(file: DataFile) -> np.ndarray:
-    return sides(file).x
-
-
 @functools.lru_cache(maxsize=1)
 def sides(file: DataFile) -> Sides:
     stored, second = _read(file)

@@ -99,11 +99,6 @@ def default_engine(device: str) -> str:
     return usual_engine(device, () if isinstance(jit.host(), str) else ("compiled",))
 
 
-def require_compiler() -> None:
-    if isinstance(reason := jit.host(), str):
-        raise BenchError(f"The compiled engine cannot run here: {reason}")
-
-
 def _cpu_model() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text(encoding="utf-8") if cpuinfo.exists() else ""

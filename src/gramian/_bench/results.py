@@ -1,6 +1,7 @@
 """What a run found."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gramian._bench.cases import KERNELS, Case
@@ -112,3 +113,11 @@ class Run:
             itemsize = {"float32": 4, "float64": 8}[problem.dtype]
             times.append(ceiling.seconds_to_write(problem.pairs * itemsize))
         return max(times) / outcome.time
+
+
+def differences(old: Mapping[str, object], new: Mapping[str, object]) -> str:
+    return "; ".join(
+        f"{key} was {old.get(key) or 'absent'} and is {new.get(key) or 'absent'}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    )

@@ -49,12 +49,13 @@ def _dump(run: Run) -> str:
     }
     compact = functools.partial(json.dumps, separators=(",", ":"), allow_nan=False)
     lines = "".join(f'"{key}":{compact(value)},\n' for key, value in head.items())
-    rows = ",\n".join(compact(_row(case, vars(o))) for case, o in run.outcomes.items())
+    rows = ",\n".join(compact(_row(case, o)) for case, o in run.outcomes.items())
     return f'{{{lines}"rows":[\n{rows}\n]}}'
 
 
-def _row(case: Case, outcome: dict[str, Any]) -> list[Any]:
-    return [*vars(case.problem).values(), case.method, case.engine, *outcome.values()]
+def _row(case: Case, outcome: Outcome) -> list[Any]:
+    problem = (getattr(case.problem, name) for name in PROBLEM_COLUMNS)
+    return [*problem, case.method, case.engine, *(getattr(outcome, n) for n in OUTCOME_COLUMNS)]
 
 
 def save_csv(runs: Sequence[Run], folder: Path) -> None:
@@ -63,16 +64,17 @@ def save_csv(runs: Sequence[Run], folder: Path) -> None:
     writer.writerow(["run", "machine", *COLUMNS, "pairs_per_second", "share_of_limit", "digest"])
     for number, run in enumerate(runs, 1):
         for case, outcome in run.outcomes.items():
-            cells = vars(outcome) | {"turns": " ".join(map(str, outcome.turns))}
+            row = dict(zip(COLUMNS, _row(case, outcome), strict=True))
+            row["turns"] = " ".join(map(str, outcome.turns))
             if outcome.measured:
                 share = run.share_of_limit(case)
                 rates = [round(case.problem.pairs / outcome.time), share and round(share, 4)]
             else:
                 # Empty cells, since a zero would pass for a measurement.
-                cells = dict.fromkeys(cells) | {"status": outcome.status, "reason": outcome.reason}
+                row |= dict.fromkeys(set(OUTCOME_COLUMNS) - {"status", "reason"})
                 rates = [None, None]
-            row = [number, run.machine.name(case.problem.device), *_row(case, cells), *rates]
-            writer.writerow(map(_inert, [*row, run.datasets.get(case.problem.data)]))
+            cells = [number, run.machine.name(case.problem.device), *row.values(), *rates]
+            writer.writerow(map(_inert, [*cells, run.datasets.get(case.problem.data)]))
     write_text(folder / "results.csv", text.getvalue())
 
 
@@ -101,7 +103,7 @@ def load(folder: Path) -> list[Run]:
     from gramian._bench import schema  # which needs the bench extra
 
     try:
-        return schema.runs_of(stored)
+        return schema.runs_of(stored, COLUMNS)
     except ValueError as error:
         raise BenchError(f"{path} is damaged: {error}.") from error
 

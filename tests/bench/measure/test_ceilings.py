@@ -33,11 +33,11 @@ def test_the_ceilings_of_a_jax_device_are_rates():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_loops_do_the_work_they_are_credited_with(dtype):
     arguments, target = np.linspace(0, 8, 256, dtype=dtype), jit.host()
-    values = vector_loops.exponentials(arguments, 3, target)()
+    values = vector_loops.loop(arguments, 3, target, exponentiates=True)()
     np.testing.assert_allclose(values, np.exp(-arguments), rtol=100 * np.finfo(dtype).eps)
-    assert (vector_loops.fill(arguments, 3, target)() == 1).all()
+    assert (vector_loops.loop(arguments, 3, target, exponentiates=False)() == 1).all()
     with pytest.raises(ValueError, match="whole steps"):
-        vector_loops.fill(arguments[1:], 3, target)
+        vector_loops.loop(arguments[1:], 3, target, exponentiates=False)
 
 
 @pytest.mark.parametrize(("n", "share"), [(1000, 0.25), (10_000, 1)])

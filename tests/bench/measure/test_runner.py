@@ -115,7 +115,7 @@ def test_what_the_machine_lacks_is_refused_before_measuring(sweep, tmp_path, no_
         ({"threads": 1}, {}, "threads was 2 and is 1"),
         ({"source": "def"}, {}, "source was abc and is def"),
         ({"versions": {"numpy": "2.2"}}, {}, "numpy was 2.1 and is 2.2"),
-        ({"versions": {"numpy": "2.1", "jax": "1"}}, {}, "jax was None and is 1"),
+        ({"versions": {"numpy": "2.1", "jax": "1"}}, {}, "jax was absent and is 1"),
         ({}, {"X.npy": "new"}, "X.npy was old and is new"),
     ],
 )

@@ -62,10 +62,10 @@ def test_a_wrong_result_wins_nothing(run):
     add(run, problem(), ["expansion", "numpy"], expansion=1, cdist=4, auto=4, numpy=1, scipy=12)
     text = said(run)
     assert "only cdist is right" in text
-    assert "expansion was wrong in 1 of 1 case, at worst by 2e-3 where 1e-5 is allowed" in text
+    assert "At worst expansion was off by 2e-3 where 1e-5 is allowed" in text
     assert "At worst it took 1.00× (0.91–1.10) the time of cdist" in text
-    assert "auto was 3.00× (2.73–3.30) as fast" in text
-    assert "numpy in 1 of 1" in text
+    assert "At 3.00× (2.73–3.30), auto won 1" in text
+    assert "Wrong results on normal data: expansion in 1 of 1, numpy in 1 of 1." in text
 
 
 def test_the_worst_gap_and_the_losses_of_auto_are_stated(run):
@@ -73,11 +73,10 @@ def test_the_worst_gap_and_the_losses_of_auto_are_stated(run):
     add(run, shaped(4), ["auto"], expansion=3, cdist=2, auto=3, sklearn=1.5)
     text = said(run)
     assert (
-        "kept the promise in 1 of 2 cases. At worst it took 1.50× (1.36–1.65) the time of cdist"
-        in text
+        "the fastest, in 1 of 2 cases. At worst it took 1.50× (1.36–1.65) the time of cdist" in text
     )
-    assert "0.50× to 2.00× as fast" in text
-    assert "It won 1, was level in 0 and lost 1 of 2 cases, by most to scikit-learn" in text
+    assert "At 0.50× to 2.00×, auto won 1, was level in 0 and lost 1 of 2 cases." in text
+    assert "It lost by most to scikit-learn" in text
     assert "auto was wrong in 1 of 2 cases" in text
 
 
@@ -88,10 +87,10 @@ def test_the_two_cpu_engines_are_kept_apart(run):
     main, _, other = said(run).partition("The numpy engine: ")
     assert "40×30, cdist is faster" in main
     assert "40×30 on the numpy engine, expansion is faster" in main
-    assert "auto was 2.00× (1.82–2.20) as fast" in main
+    assert "At 2.00× (1.82–2.20), auto won 1" in main
     assert "numpy in 1 of 1" in main
-    assert "auto was 0.50× (0.45–0.55) as fast" in other
-    assert "of 2 cases" not in main + other
+    assert "At 0.50× (0.45–0.55), auto won 0" in other
+    assert "of 2 cases" not in said(run).replace("accuracy promise in 2 of 2 cases", "")
     assert "numpy in 1 of 1" not in other
 
 
@@ -100,8 +99,9 @@ def test_studies(run):
     add(run, shaped(2, study="features", kernel="poly2"), auto=2, features=1)
     add(run, shaped(16, study="features", kernel="poly2"), auto=2, features=8)
     text = said(run)
-    assert "Points made calls 3.00× (2.73–3.30) as fast" in text
-    assert "in 1 of 2 cases, the widest of them with 6 features; at worst it took 4.00×" in text
+    assert "Points(Y) was 3.00× (2.73–3.30) as fast as plain Y" in text
+    assert "map was 0.25× to 2.00× as fast as the kernel trick in 2 cases, at best on the" in text
+    assert text.endswith("d = 2, float32.")
 
 
 def test_the_tolerance_study_counts_only_right_results(run):
@@ -112,8 +112,7 @@ def test_the_tolerance_study_counts_only_right_results(run):
     text = said(run)
     assert "4.00× to 10× as fast as the exact product in 2 cases" in text
     assert "0.50× (0.45–0.55) as fast as FINUFFT in 1 case" in text
-    assert "tolerance study, finufft was wrong in 1 of 2 cases" in text
-    assert "tolerance study, tolerance was wrong in 1 of 3 cases" in text
+    assert "Wrong results in the tolerance study: finufft in 1 of 2, tolerance in 1 of 3." in text
 
 
 def test_a_users_function_is_not_raced_without_saying_that_it_was_wrong(run):

@@ -71,7 +71,7 @@ def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[
             if case.is_baseline or case.method == "features" or problem.operation == "knn":
                 return None
             with forced():
-                plan = _kernel(problem)[0].lazy(x, y, **options).plan
+                plan = _kernel(problem).lazy(x, y, **options).plan
             return f"{plan.engine} {plan.formulation}"
 
         def run() -> Any:
@@ -81,16 +81,10 @@ def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[
         yield Call(run, runtime, upload_time, describe_plan)
 
 
-def _kernel(problem: Problem) -> tuple[Any, Callable[..., Any], dict[str, Any]]:
-    """The kernel, and the function and the parameters that make it."""
+def _kernel(problem: Problem) -> gm.Kernel:
+    lengthscale = problem.lengthscale
     if is_users(problem.kernel):
-        kernel = user_code.kernel(problem.kernel)
-        return kernel, kernel.replace, kernel._settings(static=False)
-    make = functools.partial(_built_in, problem)
-    return make(problem.lengthscale), make, {"lengthscale": problem.lengthscale}
-
-
-def _built_in(problem: Problem, lengthscale: Any) -> gm.Kernel:
+        return user_code.kernel(problem.kernel)
     if problem.kernel == "rbf":
         return gm.RBF(lengthscale=lengthscale)
     if problem.kernel == "laplacian":
@@ -105,15 +99,15 @@ def _solver(case: Case, runtime: Runtime, options: dict[str, Any]) -> Solver:
     problem = case.problem
     if problem.operation == "knn":
         return lambda x, y, u, v: gm.knn(x, y, problem.neighbours, **options)
-    kernel, make, parameters = _kernel(problem)
+    kernel = _kernel(problem)
     if case.method == "features":
         return lambda x, y, u, v: kernel.features(x) @ kernel.features(y).T
 
     def objective(x: Any, y: Any, u: Any, v: Any, /, **values: Any) -> Any:
-        return (u * (make(**values).lazy(x, y, **options) @ v)).sum()
+        return (u * (kernel.replace(**values).lazy(x, y, **options) @ v)).sum()
 
     if problem.operation == "gradient":
-        return runtime.gradient(objective, parameters)
+        return runtime.gradient(objective, kernel._settings(static=False))
     solvers: dict[str, Solver] = {
         "dense": lambda x, y, u, v: kernel(x, y, **options),
         "product": lambda x, y, u, v: kernel.lazy(x, y, **options) @ v,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import gramian as gm
-from gramian._bench.measure import vector_loops
 from gramian._bench.measure.one_case import rounded
 from gramian._bench.measure.timing import settle, timed
+from gramian._bench.measure.vector_loops import loop
 from gramian._bench.results import Ceiling
 from gramian._bench.runtimes import JaxRuntime
 from gramian._engines.host.compiled import jit
@@ -78,10 +78,8 @@ def _compiled_rates(dtype: np.dtype, threads: int, target: Target) -> tuple[floa
     # Calls of some milliseconds, on blocks that stay in the L1 and in the L2 cache.
     arguments, exp_passes = np.linspace(0, 8, (8 << 10) // dtype.itemsize, dtype=dtype), 1 << 14
     block, fill_passes = np.ones((256 << 10) // dtype.itemsize, dtype), 1 << 11
-    exponentials = [
-        vector_loops.exponentials(arguments, exp_passes, target) for _ in range(threads)
-    ]
-    fills = [vector_loops.fill(block, fill_passes, target) for _ in range(threads)]
+    exponentials = [loop(arguments, exp_passes, target, exponentiates=True) for _ in range(threads)]
+    fills = [loop(block, fill_passes, target, exponentiates=False) for _ in range(threads)]
     exps = _rate_together(exp_passes * arguments.size, exponentials, repeats=15)
     written = _rate_together(fill_passes * block.nbytes, fills, repeats=10)
     linear, side = functools.partial(gm.Linear(), backend="compiled"), _product_side(threads)

@@ -7,25 +7,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
-from rich.table import Column
+from rich.markup import escape
+from rich.progress import Progress
 
 from gramian._bench import data, store, user_code
 from gramian._bench.baselines import BASELINES, baseline
 from gramian._bench.cases import Case, Problem, is_users
 from gramian._bench.errors import BenchError, JobError
-from gramian._bench.machine import Machine, describe, require_compiler, require_gpu
+from gramian._bench.machine import Machine, describe, require_gpu
 from gramian._bench.measure.ceilings import measure_ceiling
 from gramian._bench.measure.one_case import load_baselines, measure, time_in_turns
 from gramian._bench.measure.sweep import Sweep
 from gramian._bench.measure.worker import STARTUP_LIMIT, Worker
-from gramian._bench.results import Outcome, Run
+from gramian._bench.results import Outcome, Run, differences
+from gramian._engines.host.compiled import jit
 
 # Seconds for a problem's usual rounds, and again for the further ones.
 QUICK_BUDGET, FULL_BUDGET = 0.8, 4.0
@@ -91,8 +86,8 @@ def _cases(sweep: Sweep, devices: Sequence[str], machine: Machine) -> list[Case]
     if "gpu" in devices:
         require_gpu(machine)
     asked = {*sweep.axes.get("engines", ()), *sweep.axes.get("operations", ())}
-    if "compiled" in asked:
-        require_compiler()
+    if "compiled" in asked and isinstance(reason := jit.host(), str):
+        raise BenchError(f"The compiled engine cannot run here: {reason}")
     if not has_jax and (needing := asked & {"jax", "xla"}):
         raise BenchError(f"{min(needing)!r} needs JAX: install gramian's jax extra.")
     if not has_torch and "torch" in asked:
@@ -133,15 +128,8 @@ def open_run(folder: Path | None, machine: Machine, datasets: dict[str, str]) ->
         run.datasets.pop(name or "", None)
     before = _facts(run.machine, datasets | run.datasets)
     now = _facts(machine, run.datasets | datasets)
-    changes = [
-        f"{key} was {before.get(key)} and is {now.get(key)}"
-        for key in before | now
-        if before.get(key) != now.get(key)
-    ]
-    if changes:
-        raise BenchError(
-            f"{folder} holds results that would not compare: {'; '.join(changes)}. {remedy}"
-        )
+    if changes := differences(before, now):
+        raise BenchError(f"{folder} holds results that would not compare: {changes}. {remedy}")
     run.datasets |= datasets
     return run
 
@@ -230,28 +218,15 @@ def contenders(run: Run, problem: Problem, budget: float) -> dict[Case, Outcome]
 
 
 def _with_progress(problems: Sequence[Problem], log: Console) -> Iterator[Problem]:
-    with _progress(log) as progress:
-        task = progress.add_task("", total=(total := len(problems)))
+    # Drawing between problems only keeps this process off the cores that are being timed.
+    bar = Progress(console=log, transient=True, auto_refresh=False, speed_estimate_period=3600)
+    with bar:
+        task = bar.add_task("", total=(total := len(problems)))
         for done, problem in enumerate(problems, 1):
-            progress.update(task, description=str(problem), refresh=True)
+            bar.update(task, description=escape(str(problem)), refresh=True)
             yield problem
-            progress.advance(task)
+            bar.advance(task)
             # A log file gets no bar, so it gets a line at every tenth of the way.
             if not log.is_terminal and 10 * done // total > 10 * (done - 1) // total:
-                left = progress.tasks[0].time_remaining or 0
+                left = bar.tasks[0].time_remaining or 0
                 log.print(f"{done} of {total} problems, about {left:.0f} s left")
-
-
-def _progress(log: Console) -> Progress:
-    return Progress(
-        BarColumn(bar_width=16),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-        console=log,
-        expand=True,
-        transient=True,
-        # Drawing between cases only keeps this process off the cores that are being timed.
-        auto_refresh=False,
-        speed_estimate_period=3600,
-    )

@@ -12,23 +12,16 @@ from gramian._engines.host.compiled.maths.exponential import exp_of_minus
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
 
-# A loop releases the interpreter lock, and returns what it wrote. Each has arrays of its own.
-Loop = Callable[[], np.ndarray]
-
 _FRAME = Frame(passes=INTEGER, size=INTEGER, rows=MATRIX)
 
 
-def exponentials(arguments: np.ndarray, passes: int, target: Target) -> Loop:
-    """exp(−x) of every argument, `passes` times."""
-    return _loop(arguments, passes, target, exponentiates=True)
+def loop(
+    values: np.ndarray, passes: int, target: Target, exponentiates: bool
+) -> Callable[[], np.ndarray]:
+    """Writes exp(−x) of every value, or else ones, `passes` times to an array of its own.
 
-
-def fill(like: np.ndarray, passes: int, target: Target) -> Loop:
-    """Writes ones to an array of this size and dtype, `passes` times."""
-    return _loop(like, passes, target, exponentiates=False)
-
-
-def _loop(values: np.ndarray, passes: int, target: Target, exponentiates: bool) -> Loop:
+    It releases the interpreter lock, and returns what it wrote.
+    """
     dtype, size, registers = values.dtype, len(values), Registers.of(target, values.dtype)
     if not size or size % registers.step:
         raise ValueError(f"the loop takes whole steps of {registers.step} values, not {size}")

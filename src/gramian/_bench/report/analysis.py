@@ -1,11 +1,10 @@
 """Comparisons between the methods that solved one problem."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from gramian._bench.cases import AUTO_MARGIN, FORMULATIONS, Case, Problem, is_users, usual_engine
+from gramian._bench.cases import FORMULATIONS, Case, Problem, is_users, usual_engine
 from gramian._bench.data import SYNTHETIC
 from gramian._bench.intervals import Ratio
 from gramian._bench.results import Outcome, Run
@@ -24,67 +23,50 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 @dataclass(frozen=True)
 class Contest:
-    """One problem on one of gramian's engines, with the baselines that solved it too."""
+    """One problem on one of gramian's engines. `outcomes` also has the baselines that solved it."""
 
     problem: Problem
     engine: str
     outcomes: dict[str, Outcome]
-    baselines: dict[str, Outcome]
+    baselines: Sequence[str]
+
+    def is_right(self, method: str) -> bool:
+        return method in self.outcomes and self.outcomes[method].right
+
+    def ratio(self, over: str, under: str) -> Ratio | None:
+        """The time of one method over that of another, if both were measured."""
+        a, b = self.outcomes.get(over), self.outcomes.get(under)
+        return a.over(b) if a and b and a.measured and b.measured else None
+
+    def fastest(self, methods: Iterable[str]) -> str:
+        """Of those that were right, though it may be level with others; empty if none was."""
+        return min(filter(self.is_right, methods), key=lambda m: self.outcomes[m].time, default="")
 
     @property
-    def auto(self) -> Outcome | None:
-        return self.measured("auto")
-
-    def measured(self, method: str) -> Outcome | None:
-        outcome = self.outcomes.get(method) or self.baselines.get(method)
-        return outcome if outcome and outcome.measured else None
-
-    def _fastest_right(self, methods: Iterable[str]) -> tuple[str, Outcome] | None:
-        right = [(name, o) for name in methods if (o := self.measured(name)) and o.right]
-        return min(right, key=lambda item: item[1].time, default=None)
-
-    @property
-    def winner(self) -> tuple[str, Outcome] | None:
-        """Of expansion and cdist, the right one with the shorter time. They may be level."""
-        return self._fastest_right(FORMULATIONS[:2])
-
-    @property
-    def best_baseline(self) -> tuple[str, Outcome] | None:
-        return self._fastest_right(self.baselines)
+    def winner(self) -> str:
+        return self.fastest(FORMULATIONS[:2])
 
     @property
     def lead(self) -> Ratio | None:
         """The time of cdist over that of the expansion, if both were right."""
-        cdist, expansion = self.measured("cdist"), self.measured("expansion")
-        if cdist and expansion and cdist.right and expansion.right:
-            return cdist.over(expansion)
-        return None
+        both = self.is_right("cdist") and self.is_right("expansion")
+        return self.ratio("cdist", "expansion") if both else None
 
     @property
-    def choice(self) -> str | None:
+    def choice(self) -> str:
         """The formulation that is faster by its interval or alone is right, or else `LEVEL`."""
         if lead := self.lead:
             return {1: "expansion", 0: LEVEL, -1: "cdist"}[lead.side()]
-        return self.winner[0] if self.winner else None
+        return self.winner
 
     @property
     def auto_gap(self) -> Ratio | None:
-        """The time of "auto" over the winner's."""
-        return self.auto.over(self.winner[1]) if self.auto and self.winner else None
-
-    @property
-    def auto_trails(self) -> bool:
-        return self.auto_gap is not None and self.auto_gap.side(AUTO_MARGIN) > 0
-
-    def speedup(self, method: str) -> Ratio | None:
-        """How many times as fast as the method "auto" is."""
-        other = self.measured(method)
-        return other.over(self.auto) if self.auto and other else None
+        return self.ratio("auto", self.winner)
 
 
 def lines_of(contests: Iterable[Contest]) -> dict[tuple[str, str], list[list[Contest]]]:
     """For each task and engine, lines along d: one for each dtype and size, the largest first."""
-    both = [c for c in contests if c.measured("expansion") and c.measured("cdist")]
+    both = [c for c in contests if c.ratio("cdist", "expansion")]
     found = {}
     for key, same in grouped(both, lambda c: (setting(c.problem), c.engine)).items():
         same.sort(key=lambda c: (c.problem.dtype, -c.problem.pairs, c.problem.d))
@@ -106,19 +88,18 @@ def crossover(line: Sequence[Contest]) -> str | None:
 
 @dataclass(frozen=True)
 class Platform:
-    """One device of one run. `users_baselines` are those of every run that is shown with it."""
+    """One device of one run, or some of its cases.
+
+    `usual_engine` goes without saying, and follows from the results alone. `users_baselines` are
+    those of every run that is shown with it.
+    """
 
     name: str
     run: Run
     device: str
     outcomes: dict[Case, Outcome]
-    users_baselines: tuple[str, ...] = ()
-
-    @functools.cached_property
-    def usual_engine(self) -> str:
-        """The engine that goes without saying. It follows from the results alone."""
-        swept = [case for case in self.outcomes if case.problem.study == "sweep"]
-        return usual_engine(self.device, {case.engine for case in swept or self.outcomes})
+    usual_engine: str
+    users_baselines: Sequence[str]
 
     def label(self, case: Case) -> str:
         return case.method if case.engine == self.usual_engine else case.label
@@ -133,43 +114,46 @@ class Platform:
         usual = self.where(lambda case: not self.is_unusual(case))
         return usual if usual.contests() else self
 
+    @property
+    def problems(self) -> list[Problem]:
+        return list(dict.fromkeys(case.problem for case in self.outcomes))
+
     def where(self, keep: Callable[[Case], bool]) -> "Platform":
         return replace(self, outcomes={c: o for c, o in self.outcomes.items() if keep(c)})
+
+    def split(self, key: Callable[[Case], K]) -> dict[K, "Platform"]:
+        groups = grouped(self.outcomes.items(), lambda item: key(item[0]))
+        return {name: replace(self, outcomes=dict(items)) for name, items in groups.items()}
+
+    def measured(self, study: str = "sweep") -> "Platform":
+        return self.where(lambda case: self.outcomes[case].measured and case.problem.study == study)
 
     def contests(self, study: str = "sweep") -> list[Contest]:
         contests = []
         cases = [case for case in self.outcomes if case.problem.study == study]
         for problem, same in grouped(cases, lambda case: case.problem).items():
-            by_engine = {
-                engine: {case.method: self.outcomes[case] for case in group}
-                for engine, group in grouped(same, lambda case: case.engine).items()
-            }
-            baselines = by_engine.pop("", {})
-            contests += [Contest(problem, *item, baselines) for item in by_engine.items()]
+            by_engine = grouped(same, lambda case: case.engine)
+            peers = by_engine.pop("", [])
+            for engine, own in by_engine.items():
+                outcomes = {case.method: self.outcomes[case] for case in own + peers}
+                contests.append(Contest(problem, engine, outcomes, [c.method for c in peers]))
         return contests
-
-    def measured(self, study: str = "sweep") -> list[tuple[Case, Outcome]]:
-        return [(c, o) for c, o in self.outcomes.items() if o.measured and c.problem.study == study]
 
 
 def platforms(runs: Sequence[Run]) -> list[Platform]:
-    found = [
-        (number, run, device, cases)
-        for number, run in enumerate(runs, 1)
-        for device, cases in grouped(run.outcomes, lambda case: case.problem.device).items()
-    ]
-    names = [run.machine.name(device) for _, run, device, _ in found]
-    users = tuple(sorted({c.method for run in runs for c in run.outcomes if is_users(c.method)}))
-    return [
-        Platform(
-            name if names.count(name) == 1 else f"{name} (run {number})",
-            run,
-            device,
-            {case: run.outcomes[case] for case in cases},
-            users,
-        )
-        for name, (number, run, device, cases) in zip(names, found, strict=True)
-    ]
+    users = sorted({c.method for run in runs for c in run.outcomes if is_users(c.method)})
+    devices = [grouped(run.outcomes, lambda case: case.problem.device) for run in runs]
+    names = [run.machine.name(d) for run, own in zip(runs, devices, strict=True) for d in own]
+    found = []
+    for at, run in enumerate(runs):
+        for device, cases in devices[at].items():
+            name = run.machine.name(device)
+            name += f" (run {at + 1})" if names.count(name) > 1 else ""
+            swept = [case for case in cases if case.problem.study == "sweep"]
+            engine = usual_engine(device, {case.engine for case in swept or cases})
+            outcomes = {case: run.outcomes[case] for case in cases}
+            found.append(Platform(name, run, device, outcomes, engine, users))
+    return found
 
 
 def told_apart(runs: Sequence[Run]) -> list[Run]:

@@ -3,8 +3,8 @@
 import io
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib import ticker
@@ -43,8 +43,8 @@ COLOURS = {
 }
 USERS_COLOURS = ("#5b2a86", "#00a3b4", "#7a3b10", "#4d7000")
 WRONG = "#d00000"
-FILLS = {"cdist": "#bfe6da", LEVEL: "#ececec", "expansion": "#fddcb0", None: "#f6c9c9"}
-STYLE = {
+FILLS = {"cdist": "#bfe6da", LEVEL: "#ececec", "expansion": "#fddcb0", "": "#f6c9c9"}
+STYLE: Any = {
     "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
     "font.size": 10,
@@ -62,20 +62,8 @@ STYLE = {
 SMALLEST_ERROR, LARGEST_ERROR = 1e-4, 1e4
 LONGEST_LABEL = 20
 
-Measured = list[tuple[Case, Outcome]]
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    platform: str
-    svg: str
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    with mpl.rc_context(STYLE):  # type: ignore[arg-type]
-        yield
+# Each kind of chart gives these for a platform: a title, and what was drawn.
+Charts = Iterator[tuple[str, Axes]]
 
 
 def colour(method: str, platform: Platform) -> str:
@@ -84,11 +72,10 @@ def colour(method: str, platform: Platform) -> str:
     return USERS_COLOURS[platform.users_baselines.index(method) % len(USERS_COLOURS)]
 
 
-def to_svg(figure: Figure) -> str:
-    text = io.StringIO()
-    figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )
+def to_svg(axes: Axes) -> str:
+    assert isinstance(axes.figure, Figure)
+    text, metadata = io.StringIO(), dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    axes.figure.savefig(text, format="svg", metadata=metadata)
     return text.getvalue()
 
 
@@ -119,22 +106,16 @@ def _logarithmic(
     axis.set_major_formatter(lambda value, _: label(value))
 
 
-def _chart(title: str, platform: Platform, axes: Axes) -> Chart:
-    assert isinstance(axes.figure, Figure)
-    return Chart(title, platform.name, to_svg(axes.figure))
-
-
-def _time_lines(
-    axes: Axes, platform: Platform, items: Measured, along: Callable[[Case, Outcome], float]
-) -> None:
-    for line in grouped(items, lambda item: item[0].label).values():
-        case = line[0][0]
-        points = sorted((along(c, o), o.time, o.right) for c, o in line)
+def _time_lines(part: Platform, label: str, along: Callable[[Case, Outcome], float]) -> Axes:
+    axes = _axes(label, "time")
+    for line in part.split(lambda case: case.label).values():
+        case = next(iter(line.outcomes))
+        points = sorted((along(c, o), o.time, o.right) for c, o in line.outcomes.items())
         axes.plot(
             *list(zip(*points, strict=True))[:2],
-            color=colour(case.method, platform),
+            color=colour(case.method, part),
             linewidth=1 if case.is_baseline else 2,
-            linestyle="--" if case.is_baseline else ":" if platform.is_unusual(case) else "-",
+            linestyle="--" if case.is_baseline else ":" if part.is_unusual(case) else "-",
             marker="o",
             markersize=2.5 if case.is_baseline else 4,
             zorder=2 if case.is_baseline else 3,
@@ -143,13 +124,13 @@ def _time_lines(
             if not right:
                 axes.plot(x, time, marker="x", color=WRONG, markersize=7, zorder=4)
     _logarithmic(axes, "y", format_time)
+    return axes
 
 
-def _time_chart(title: str, platform: Platform, items: Measured, along: str) -> Chart:
-    axes = _axes(along, "time")
-    _time_lines(axes, platform, items, lambda case, _: getattr(case.problem, along))
-    _ticks_at(axes, {getattr(case.problem, along) for case, _ in items})
-    return _chart(title, platform, axes)
+def _time_against(field: str, part: Platform) -> Axes:
+    axes = _time_lines(part, field, lambda case, _: getattr(case.problem, field))
+    _ticks_at(axes, {getattr(problem, field) for problem in part.problems})
+    return axes
 
 
 def _ticks_at(axes: Axes, values: set[int]) -> None:
@@ -158,23 +139,23 @@ def _ticks_at(axes: Axes, values: set[int]) -> None:
         axes.set_xticks(sorted(values))
 
 
-def _families(platform: Platform) -> dict[str, Measured]:
-    return grouped(platform.measured(), lambda i: f"{setting(i[0].problem)}, {i[0].problem.dtype}")
+def _families(platform: Platform) -> dict[str, Platform]:
+    return platform.measured().split(lambda c: f"{setting(c.problem)}, {c.problem.dtype}")
 
 
-def _slices(items: Measured, key: Callable[[Problem], tuple[int, ...]]) -> list[Measured]:
-    """The items in groups of equal key, ascending, without groups that hold a single problem."""
-    groups = grouped(items, lambda item: key(item[0].problem))
-    return [g for _, g in sorted(groups.items()) if len({case.problem for case, _ in g}) > 1]
+def _slices(family: Platform, key: Callable[[Problem], tuple[int, ...]]) -> list[Platform]:
+    """Its parts of equal key, ascending, without those that hold a single problem."""
+    parts = family.split(lambda case: key(case.problem))
+    return [parts[own] for own in sorted(parts) if len(parts[own].problems) > 1]
 
 
-def overview(platform: Platform) -> Iterator[Chart]:
+def overview(platform: Platform) -> Charts:
     """Every method's time as a multiple of auto's, with one mark for each problem."""
     marks = [
         (method, ratio.value, outcome.right)
         for contest in platform.main.contests()
-        for method, outcome in (contest.outcomes | contest.baselines).items()
-        if method != "auto" and (ratio := contest.speedup(method))
+        for method, outcome in contest.outcomes.items()
+        if method != "auto" and (ratio := contest.ratio(method, "auto"))
     ]
     by_method = grouped(marks, lambda mark: mark[0])
     medians = {name: statistics.median(mark[1] for mark in own) for name, own in by_method.items()}
@@ -192,22 +173,15 @@ def overview(platform: Platform) -> Iterator[Chart]:
     _labels_on_the_right(axes, "median", [format_ratio(medians[name]) for name in names])
     axes.axvline(1, color=COLOURS["auto"], linewidth=1.5)
     axes.update_datalim([(0.5, 0), (2, 0)])
-    axes.text(
-        1,
-        1.01,
-        "auto",
-        color=COLOURS["auto"],
-        ha="center",
-        va="bottom",
-        transform=axes.get_xaxis_transform(),
-    )
+    above = axes.get_xaxis_transform()
+    axes.text(1, 1.01, "auto", color=COLOURS["auto"], ha="center", va="bottom", transform=above)
     _logarithmic(axes, "x", lambda value: f"{value:g}×")
-    yield _chart("Every method against gramian's default", platform, axes)
+    yield "Every method against gramian's default", axes
 
 
-def crossovers(platform: Platform) -> Iterator[Chart]:
+def crossovers(platform: Platform) -> Charts:
     for (task, engine), lines in lines_of(platform.contests()).items():
-        yield _chart(f"{task}, {engine} engine", platform, crossover_axes(lines))
+        yield f"{task}, {engine} engine", crossover_axes(lines)
 
 
 def crossover_axes(lines: Sequence[Sequence[Contest]]) -> Axes:
@@ -243,22 +217,21 @@ def _labels_on_the_right(axes: Axes, heading: str, labels: Sequence[str]) -> Non
         axes.text(1.01, 1.01, heading, va="bottom", transform=axes.transAxes)
 
 
-def time_against_n(platform: Platform) -> Iterator[Chart]:
+def time_against_n(platform: Platform) -> Charts:
     """At the lowest and the highest d of each family: one line is square, or has one m."""
-    for title, items in _families(platform).items():
-        slices = _slices(items, lambda p: (p.d, 0 if p.n == p.m else p.m))
-        for chosen in slices[:1] + slices[1:][-1:]:
-            problem = chosen[0][0].problem
+    for title, family in _families(platform).items():
+        slices = _slices(family, lambda p: (p.d, 0 if p.n == p.m else p.m))
+        for part in slices[:1] + slices[1:][-1:]:
+            problem = part.problems[0]
             m = "" if problem.n == problem.m else f", m = {problem.m}"
-            yield _time_chart(f"{title}, d = {problem.d}{m}", platform, chosen, "n")
+            yield f"{title}, d = {problem.d}{m}", _time_against("n", part)
 
 
-def time_against_d(platform: Platform) -> Iterator[Chart]:
+def time_against_d(platform: Platform) -> Charts:
     """At the largest size of each family."""
-    for title, items in _families(platform).items():
-        for chosen in _slices(items, lambda p: (p.pairs, p.n))[-1:]:
-            problem = chosen[0][0].problem
-            yield _time_chart(f"{title}, {problem.n}×{problem.m}", platform, chosen, "d")
+    for title, family in _families(platform).items():
+        for part in _slices(family, lambda p: (p.pairs, p.n))[-1:]:
+            yield f"{title}, {part.problems[0].n}×{part.problems[0].m}", _time_against("d", part)
 
 
 def _drawn_error(outcome: Outcome) -> float:
@@ -267,15 +240,15 @@ def _drawn_error(outcome: Outcome) -> float:
     return min(max(outcome.error / outcome.limit, SMALLEST_ERROR), LARGEST_ERROR)
 
 
-def error_against_speed(platform: Platform) -> Iterator[Chart]:
-    for dtype, items in grouped(platform.measured(), lambda item: item[0].problem.dtype).items():
+def error_against_speed(platform: Platform) -> Charts:
+    for dtype, part in platform.measured().split(lambda case: case.problem.dtype).items():
         axes = _axes("pairs a second", "error ÷ what is allowed")
-        clouds = grouped(items, lambda item: (item[0].method, platform.is_unusual(item[0])))
+        clouds = part.split(lambda case: (case.method, platform.is_unusual(case)))
         for (method, unusual), same in clouds.items():
             own = method in FORMULATIONS
             axes.scatter(
-                [case.problem.pairs / outcome.time for case, outcome in same],
-                [_drawn_error(outcome) for _, outcome in same],
+                [case.problem.pairs / outcome.time for case, outcome in same.outcomes.items()],
+                [_drawn_error(outcome) for outcome in same.outcomes.values()],
                 s=20 if own else 12,
                 marker="^" if unusual else "o",
                 edgecolors=colour(method, platform),
@@ -287,15 +260,15 @@ def error_against_speed(platform: Platform) -> Iterator[Chart]:
         axes.text(0.01, 1.4, "wrong above", color=WRONG, transform=axes.get_yaxis_transform())
         _logarithmic(axes, "x", format_count)
         _logarithmic(axes, "y", lambda value: f"{value:g}")
-        yield _chart(f"every case in {dtype}", platform, axes)
+        yield f"every case in {dtype}", axes
 
 
-def memory(platform: Platform) -> Iterator[Chart]:
+def memory(platform: Platform) -> Charts:
     """For the largest problem of each operation that the most methods solved."""
-    by_problem = grouped(platform.measured(), lambda item: item[0].problem)
+    by_problem = platform.measured().split(lambda case: case.problem)
     for problems in grouped(by_problem, lambda problem: problem.operation).values():
-        problem = max(problems, key=lambda p: (p.pairs, len(by_problem[p])))
-        items = by_problem[problem]
+        problem = max(problems, key=lambda p: (p.pairs, len(by_problem[p].outcomes)))
+        items = by_problem[problem].outcomes.items()
         on_device = problem.device != "cpu"
         sizes = [(o.device_bytes or 0) if on_device else o.host_bytes for _, o in items]
         names = [platform.label(case) for case, _ in items]
@@ -305,11 +278,12 @@ def memory(platform: Platform) -> Iterator[Chart]:
         axes.bar_label(bars, [format_bytes(size) for size in sizes], padding=3)
         axes.set(xticks=[], xlim=(0, 1.25 * max(*sizes, 1)))
         axes.grid(False)
-        yield _chart(str(problem), platform, axes)
+        yield str(problem), axes
 
 
-def trick_against_map(platform: Platform) -> Iterator[Chart]:
-    ratios = [(c.problem, s) for c in platform.contests("features") if (s := c.speedup("features"))]
+def trick_against_map(platform: Platform) -> Charts:
+    contests = platform.contests("features")
+    ratios = [(c.problem, ratio) for c in contests if (ratio := c.ratio("features", "auto"))]
     for dtype, items in grouped(ratios, lambda item: item[0].dtype).items():
         axes = _axes("d", "explicit map ÷ kernel trick")
         for kernel, line in grouped(items, lambda item: item[0].kernel).items():
@@ -320,7 +294,7 @@ def trick_against_map(platform: Platform) -> Iterator[Chart]:
         axes.legend()
         _logarithmic(axes, "y", format_ratio)
         _ticks_at(axes, {problem.d for problem, _ in items})
-        yield _chart(f"time of the dense polynomial kernel in {dtype}", platform, axes)
+        yield f"time of the dense polynomial kernel in {dtype}", axes
 
 
 def _plotted_error(outcome: Outcome) -> float:
@@ -328,26 +302,23 @@ def _plotted_error(outcome: Outcome) -> float:
     return 1.0 if outcome.error is None else max(outcome.error, 1e-17)
 
 
-def linear_time(platform: Platform) -> Iterator[Chart]:
+def linear_time(platform: Platform) -> Charts:
     """Time against n at each tolerance, and against the error at each size, where they vary."""
     measured = platform.measured("tolerance")
-    for (task, _), items in grouped(
-        measured, lambda i: (i[0].problem.task, i[0].problem.dtype)
-    ).items():
-        for line in _slices(items, lambda p: (p.d,)):
-            yield _time_chart(f"{task}, d = {line[0][0].problem.d}", platform, line, "n")
-    for problem, items in grouped(measured, lambda i: replace(i[0].problem, tolerance=0)).items():
-        if len({case.problem for case, _ in items}) > 1:
-            axes = _axes("error", "time")
-            _time_lines(axes, platform, items, lambda _, outcome: _plotted_error(outcome))
+    for (task, _), family in measured.split(lambda c: (c.problem.task, c.problem.dtype)).items():
+        for part in _slices(family, lambda p: (p.d,)):
+            yield f"{task}, d = {part.problems[0].d}", _time_against("n", part)
+    for problem, part in measured.split(lambda case: replace(case.problem, tolerance=0)).items():
+        if len(part.problems) > 1:
+            axes = _time_lines(part, "error", lambda _, outcome: _plotted_error(outcome))
             _logarithmic(axes, "x", format_error, most_ticks=5)
-            yield _chart(str(problem), platform, axes)
+            yield str(problem), axes
 
 
+@mpl.rc_context(STYLE)
 def side_by_side(
-    draw: Callable[[Platform], Iterator[Chart]], platforms: Sequence[Platform]
-) -> list[Chart]:
-    """One kind of chart for every platform, with those of the same title next to each other."""
-    with styled():
-        charts = [chart for platform in platforms for chart in draw(platform)]
-    return [chart for same in grouped(charts, lambda c: c.title).values() for chart in same]
+    draw: Callable[[Platform], Charts], platforms: Sequence[Platform]
+) -> list[tuple[str, str, str]]:
+    """One kind of chart for every platform, as title, platform and SVG. Like goes with like."""
+    charts = [(title, p.name, to_svg(axes)) for p in platforms for title, axes in draw(p)]
+    return [chart for same in grouped(charts, lambda chart: chart[0]).values() for chart in same]

@@ -1,9 +1,10 @@
 """`gramian compare`: each case's time in one run against its time in another."""
 
+import functools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rich import box
@@ -17,7 +18,7 @@ from gramian._bench.errors import BenchError
 from gramian._bench.report.analysis import Platform, platforms, setting
 from gramian._bench.report.findings import disturbance
 from gramian._bench.report.table import print_item
-from gramian._bench.results import LEAST_NOISE, Outcome, Run
+from gramian._bench.results import LEAST_NOISE, Outcome, Run, differences
 from gramian._bench.units import format_number, format_ratio, format_time
 
 FEWEST_CONTROLS = 8
@@ -81,6 +82,7 @@ class Comparison:
     old: Platform
     new: Platform
 
+    @functools.cached_property
     def matches(self) -> dict[Case, Case]:
         """The old case of each new one that has one."""
         alone = not any(
@@ -96,10 +98,30 @@ class Comparison:
                 found[case] = replace(case, engine=self.old.usual_engine)
         return {new: old for new, old in found.items() if old in self.old.outcomes}
 
+    @functools.cached_property
+    def controls(self) -> tuple[float, float] | None:
+        """The scatter and the median ratio of the built-in baselines, whose code is not ours."""
+        peers = [case for case in self.matches if case.method in BASELINES]
+        pairs = [(self.old.outcomes[case], self.new.outcomes[case]) for case in peers]
+        logs = [math.log(b.time / a.time) for a, b in pairs if a.measured and b.measured]
+        if len(logs) < FEWEST_CONTROLS:
+            return None
+        middle = statistics.median(logs)
+        # Three standard deviations, by an estimate that a few real changes do not move.
+        scatter = 3 * 1.4826 * statistics.median(abs(log - middle) for log in logs)
+        return math.expm1(scatter), math.exp(middle)
+
+    @property
+    def other_hardware(self) -> str:
+        machines = self.old.run.machine, self.new.run.machine
+        return differences(*({key: vars(m)[key] for key in HARDWARE} for m in machines))
+
     def changes(self) -> list[Change]:
         """The worst first."""
-        drift, shift, changes = self._drift(), self._shift(), []
-        for new, old in self.matches().items():
+        changes, (drift, shift) = [], self.controls or (0.0, 1.0)
+        if self.other_hardware:
+            shift = 1.0  # it is then no noise, but the very thing that is compared
+        for new, old in self.matches.items():
             problem = new.problem
             label = f"{self.new.label(new)}: {setting(problem)}, {problem.n}×{problem.m}"
             label += f", d = {problem.d}, {problem.dtype}"
@@ -107,38 +129,12 @@ class Comparison:
             changes.append(Change(label, *outcomes, drift, shift))
         return sorted(changes, key=lambda c: (list(STYLES).index(c.verdict), -(c.ratio or 0)))
 
-    def _controls(self) -> list[float]:
-        """Log ratios of the built-in baselines, whose code is not gramian's."""
-        pairs = [
-            (self.old.outcomes[old], self.new.outcomes[new])
-            for new, old in self.matches().items()
-            if new.method in BASELINES
-        ]
-        logs = [math.log(b.time / a.time) for a, b in pairs if a.measured and b.measured]
-        return logs if len(logs) >= FEWEST_CONTROLS else []
-
-    def _drift(self) -> float:
-        if not (logs := self._controls()):
-            return 0.0
-        middle = statistics.median(logs)
-        # Three standard deviations, by an estimate that a few real changes do not move.
-        return math.expm1(3 * 1.4826 * statistics.median(abs(log - middle) for log in logs))
-
-    def _shift(self) -> float:
-        """Between two machines it would be no noise, but the very thing that is compared."""
-        logs = self._controls()
-        return math.exp(statistics.median(logs)) if logs and not self._other_hardware() else 1.0
-
-    def _other_hardware(self) -> str:
-        machines = self.old.run.machine, self.new.run.machine
-        return _differences(*({key: vars(m)[key] for key in HARDWARE} for m in machines))
-
     def notes(self) -> Iterator[str]:
-        old, new, matches = self.old.run.machine, self.new.run.machine, self.matches()
-        if hardware := self._other_hardware():
+        old, new, matches = self.old.run.machine, self.new.run.machine, self.matches
+        if hardware := self.other_hardware:
             yield f"The machines differ, so a ratio is not the software's alone: {hardware}."
         software = ({**m.versions, "BLAS": m.blas, "gramian's code": m.source} for m in (old, new))
-        yield f"Software: {_differences(*software) or 'the same in both runs'}."
+        yield f"Software: {differences(*software) or 'the same in both runs'}."
         files = {case.problem.data for case in self.new.outcomes}
         for name in self.new.run.differing_inputs(self.old.run):
             if name in files:
@@ -156,10 +152,10 @@ class Comparison:
             yield from (f"In the {age} run: {sentence}" for sentence in disturbance(platform))
             if left := len(platform.outcomes) - len(matches):
                 yield f"Left out: {format_number(left, 'case')} that only the {age} run has."
-        if logs := self._controls():
+        if self.controls:
             yield (
-                f"The baselines took {format_ratio(math.exp(statistics.median(logs)))} their old "
-                f"time at the median, and their scatter makes a noise of ±{self._drift():.0%}."
+                f"The baselines took {format_ratio(self.controls[1])} their old time at the "
+                f"median, and their scatter makes a noise of ±{self.controls[0]:.0%}."
             )
         else:
             yield (
@@ -168,19 +164,11 @@ class Comparison:
             )
 
 
-def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> str:
-    return "; ".join(
-        f"{key} was {old.get(key) or 'absent'} and is {new.get(key) or 'absent'}"
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
-    )
-
-
 def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[Comparison], list[str]]:
     """Each new device with the likeliest old one, and the names of those that are left over."""
 
     def likeness(pair: Comparison) -> tuple[bool, bool, bool, int, bool]:
-        a, b, device, common = pair.old.run, pair.new.run, pair.new.device, len(pair.matches())
+        a, b, device, common = pair.old.run, pair.new.run, pair.new.device, len(pair.matches)
         same_name = a.machine.name(device) == b.machine.name(device)
         return common > 0, same_name, not a.differing_inputs(b), common, a.started == b.started
 

@@ -2,48 +2,60 @@
 
 import dataclasses
 import itertools
+import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from gramian._bench.baselines import baseline
-from gramian._bench.cases import AUTO_MARGIN, STUDIES, Problem, is_users
+from gramian._bench.cases import AUTO_MARGIN, Problem
 from gramian._bench.intervals import Ratio
-from gramian._bench.measure.memory import feature_count
-from gramian._bench.report.analysis import LEVEL, Contest, Platform, crossover, grouped, lines_of
+from gramian._bench.report.analysis import LEVEL, Contest, Platform, crossover, lines_of
 from gramian._bench.results import Outcome
 from gramian._bench.units import format_error, format_number, format_ratio
 
 BUSY_LOAD = 0.15
+# What each study times, and what "auto" is beside it.
+STUDIED = {
+    "points": ("Points(Y)", "plain Y"),
+    "sparse": ("CSR input", "dense input"),
+    "features": ("The explicit polynomial map", "the kernel trick"),
+    "tolerance": ("A product with a tolerance", "the exact product"),
+}
 
 
-class Race(NamedTuple):
-    speedup: Ratio
-    peer: str
-    problem: Problem
+def answers(platform: Platform) -> dict[str, list[str]]:
+    """The three questions that open the report. The first sentence of each is its headline."""
+    main = platform.main
+    formulation = [*_formulation(main), *itertools.islice(crossovers(main), 1)]
+    accuracy = [*_accuracy(platform), *_missing(platform)]
+    return {
+        "Which formulation to use where": formulation or ["No formulations could be compared."],
+        "What is wrong on this data": accuracy or ["No result was wrong."],
+        "gramian against the best peer": [*_standing(main)] or ["No baseline could be compared."],
+    }
 
 
-def findings(platform: Platform) -> list[str]:
-    # Beside the compiled engine, the NumPy engine would blur every count and median.
-    apart = "numpy" if platform.usual_engine == "compiled" else None
-    main = platform.where(lambda case: case.engine != apart)
-    other = platform.where(lambda case: case.engine in (apart, ""))
-    return [
-        *disturbance(platform),
-        *crossovers(platform),
-        *_accuracy(main),
-        *_wrong_baselines(platform),
-        *_speed(main),
-        *(f"The {apart} engine: {text}" for text in [*_accuracy(other), *_speed(other)]),
-        *studies(platform),
-        *_missing(platform),
-    ]
+def findings(platform: Platform) -> Iterator[str]:
+    main = platform.main
+    yield from disturbance(platform)
+    yield from crossovers(platform)
+    yield from _accuracy(platform)
+    yield from _speed(main)
+    # Beside the main engine, another would blur every count and median.
+    for engine in dict.fromkeys(c.engine for c in platform.outcomes if c not in main.outcomes):
+        own = {c: o for c, o in platform.outcomes.items() if c.engine in (engine, "")}
+        for sentence in _speed(dataclasses.replace(platform, outcomes=own)):
+            yield f"The {engine} engine: {sentence}"
+    yield from studies(platform)
+    yield from _missing(platform)
+    if platform.run.absent:
+        yield f"Baselines that are absent (not installed): {', '.join(platform.run.absent)}."
 
 
 def _speed(platform: Platform) -> list[str]:
-    contests = platform.contests()
-    return [*_auto_gap(contests), *_against_baselines(contests), *_share_of_limit(platform)]
+    parts = _formulation(platform), _standing(platform), _share_of_limit(platform)
+    return list(filter(None, map(" ".join, parts)))
 
 
 def disturbance(platform: Platform) -> Iterator[str]:
@@ -79,97 +91,83 @@ def crossovers(platform: Platform) -> Iterator[str]:
 
 
 def _verdict(contest: Contest) -> str:
-    if contest.choice is None:
+    if not contest.choice:
         return "neither formulation is right"
     if contest.lead is None:
         return f"only {contest.choice} is right"
     return "the two are level" if contest.choice == LEVEL else f"{contest.choice} is faster"
 
 
-def _accuracy(platform: Platform) -> Iterator[str]:
-    by_method = grouped(platform.measured(), lambda item: item[0].method)
-    wrong = {name: [(c, o) for c, o in items if not o.right] for name, items in by_method.items()}
-    for name, items in by_method.items():
-        cases = format_number(len(items), "case")
-        if name == "auto" and not wrong[name]:
-            yield f"auto kept the accuracy promise in {len(items)} of {cases}."
-        elif wrong[name] and not items[0][0].is_baseline:
-            case, worst = max(wrong[name], key=lambda i: (i[1].error or float("inf")) / i[1].limit)
-            yield (
-                f"{name} was wrong in {len(wrong[name])} of {cases}, at worst "
-                f"by {format_error(worst.error)} where {format_error(worst.limit)} is allowed "
-                f"({case.problem})."
-            )
-
-
-def _wrong_baselines(platform: Platform) -> Iterator[str]:
-    total = Counter(case.method for case, _ in platform.measured())
-    wrong = Counter(c.method for c, o in platform.measured() if c.is_baseline and not o.right)
-    counts = [f"{name} in {wrong[name]} of {total[name]}" for name in wrong]
-    if counts:
-        yield f"Baselines that were wrong by the same measure: {', '.join(counts)} cases."
-
-
-def _auto_gap(contests: list[Contest]) -> Iterator[str]:
-    gaps = [(gap, contest) for contest in contests if (gap := contest.auto_gap)]
+def _formulation(platform: Platform) -> Iterator[str]:
+    gaps = [(gap, contest) for contest in platform.contests() if (gap := contest.auto_gap)]
     if gaps:
+        better = [c.winner for g, c in gaps if g.side(AUTO_MARGIN) > 0 or not c.is_right("auto")]
+        advice = f"Try {statistics.mode(better)}" if 2 * len(better) > len(gaps) else "Keep auto"
+        yield (
+            f"{advice}: auto was right, and not over {AUTO_MARGIN - 1:.0%} behind the fastest, in "
+            f"{len(gaps) - len(better)} of {format_number(len(gaps), 'case')}."
+        )
         gap, worst = max(gaps, key=lambda item: item[0])
-        behind = sum(contest.auto_trails for _, contest in gaps)
-        assert worst.winner
+        yield f"At worst it took {gap} the time of {worst.winner}, on the {worst.problem}."
+
+
+def _accuracy(platform: Platform) -> Iterator[str]:
+    measured = platform.measured()
+    if own := [o.right for case, o in measured.outcomes.items() if case.method == "auto"]:
+        what = "kept the accuracy promise" if all(own) else "was wrong"
+        yield f"auto {what} in {own.count(all(own))} of {format_number(len(own), 'case')}."
+    for data, part in measured.split(lambda case: case.problem.data).items():
+        yield from _wrong(part, f"on {data} data")
+
+
+def _wrong(measured: Platform, where: str) -> Iterator[str]:
+    """How often each method was wrong, and by how much the worst of gramian's own."""
+    wrong = {case: outcome for case, outcome in measured.outcomes.items() if not outcome.right}
+    counts, totals = (Counter(map(measured.label, cases)) for cases in (wrong, measured.outcomes))
+    if wrong:
+        listed = ", ".join(f"{name} in {count} of {totals[name]}" for name, count in counts.items())
+        yield f"Wrong results {where}: {listed}."
+    if own := [case for case in wrong if not case.is_baseline]:
+        worst = max(own, key=lambda case: (wrong[case].error or math.inf) / wrong[case].limit)
         yield (
-            f"auto was clearly over {AUTO_MARGIN - 1:.0%} behind the fastest formulation that kept "
-            f"the promise in {behind} of {format_number(len(gaps), 'case')}. At worst it took "
-            f"{gap} the time of {worst.winner[0]}, on the {worst.problem}."
+            f"At worst {measured.label(worst)} was off by {format_error(wrong[worst].error)} where "
+            f"{format_error(wrong[worst].limit)} is allowed ({worst.problem})."
         )
 
 
-def races(contests: list[Contest]) -> list[Race]:
+def _standing(platform: Platform) -> Iterator[str]:
     """auto against the fastest right baseline. Where it is wrong, it can lose but not win."""
-    return [
-        Race(best[1].over(contest.auto), best[0], contest.problem)
+    contests = platform.contests()
+    races = [
+        (speedup, baseline(peer).title, contest.problem)
         for contest in contests
-        if contest.auto and (best := contest.best_baseline)
-        if contest.auto.right or best[1].time < contest.auto.time
+        if (speedup := contest.ratio(peer := contest.fastest(contest.baselines), "auto"))
+        if contest.is_right("auto") or speedup.value < 1
     ]
-
-
-def median_of(ratios: Sequence[Ratio]) -> str:
-    return format_ratio(statistics.median(ratio.value for ratio in ratios))
-
-
-def standing(run: list[Race]) -> str:
-    sides = Counter(race.speedup.side() for race in run)
-    counts = f"It won {sides[1]}, was level in {sides[0]} and lost {sides[-1]} of "
-    counts += format_number(len(run), "case")
-    if not sides[-1]:
-        return f"{counts}."
-    worst = min((race for race in run if race.speedup.side() < 0), key=lambda race: race.speedup)
-    peer = baseline(worst.peer).title
-    return f"{counts}, by most to {peer}, at {worst.speedup} on the {worst.problem}."
-
-
-def _against_baselines(contests: list[Contest]) -> Iterator[str]:
-    if run := races(contests):
-        ratios = [race.speedup for race in run]
-        median = f", {median_of(ratios)} at the median" * (len(run) > 1)
+    if races:
+        speedups, peers, _ = zip(*races, strict=True)
+        sides = Counter(speedup.side() for speedup in speedups)
+        median = format_ratio(statistics.median(speedup.value for speedup in speedups))
+        yield f"auto was {median} as fast as the best baseline, at the median."
         yield (
-            f"Against the fastest baseline that was right in each case, auto was {_range(ratios)} "
-            f"as fast{median}. {standing(run)}"
+            f"That is the fastest right one of each case, most often {statistics.mode(peers)}. At "
+            f"{_range(speedups)}, auto won {sides[1]}, was level in {sides[0]} and lost "
+            f"{sides[-1]} of {format_number(len(races), 'case')}."
         )
-    yield from against_users(contests)
-
-
-def against_users(contests: list[Contest]) -> Iterator[str]:
-    right = [contest for contest in contests if contest.auto and contest.auto.right]
-    for name in dict.fromkeys(name for c in right for name in c.baselines if is_users(name)):
-        if ratios := [ratio for contest in right if (ratio := contest.speedup(name))]:
-            wrong = sum(not outcome.right for c in right if (outcome := c.measured(name)))
-            flaw = f", which was wrong in {wrong} of {format_number(len(ratios), 'case')}"
-            yield f"Against {name}{flaw * bool(wrong)}, auto was {_range(ratios)} as fast."
+    if lost := [race for race in races if race[0].side() < 0]:
+        speedup, peer, problem = min(lost, key=lambda race: race[0])
+        yield f"It lost by most to {peer}, at {speedup} on the {problem}."
+    for name in platform.users_baselines:
+        raced = [(s, c) for c in contests if c.is_right("auto") and (s := c.ratio(name, "auto"))]
+        if raced:
+            wrong = sum(not contest.is_right(name) for _, contest in raced)
+            flaw = f", which was wrong in {wrong} of {format_number(len(raced), 'case')}"
+            speed = _range([speedup for speedup, _ in raced])
+            yield f"Against {name}{flaw * bool(wrong)}, auto was {speed} as fast."
 
 
 def _share_of_limit(platform: Platform) -> Iterator[str]:
-    cases = [case for case, _ in platform.measured() if case.method == "auto"]
+    cases = [case for case in platform.measured().outcomes if case.method == "auto"]
     most = max((case.problem.pairs for case in cases), default=0)
     largest = [case for case in cases if case.problem.pairs == most]
     if shares := [share for case in largest if (share := platform.run.share_of_limit(case))]:
@@ -182,61 +180,27 @@ def _share_of_limit(platform: Platform) -> Iterator[str]:
 
 
 def studies(platform: Platform) -> Iterator[str]:
-    yield from _gains(platform)
-    yield from _tolerance(platform.contests("tolerance"))
-    for study in STUDIES:
-        for name, items in grouped(platform.measured(study), lambda i: i[0].method).items():
-            if wrong := sum(not outcome.right for _, outcome in items):
-                cases = format_number(len(items), "case")
-                yield f"In the {study} study, {name} was wrong in {wrong} of {cases}."
-
-
-def _tolerance(contests: list[Contest]) -> Iterator[str]:
-    """The approximation against each other method, where both were right."""
-    gains = [
-        (name, other.over(own))
-        for contest in contests
-        if (own := contest.measured("tolerance")) and own.right
-        for name, other in (contest.outcomes | contest.baselines).items()
-        if name != "tolerance" and other.right
-    ]
-    for name, items in grouped(gains, lambda item: item[0]).items():
-        other = "the exact product" if name == "auto" else baseline(name).title
-        yield (
-            f"With a tolerance, products were {_range([gain for _, gain in items])} as fast as "
-            f"{other} in {format_number(len(items), 'case')}."
-        )
-
-
-def _gains(platform: Platform) -> Iterator[str]:
-    gains = {
-        study: [(s.inverse, c.problem) for c in platform.contests(study) if (s := c.speedup(study))]
-        for study in ("points", "sparse", "features")
-    }
-    for study, subject in (("points", "Keeping Y as Points"), ("sparse", "Sparse input")):
-        if gains[study]:
-            best = max(gains[study], key=lambda item: item[0])[1]
-            yield (
-                f"{subject} made calls {_range([gain for gain, _ in gains[study]])} as fast as "
-                f"plain arrays, with the most at {best.n}×{best.m}, d = {best.d}."
-            )
-    if gains["features"]:
-        wins = [feature_count(p.kernel, p.d) for gain, p in gains["features"] if gain.side() > 0]
-        widest = f", the widest of them with {max(wins)} features" if wins else ""
-        yield (
-            f"The explicit polynomial map beat the kernel trick in {len(wins)} of "
-            f"{format_number(len(gains['features']), 'case')}{widest}; at worst it took "
-            f"{min(gain for gain, _ in gains['features']).inverse} the time."
-        )
+    """What is studied against each other method, where both were right."""
+    for study, (subject, plain) in STUDIED.items():
+        contests = [contest for contest in platform.contests(study) if contest.is_right(study)]
+        peers = {name: baseline(name).title for contest in contests for name in contest.baselines}
+        for name, title in {"auto": plain, **peers}.items():
+            gains = [(g, c) for c in contests if c.is_right(name) and (g := c.ratio(name, study))]
+            if gains:
+                best = max(gains, key=lambda item: item[0])[1].problem
+                yield (
+                    f"{subject} was {_range([gain for gain, _ in gains])} as fast as {title} in "
+                    f"{format_number(len(gains), 'case')}, at best on the {best}."
+                )
+        yield from _wrong(platform.measured(study), f"in the {study} study")
 
 
 def _missing(platform: Platform) -> Iterator[str]:
-    counts = Counter(o.status for o in platform.outcomes.values() if not o.measured)
-    if counts:
+    if missing := {case: o for case, o in platform.outcomes.items() if not o.measured}:
+        counts = Counter(outcome.status for outcome in missing.values())
         kinds = ", ".join(f"{count} {status}" for status, count in counts.items())
-        yield f"{format_number(counts.total(), 'case')} gave no measurement: {kinds}."
-    if platform.run.absent:
-        yield f"Baselines that are absent (not installed): {', '.join(platform.run.absent)}."
+        methods = ", ".join(dict.fromkeys(case.method for case in missing))
+        yield f"{format_number(len(missing), 'case')} gave no measurement ({methods}): {kinds}."
 
 
 def comparisons(platforms: Sequence[Platform]) -> Iterator[str]:
@@ -258,7 +222,7 @@ def comparisons(platforms: Sequence[Platform]) -> Iterator[str]:
 
 def _auto_times(platform: Platform) -> dict[Problem, Outcome]:
     """The best engine, transfers included, for each problem with its device left out."""
-    right = [(c, o) for c, o in platform.measured() if c.method == "auto" and o.right]
-    by_problem = grouped(right, lambda item: dataclasses.replace(item[0].problem, device=""))
-    totals = {p: [o.with_transfers() for _, o in items] for p, items in by_problem.items()}
-    return {p: min(outcomes, key=lambda o: o.time) for p, outcomes in totals.items()}
+    right = platform.measured().where(lambda c: c.method == "auto" and platform.outcomes[c].right)
+    parts = right.split(lambda case: dataclasses.replace(case.problem, device=""))
+    totals = {p: map(Outcome.with_transfers, part.outcomes.values()) for p, part in parts.items()}
+    return {problem: min(own, key=lambda o: o.time) for problem, own in totals.items()}

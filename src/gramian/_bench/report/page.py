@@ -12,7 +12,7 @@ from gramian._bench import store, units
 from gramian._bench.baselines import BUILT_IN
 from gramian._bench.cases import is_users
 from gramian._bench.measure.memory import feature_count
-from gramian._bench.report import analysis, charts, findings, verdicts
+from gramian._bench.report import analysis, charts, findings
 from gramian._bench.results import Run
 
 
@@ -42,14 +42,12 @@ def render(runs: Sequence[Run]) -> str:
     return environment.from_string(template.read_text(encoding="utf-8")).render(
         runs=runs,
         platforms=platforms,
-        findings=findings.findings,
-        studies=findings.studies,
+        findings=findings,
         swept=any(platform.contests() for platform in platforms),
-        comparisons=list(findings.comparisons(platforms)),
-        verdicts=verdicts.verdicts,
-        disturbance=findings.disturbance,
         colours_in=lambda study: {
-            c.method: charts.colour(c.method, p) for p in platforms for c, _ in p.measured(study)
+            c.method: charts.colour(c.method, p)
+            for p in platforms
+            for c in p.measured(study).outcomes
         },
         baselines=BUILT_IN,
         feature_count=feature_count,

@@ -29,12 +29,11 @@ def print_run(run: Run, console: Console) -> None:
     for platform in found:
         console.print(Text(f"\n{platform.name}", "bold underline"))
         for study in ("sweep", *STUDIES):
-            groups = grouped(platform.contests(study), _title)
-            for title, contests in groups.items():
+            for title, contests in grouped(platform.contests(study), _title).items():
                 console.print(Text(f"\n{title}", "bold"), _table(contests, study), sep="\n")
                 for name in platform.users_baselines:
-                    if any(contest.measured(name) for contest in contests):
-                        console.print("", _users_table(contests, name), sep="\n")
+                    if any(name in c.outcomes and c.outcomes[name].measured for c in contests):
+                        console.print("", _gains(contests, name, "auto"), sep="\n")
         console.print(Text(f"\n{LEGEND}\n", "dim"))
         for sentence in [*findings(platform), *_reasons(platform)]:
             print_item(sentence, console)
@@ -57,16 +56,11 @@ def _table(contests: list[Contest], study: str) -> Table:
     if study == "sweep":
         return _columns(contests, FORMULATIONS, "vs baseline", _against_best)
     peers = {name: None for contest in contests for name in contest.baselines}
-    return _columns(
-        contests,
-        ("auto", study, *peers),
-        "gain",
-        lambda c: _ratio((s := c.speedup(study)) and s.inverse),
-    )
+    return _gains(contests, "auto", study, *peers)
 
 
-def _users_table(contests: list[Contest], name: str) -> Table:
-    return _columns(contests, (name, "auto"), "gain", lambda c: _ratio(c.speedup(name)))
+def _gains(contests: list[Contest], *methods: str) -> Table:
+    return _columns(contests, methods, "gain", lambda c: _ratio(c.ratio(methods[0], methods[1])))
 
 
 def _columns(
@@ -76,7 +70,7 @@ def _columns(
     for header in ("n×m", "d", *methods, last):
         table.add_column(header, justify="right", overflow="fold")
     for contest in sorted(contests, key=lambda c: (c.problem.d, c.problem.pairs)):
-        cells = [_cell((contest.outcomes | contest.baselines).get(method)) for method in methods]
+        cells = [_cell(contest.outcomes.get(method)) for method in methods]
         table.add_row(contest.problem.size, str(contest.problem.d), *cells, ratio(contest))
     return table
 
@@ -94,13 +88,12 @@ def _ratio(ratio: Ratio | None) -> str:
 
 
 def _against_best(contest: Contest) -> str:
-    best = contest.best_baseline
-    if best is None or contest.auto is None:
-        measured = any(outcome.measured for outcome in contest.baselines.values())
-        return "all wrong" if measured and best is None else "-"
+    best = contest.fastest(contest.baselines)
+    if not (speedup := contest.ratio(best, "auto")):
+        measured = any(contest.outcomes[name].measured for name in contest.baselines)
+        return "all wrong" if measured and not best else "-"
     # Short names, for the sake of the width.
-    name = "yours" if is_users(best[0]) else best[0].partition("-")[0]
-    return f"{_ratio(contest.speedup(best[0]))} {name:<7}"
+    return f"{speedup.brief} {'yours' if is_users(best) else best.partition('-')[0]:<7}"
 
 
 def _reasons(platform: Platform) -> list[str]:
