@@ -13,6 +13,8 @@ import scipy.sparse
 import scipy.special
 
 import gramian as gm
+from gramian._core.options import overridden
+from gramian._engines.drivers import overflow
 from gramian.pairwise import euclidean_distances, rbf_kernel
 from gramian.sklearn import GaussianProcessRegressor, KernelRidge, Nystroem
 from tests import oracle
@@ -185,10 +187,11 @@ def test_lengths_at_any_scale(engine, name):
     oracle.assert_within(euclidean_distances(x), exact, 1e-6 * exact)
 
 
-def test_neighbours_in_blocks_at_any_scale():
-    x = SCALED["a fill value"]
+@pytest.mark.parametrize("name", SCALED)
+def test_neighbours_in_blocks_at_any_scale(name):
+    x = SCALED[name]
     distances, indices = da.compute(*gm.knn(da.from_array(x, 2), k=2))
-    assert distances.dtype == np.float32
+    assert distances.dtype == x.dtype
     assert_nearest(x, distances, indices)
 
 
@@ -237,6 +240,52 @@ def test_traced_logs_and_ranks_beyond_the_cap_are_nan(kernel):
     expected = [0, np.nan], [3, np.nan], [[1, np.nan], [np.nan, np.nan]]
     for found, exact in zip(results(x), expected, strict=True):
         np.testing.assert_allclose(found, exact, atol=1e-6)
+
+
+def test_logs_and_ranks_beyond_the_cap_of_float64_are_refused(engine):
+    kernel, y = gm.Matern(nu=0.5), np.array([[3e200], [1e200], [2.0]])
+    far, near = engine.lazy(kernel, [[0.0]], y[:2]), engine.lazy(kernel, [[0.0]], y)
+    assert host(near.logsumexp()).tolist() == [-2]
+    for call in (far.logsumexp, lambda: far.average([1, 2], [3, 4]), lambda: far.topk(1)):
+        with pytest.raises(ValueError, match="drop any fill values, or rescale"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, y: RBF.lazy(da.from_array(x), y).logsumexp().compute(),
+        lambda x, y: (RBF * gm.Linear()).lazy(x - 1, y).topk(1),
+        lambda x, y: gm.RationalQuadratic(alpha=2).lazy(x, y).logsumexp(log_weights=[2e3, 0]),
+        lambda x, y: gm.RationalQuadratic(alpha=0.2).lazy(x, y).sum(),
+    ],
+    ids=["blocks", "negative entries", "weights", "a sum"],
+)
+def test_other_results_that_the_cap_would_decide(call):
+    with pytest.raises(ValueError, match="drop any fill values, or rescale"):
+        call(np.zeros((1, 1)), np.array([[3e200], [1e200]]))
+
+
+@pytest.mark.parametrize("options", [{"skipping": "always"}, {"max_memory": 1 << 20}], ids=str)
+def test_logs_beyond_the_cap_of_float32_on_a_device(options, monkeypatch):
+    monkeypatch.setattr(overflow, "is_in_host_memory", lambda lead: False)
+    x, y = jnp.zeros((1, 1)), jnp.float32([[3e20], [1e20]])
+    with overridden(**options):
+        assert gm.Matern(nu=0.5).lazy(x, y, backend="jax").logsumexp() == pytest.approx(-1e20)
+
+
+def test_ranks_of_a_signed_kernel_just_below_the_cap(engine):
+    x, y = np.float32([[1]]), np.float32([[3e17], [1e17], [2e17]]) / 2
+    assert host(engine.lazy(RBF * gm.Linear(), x, y).topk(3)[1]).tolist() == [[1, 2, 0]]
+
+
+def test_a_long_distance_in_a_pair_formula_has_no_cap(engine):
+    class Length(gm.Pairwise):
+        def pair(self, x, y, xp):
+            return xp.linalg.vector_norm(x - y)
+
+    lengths = engine.dense(Length(), np.zeros((1, 16)), np.outer([1e153, 1e200], np.ones(16)))
+    np.testing.assert_allclose(lengths, [[4e153, np.inf]])
 
 
 def test_a_long_tail_that_no_dtype_can_reach():

@@ -20,7 +20,7 @@ _FEW = 1 << 13  # that BLAS sums without waking its threads
 def largest_of(scale: Array, dtype: np.dtype) -> Any:
     """Of a statistic's scale: one number, or one for each feature."""
     if isinstance(scale, float):
-        return scale
+        return abs(float(scale))
     xp = namespace_of(scale)
     largest = number(xp.max(xp.abs(frozen(scale))))
     return largest if isinstance(largest, float) else xp.astype(largest, getattr(xp, dtype.name))

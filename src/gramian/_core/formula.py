@@ -297,6 +297,8 @@ class Formula:
     def ceiling(self, dtype: np.dtype) -> float:
         """Engines cap distances here, so that no profile meets infinity times zero."""
         largest = float(np.finfo(dtype).max)
+        if any(term._sums for term in self.terms):  # a pair formula overflows as it is written
+            return math.inf
         if not self.is_distance:
             return largest / 1024
         # The farthest neighbour must still outrank a skipped entry, which scores −inf.

@@ -51,14 +51,15 @@ class Split(NamedTuple):
         """The value, if it is of a moderate size. Others keep their order, and their logs."""
         below = np.maximum(1 + math.log(_LEAST_PLAIN) - self.log, 1.0)
         above = self.log + (1 - math.log(_MOST_PLAIN))
-        size = np.where(below > 1, _LEAST_PLAIN / below, _MOST_PLAIN * above)
+        # The root keeps the score of a log at the end of the range from underflowing.
+        size = np.where(below > 1, _LEAST_PLAIN / np.sqrt(below), _MOST_PLAIN * above)
         is_plain = ((below == 1) & (above <= 1)) | (abs(self.factor) < 1)
         return np.where(is_plain, value, self.factor * size)
 
 
 def value_of_score(score: Array, xp: Namespace) -> Array:
     size = xp.abs(score)
-    small = _LEAST_PLAIN * xp.exp(1 - 1 / xp.clip(size / _LEAST_PLAIN, 1e-3, 2.0))
+    small = _LEAST_PLAIN * xp.exp(1 - 1 / xp.square(xp.clip(size / _LEAST_PLAIN, 1e-2, 2.0)))
     large = _MOST_PLAIN * xp.exp(size / _MOST_PLAIN - 1)
     is_plain = ((size >= _LEAST_PLAIN) & (size <= _MOST_PLAIN)) | (size == 0)
     return xp.where(is_plain, score, xp.sign(score) * xp.where(size < 1, small, large))

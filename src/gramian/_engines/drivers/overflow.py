@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT32, Array, frozen, known
+from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer, known
 from gramian._arrays.magnitudes import about_largest, largest_of, smallest_and_largest
 from gramian._arrays.moving import is_in_host_memory
 from gramian._arrays.placement import Workspace
+from gramian._core import cap
 from gramian._core.formula import Formula, Term, is_built_in, reads_columns
 from gramian._core.job import Job
 from gramian._core.statistics import Statistic
@@ -23,7 +24,6 @@ from gramian._engines.drivers import widening
 from gramian._engines.interface import Prepared, Refusal, Route
 
 _SMALL = 1e-4  # beside a larger coordinate, a sum does not need the gaps whose squares underflow
-_LEVEL = 1e-30  # a profile that changes by less beside the cap has faded
 
 
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
@@ -31,9 +31,9 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
     if job.dtype == FLOAT32 and any(term._is_steep for term in terms):
         return widening.widened(job, rest, "the kernel tells apart gaps whose squares underflow")
     has_tail = any(map(_may_have_tail, terms))
-    # Logs and ranks tell far points apart under any kernel, which is not worth a wait for a GPU.
-    sees_far = job.dtype == FLOAT32 and job.reduces_rows and not job.row_reduction.underflows
-    if not (has_tail or (sees_far and is_in_host_memory(job.lead))):
+    # Logs and ranks tell far points apart under any kernel. Traced ones are checked as they run.
+    sees_far = job.reduces_rows and not job.row_reduction.underflows
+    if not (has_tail or (sees_far and not is_tracer(job.lead))):
         return Refusal()
     statistics = [s for term in terms for s in (term._statistic(), *term._sums) if s.grows_with_gap]
     if not statistics:
@@ -52,11 +52,11 @@ class _Guard:
         self._is_length = len(terms) == 1 and terms[0]._is_length
         # A distance that overflows is infinite, which misleads nobody.
         self._may_level_off = has_tail and not (terms[0]._is_distance or reads_columns(job.kernel))
-        cap = float(limits.max) / 1024 / max(job.x.shape[1], job.y.shape[1])  # for each feature
+        most = float(limits.max) / 1024 / max(job.x.shape[1], job.y.shape[1])  # for each feature
         # Between these a gap has a safe square, since it is at least a coordinate's last digit.
-        self._least, self._most = math.sqrt(limits.tiny) / float(limits.epsneg), math.sqrt(cap) / 2
+        self._least, self._most = math.sqrt(limits.tiny) / float(limits.epsneg), math.sqrt(most) / 2
         reaches = (
-            cap ** (1 / (s.scale_power or 1)) / 2 / largest_of(s.scale, job.dtype)
+            most ** (1 / (s.scale_power or 1)) / 2 / (largest_of(s.scale, job.dtype) + 1e-300)
             for s in statistics
         )
         self._farthest = self._folded(min, reaches)  # before a scaled distance meets the cap
@@ -80,6 +80,8 @@ class _Guard:
             return widening.widened(job, self._rest, "float32 cannot square these distances")
         if is_far is not False and self._may_level_off:
             mended = self._without_far_points(mended, farthest, is_far)
+        if is_far and self._cap_decides(mended):
+            raise _too_far(job, farthest)
         return None if mended is job else self._rest.prepare_instead(mended)
 
     def _sizes(self, job: Job) -> tuple[Any, Any]:
@@ -107,24 +109,35 @@ class _Guard:
         return float(unit) if xp is np else unit
 
     def _without_far_points(self, job: Job, farthest: Any, is_far: bool | None) -> Job:
-        space = self._space
-        formula = Formula(job.kernel._map(frozen)._map(space.parameter))
-        cap = space.array(formula.ceiling(job.dtype) * np.array([[1, 1 / 4]]))
+        space, formula = self._space, self._formula(job)
+        tile = space.array(formula.ceiling(job.dtype) * np.array([[1, 1 / 4]]))
         with np.errstate(all="ignore"):
-            values = formula.values([cap] * len(formula.statistics), space.xp)
-            shows = abs(values[0, 0] - values[0, 1]) > _LEVEL
+            values = formula.values([tile] * len(formula.statistics), space.xp)
+            shows = abs(values[0, 0] - values[0, 1]) > cap.faded(tile, space.xp)
         if known(shows) is False:
             return job
         if is_far:
-            raise ValueError(
-                f"{job.kernel!r} cannot square distances between coordinates beyond "
-                f"{farthest:.1g} in {job.dtype}; drop any fill values, or rescale the points"
-            )
+            raise _too_far(job, farthest)
         sides = map(space.array, job.sides)
         x, *y = (
             side + space.xp.where(shows & (abs(side) > farthest), math.nan, 0) for side in sides
         )
         return job.with_points(x, y[0] if y else x)
+
+    @np.errstate(all="ignore")
+    def _cap_decides(self, job: Job) -> bool | None:
+        """Far points may lose to nearer ones, so this takes a run of its own."""
+        space, formula = self._space, self._formula(job)
+        if not cap.may_decide(job.reduction, formula):
+            return False
+        arrays = (a if a is None else frozen(a) for a in (job.x, job.y, job.operand))
+        trial = replace(job.on(*arrays), kernel=job.kernel._map(frozen), finish=False)
+        peaks = space.array(self._rest.run(trial)[0])
+        operand = None if job.operand is None else space.array(trial.operand)
+        return known(space.xp.any(cap.decided(job.reduction, formula, peaks, operand, space.xp)))
+
+    def _formula(self, job: Job) -> Formula:
+        return Formula(job.kernel._map(frozen)._map(self._space.parameter))
 
     def _folded(self, choose: Callable[..., Any], numbers: Iterable[Any]) -> Array:
         """`min` or `max` of numbers, of which some may be traced."""
@@ -134,6 +147,13 @@ class _Guard:
         merge = space.xp.minimum if choose is min else space.xp.maximum
         with np.errstate(over="ignore"):
             return functools.reduce(merge, map(space.array, numbers))
+
+
+def _too_far(job: Job, farthest: float) -> ValueError:
+    return ValueError(
+        f"{job.kernel!r} cannot square distances between coordinates beyond "
+        f"{farthest:.1g} in {job.dtype}; drop any fill values, or rescale the points"
+    )
 
 
 def _takes_unit(job: Job) -> bool:

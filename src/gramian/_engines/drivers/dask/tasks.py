@@ -47,6 +47,11 @@ def _block(work: Job, x: Array, y: Array | None, operand: Array | None) -> Job:
     return work.holding(x, x, operand, 0) if y is None else work.holding(x, y, operand, None)
 
 
+def _merges_values(work: Job) -> bool:
+    """In place of scores: each block may square its lengths in a unit of its own."""
+    return work.reduction.ranks and [term._is_length for term in work.kernel._terms()] == [True]
+
+
 def entries(route: Route, work: Job, x: Array, y: Array | None) -> np.ndarray:
     return route.run(_block(work, x, y, None))
 
@@ -54,7 +59,8 @@ def entries(route: Route, work: Job, x: Array, y: Array | None) -> np.ndarray:
 def reduced(
     route: Route, work: Job, x: Array, y: Array | None, operand: Array | None, first_column: int
 ) -> Partial:
-    job, nowhere = _block(work, x, y, operand), np.iinfo(np.intp).max
+    job = replace(_block(work, x, y, operand), finish=_merges_values(work))
+    nowhere = np.iinfo(np.intp).max
 
     def rename(columns: np.ndarray) -> np.ndarray:
         # A short block returns its skipped entry too, which must rank after any that scores −inf.
@@ -84,6 +90,6 @@ def merged(work: Job, *partials: Partial) -> Partial:
 
 @np.errstate(all="ignore")
 def finished(work: Job, partial: Partial, output: int | None) -> Any:
-    result = work.conclude(partial, Formula(work.kernel), np)
+    result = partial if _merges_values(work) else work.conclude(partial, Formula(work.kernel), np)
     result = result if output is None else result[output]
     return result.astype(work.dtype, copy=False) if result.dtype.kind == "f" else result
