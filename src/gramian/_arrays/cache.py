@@ -1,10 +1,19 @@
 """What is kept between calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias, TypeVar
 
 Cache: TypeAlias = dict[Any, Any]
 T = TypeVar("T")
+
+
+class Recent(dict[Hashable, T]):
+    """Starts again when it is full, so that a look-up is as quick as a plain dict's."""
+
+    def __setitem__(self, key: Hashable, value: T) -> None:
+        if len(self) >= 64:
+            self.clear()
+        super().__setitem__(key, value)
 
 
 def remembered(

@@ -173,10 +173,10 @@ def _require_real(dtype: np.dtype, name: str) -> None:
 
 def require_finite(array: Array, name: str, first_row: int = 0) -> None:
     """Only host arrays are checked: any other would have to be waited for."""
-    small = type(array) is np.ndarray and array.size <= _ELEMENTS_PER_CHECK
-    if small and (array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size):
+    if (type(array) is not np.ndarray and library_of(array) != "host") or array.dtype.kind != "f":
         return
-    if library_of(array) == "host" and array.dtype.kind == "f":
+    values = array if isinstance(array, np.ndarray) else array.data
+    if values.size > _ELEMENTS_PER_CHECK or np.count_nonzero(np.isfinite(values)) < values.size:
         _require_everywhere(
             array, np.isfinite, name, "be finite", "fill or drop such rows", first_row
         )

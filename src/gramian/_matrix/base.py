@@ -1,13 +1,14 @@
 """All that methods know of a kernel matrix, beyond what its users do."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from gramian._arrays import pytrees
+from gramian._arrays.cache import Recent
 from gramian._arrays.inputs import result_dtype
 from gramian._arrays.libraries import Array, Library, keeping_float64, layout_of, library_of
 from gramian._arrays.placement import Workspace
@@ -19,7 +20,20 @@ from gramian._core.pairs.binding import Setting
 from gramian._core.reductions import Reduction
 from gramian._engines import route
 from gramian._matrix.formulas import require_suited
-from gramian._matrix.kept import Call, run_and_keep
+
+Call: TypeAlias = Callable[[Array, Array, Array | None], Any]  # of x, y and the operand
+
+
+def run_and_keep(job: Job, calls: Recent[Call], key: Hashable) -> Any:
+    """For a self-contained kernel between NumPy arrays, with no `out`.
+
+    Only what no array's values decided is kept, so a repeat gives the bits of a first call.
+    """
+    prepared = route.prepare(job)
+    if not prepared.read_values and (job.operand is None or type(job.operand) is np.ndarray):
+        run, hollow = prepared.run, job.on(None, None, None)
+        calls[key] = lambda x, y, operand: run(hollow.on(x, y, operand))
+    return prepared.run(job)
 
 
 class MatrixBase:
@@ -46,7 +60,7 @@ class MatrixBase:
         self.kernel, self.options, self.members = kernel, options, members
         self.rows, self.columns, self.one_sided = x, x if y is None else y, y is None
         self._is_plain: bool | None = None
-        self._calls: dict[Hashable, Call] = {}
+        self._calls: Recent[Call] = Recent()
         self._bound: dict[np.dtype, Expression] = {}
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays import pytrees
+from gramian._arrays.cache import Recent
 from gramian._arrays.inputs import require_finite, result_dtype
 from gramian._arrays.libraries import Array, layout_of, library_of
 from gramian._arrays.points import as_points, lined_up, require_same_features
@@ -13,17 +14,15 @@ from gramian._core.formula import Expression, is_self_contained, reads_columns
 from gramian._core.options import Options
 from gramian._core.reductions import Dense
 from gramian._engines import route
+from gramian._matrix.base import Call, run_and_keep
 from gramian._matrix.batches import Batched, batch_of
 from gramian._matrix.checks import check_parameters, for_columns
 from gramian._matrix.formulas import check_symmetry, vector_length
 from gramian._matrix.indexing import drop_axes
-from gramian._matrix.kept import Call, run_and_keep
 from gramian._matrix.matrix import KernelMatrix
 
-_MOST_KEPT_ENTRIES = 1 << 21
-
 # Their arguments have passed every check but of their values.
-_dense_calls: dict[Hashable, Call] = {}
+_dense_calls = Recent[Call]()
 
 
 def checked_matrix(
@@ -83,10 +82,10 @@ def dense_call(kernel: Expression, X: Any, Y: Any, options: Options, out: Any) -
 
 
 def _signature(kernel: Expression, x: Any, y: Any, one_sided: bool, options: Options) -> Hashable:
-    """All that decides a small call but the values in its arrays; None for any other call."""
+    """All that decides a call but the values in its arrays; None if more does."""
     if type(x) is not np.ndarray or type(y) is not np.ndarray or not x.ndim == y.ndim == 2:
         return None
-    if len(x) * len(y) > _MOST_KEPT_ENTRIES or not is_self_contained(kernel):
+    if not is_self_contained(kernel):
         return None
     return kernel, options, one_sided, layout_of(x), layout_of(y)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.cache import Recent
 from gramian._arrays.libraries import layout_of
 from gramian._arrays.moving import is_host_parameter
 from gramian._core.formula import is_built_in
@@ -15,10 +16,9 @@ from gramian._core.job import Job
 from gramian._engines.interface import Engine, Prepared
 
 _MOST_ENTRIES = 1 << 21
-_MOST_KEPT = 64
 _LEAST, _MOST = 1e-12, 1e12  # of ordinary parameters, which no driver tells apart
 
-_known: dict[Hashable, Callable[[Job], Prepared | None]] = {}
+_known = Recent[Callable[[Job], Prepared | None]]()
 
 
 def prepare(job: Job, route: Engine) -> Prepared:
@@ -29,8 +29,6 @@ def prepare(job: Job, route: Engine) -> Prepared:
         return prepared
     prepared = route(job)
     if prepared.again:
-        if len(_known) >= _MOST_KEPT:
-            _known.clear()
         _known[key] = prepared.again
     return prepared
 

@@ -1,10 +1,8 @@
 """Fills the dense matrix. For k(X), the calls right of the diagonal fill their mirror image too."""
 
-import itertools
-
 import numpy as np
 
-from gramian._arrays.libraries import length, spans
+from gramian._arrays.libraries import length
 from gramian._engines.host.tiles import Advance, Strip, Tiles, is_passable
 
 
@@ -15,10 +13,10 @@ def store(tiles: Tiles, advance: Advance) -> np.ndarray:
     in_place = job.out is None or is_passable(out, job.dtype)
     corner: list[tuple[Strip, slice, slice]] = []
 
-    def store_task(task: tuple[slice, slice]) -> None:
-        group, rows = task
+    def store_task(task: tuple[slice, list[slice]]) -> None:
+        rows, pieces = task
         strip = tiles.strip(rows)
-        for columns in spans(group.stop, schedule.piece, rows.start if half else group.start):
+        for columns in pieces:
             if job.out is not None and rows.stop == n and columns.stop == m:
                 corner.append((strip, rows, columns))
             elif in_place:
@@ -40,8 +38,7 @@ def store(tiles: Tiles, advance: Advance) -> np.ndarray:
             job.out.flush()
         block[-1, -1] = tile[-1, -1]
 
-    # Threads on different rows do not race to fault in the same pages.
-    tiles.map(store_task, list(itertools.product(schedule.groups, schedule.strips)))
+    tiles.map(store_task, schedule.stored)
     if corner:
         tiles.map(store_corner, corner)
     return out

@@ -3,6 +3,7 @@
 Nothing here sees a kernel or a point, so jobs of one shape can share a schedule.
 """
 
+import functools
 import math
 import operator
 from typing import NamedTuple, Self
@@ -115,6 +116,7 @@ class Schedule(NamedTuple):
     sums: int  # of a product that is so halved
     shares: bool  # all of Y is prepared once
     memory: int
+    least_budget: int  # a smaller one is overrun
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -128,10 +130,33 @@ class Schedule(NamedTuple):
     def groups(self) -> list[slice]:
         return spans(self.stack.columns, self.group)
 
+    @property
+    def stored(self) -> list[tuple[slice, list[slice]]]:
+        """The rows and pieces of each task of a dense matrix.
 
-class Scheduler:
+        Threads that first touch a page together both clear it. So they begin on different rows,
+        and mirror mostly into rows that are done. The smallest strips of a half come last.
+        """
+        strips = self.strips
+        if self.half:
+            first = max(0, len(strips) - math.isqrt(self.threads * len(strips)))
+            strips[:first] = reversed(strips[:first])
+        return [
+            (rows, spans(group.stop, self.piece, rows.start if self.half else group.start))
+            for group in self.groups
+            for rows in strips
+        ]
+
+
+@functools.lru_cache(maxsize=64)
+def schedule_for(
+    traits: Traits, appetite: Appetite, grain: Grain, half: bool, threads: int
+) -> Schedule:
     """`appetite` is that of the maker of tiles. With `half`, it mirrors what it computes."""
+    return _Scheduler(traits, appetite, grain, half).schedule(threads)
 
+
+class _Scheduler:
     def __init__(self, traits: Traits, appetite: Appetite, grain: Grain, half: bool) -> None:
         self._traits, self._grain, self._half = traits, grain, half
         self._appetite = appetite + Appetite(
@@ -139,18 +164,17 @@ class Scheduler:
             entry_bytes=3 * traits.itemsize * traits.has_out,
             tile_entries=(traits.has_out and not appetite.tile_entries) << 22,
         )
-        self._budget = traits.budget // 2  # the rest is for what the threads share
-        self.least_budget = 2 * self._memory(grain.rows, grain.columns, grain.columns)
+        self._least = 2 * self._memory(grain.rows, grain.columns, grain.columns)
+        self._budget = max(traits.budget, self._least) // 2  # the threads share the rest
 
     def schedule(self, threads: int) -> Schedule:
-        """For a budget of at least `least_budget`."""
         traits, appetite, half = self._traits, self._appetite, self._half
         members, n, m = traits.stack
         work = members * self._member_nanoseconds if members > 1 else appetite.nanoseconds(n, m)
         # Threads set up their calls one after another, so t of them take work / t + t calls.
         calls = work / (1.6 if half else 1) / appetite.call_nanoseconds
         useful = max(1, int(math.sqrt(calls)), int(calls / _THREAD_PER_CALL))
-        threads = min(threads, useful, self._budget // max(2 * self.least_budget, 1 << 19)) or 1
+        threads = min(threads, useful, self._budget // max(2 * self._least, 1 << 19)) or 1
         sharing = 1 if members > 1 else threads
         strip, group = self._task(sharing)
         strip, piece, block, chunk = self._call(strip, group, self._budget // sharing)
@@ -176,6 +200,7 @@ class Scheduler:
             sums,
             shared > 0,
             threads * memory + shared + 8 * n * traits.outputs * (sums + bool(sums)),
+            self._least,
         )
 
     def _shared_bytes(self, strip: int) -> int:
@@ -223,8 +248,8 @@ class Scheduler:
         groups = min(
             math.ceil(tasks / strips), max(math.ceil(threads / strips), int(m / fewest_columns))
         )
-        # The last thread starts a call later than the first, so it gets a shorter strip.
-        late = n * min(0.25, appetite.call_nanoseconds / work) * (1 < threads == strips)
+        # The last thread starts half a call later than the first, so it gets a shorter strip.
+        late = n * min(0.25, appetite.call_nanoseconds / 2 / work) * (1 < threads == strips)
         return math.ceil((n + late) / strips), math.ceil(m / groups)
 
     def _call(self, strip: int, group: int, budget: int) -> tuple[int, int, int, int]:

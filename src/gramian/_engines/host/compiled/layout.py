@@ -11,10 +11,12 @@ from gramian._engines.host.compiled.recipe import Structure
 from gramian._engines.host.compiled.reducers import Multiply, Reducer, Store, reducer_for
 from gramian._engines.host.compiled.sources import Source, usual_source
 from gramian._engines.host.execution import plan_of
-from gramian._engines.host.schedule import Appetite, Grain, Scheduler, Traits
+from gramian._engines.host.schedule import Appetite, Grain, Traits, schedule_for
 from gramian._engines.interface import Obstacle
 
-_MIRRORING_NANOSECONDS = 0.25  # for each byte: a pair that costs less is just computed twice
+# For each byte, by whether the matrix outgrows the caches. A cheaper pair is just computed twice.
+_MIRRORING_NANOSECONDS = {False: 0.27, True: 0.37}
+_CACHED_BYTES = 8 << 20
 
 
 class Request(NamedTuple):
@@ -41,15 +43,14 @@ class Layout:
         appetite = Appetite(call_nanoseconds=50_000, pair_nanoseconds=profile)
         appetite = sum((source.appetite for source in self.sources), appetite)
         self.reducer = reducer or reducer_for(structure.reduction, traits.outputs)
-        half = traits.may_mirror and self._gains_by_half(appetite, traits.sums(threads) > 0)
+        half = traits.may_mirror and self._gains_by_half(appetite, traits, threads)
         if type(self.reducer) is Multiply and (half or both_ways):
             self.reducer = Multiply(traits.outputs, both_ways=True)
-        own = self.reducer.appetite(registers)
-        scheduler = Scheduler(traits, appetite + own, Grain(registers.rows, registers.step), half)
-        if scheduler.least_budget > traits.budget:
-            needed = format_bytes(scheduler.least_budget)
+        own, grain = self.reducer.appetite(registers), Grain(registers.rows, registers.step)
+        self.schedule = schedule = schedule_for(traits, appetite + own, grain, half, threads)
+        if schedule.least_budget > traits.budget:
+            needed = format_bytes(schedule.least_budget)
             raise Obstacle(f"it needs a max_memory of {needed} for these points")
-        self.schedule = schedule = scheduler.schedule(threads)
         cut_up = appetite.whole_pieces and traits.tile is None and schedule.tile != traits.shape
         self.is_cramped = cut_up and 4 * schedule.strip * schedule.piece < appetite.call_nanoseconds
         self.pitch = schedule.block + registers.step
@@ -59,10 +60,12 @@ class Layout:
         self._routine: jit.Routine | None = None
         self.uses_blas = self.reducer.uses_blas or any(s.uses_blas for s in self.sources)
 
-    def _gains_by_half(self, appetite: Appetite, fits: bool) -> bool:
+    def _gains_by_half(self, appetite: Appetite, traits: Traits, threads: int) -> bool:
         if type(self.reducer) is not Store:
+            fits = traits.sums(threads) > 0
             return type(self.reducer) is Multiply and fits and not appetite.whole_pieces
-        mirroring = _MIRRORING_NANOSECONDS * self._structure.registers.itemsize
+        is_large = traits.stack.rows**2 * traits.itemsize > _CACHED_BYTES
+        mirroring = _MIRRORING_NANOSECONDS[is_large] * traits.itemsize
         cheap = appetite.pair_nanoseconds < mirroring or appetite.whole_pieces > 0
         return not (cheap and all(source.is_symmetric for source in self.sources))
 

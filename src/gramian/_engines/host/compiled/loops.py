@@ -52,13 +52,12 @@ class Loops:
                 raise Obstacle("the members of a batch have too many features")
             special = [special_source(job, recipe, i) for i in range(len(recipe.ingredients))]
             self._lay_out = functools.partial(Layout, request, special=special)
-            self._layout = self._lay_out(options.threads or available_threads())
-        else:
-            self._layout = self._lay_out(options.threads or 1)
+        threads = options.threads or (available_threads() if self.read_values else 1)
+        layout = self._lay_out(threads)
+        is_fixed = layout.schedule.useful_threads == 1 or options.threads or self.read_values
+        self._threads, self._layouts = threads if is_fixed else None, {threads: layout}
         self._packed: dict[Layout, Packed | None] = {}
-        is_small = self._layout.schedule.useful_threads == 1
-        self._is_fixed = is_small or options.threads or self.read_values
-        if self._layout.is_cramped and options.max_memory and options.backend is None:
+        if layout.is_cramped and options.max_memory and options.backend is None:
             raise Obstacle("max_memory leaves tiles too small to repay setting them up")
 
     def again(self, job: Job) -> Prepared | None:
@@ -75,7 +74,9 @@ class Loops:
     @property
     def layout(self) -> Layout:
         """For the threads that the caller allows now. A small job is spared counting them."""
-        return self._layout if self._is_fixed else self._lay_out(available_threads())
+        if (threads := self._threads or available_threads()) not in self._layouts:
+            self._layouts[threads] = self._lay_out(threads)
+        return self._layouts[threads]
 
     def tiles(self, job: Job) -> Setting:
         return Setting(job, self.recipe, self.layout)

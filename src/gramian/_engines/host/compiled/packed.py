@@ -3,12 +3,11 @@
 The calls are the scheduler's, so the bits are too. Going through it would take most of the time.
 """
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, host_block, length, spans
+from gramian._arrays.libraries import FLOAT64, host_block, length
 from gramian._core.job import Job
 from gramian._engines.host.compiled.call import head_of
 from gramian._engines.host.compiled.frames import ABSENT, Scratch, located
@@ -49,8 +48,8 @@ class Packed:
         self._dtype, self._shapes = job.dtype, (job.x.shape, job.y.shape)
         self._stores, self._places = job.reduction.stores_matrix, list[_Place]()
         upper = schedule.half and self._stores
-        for group, rows in itertools.product(schedule.groups, schedule.strips):
-            for piece in spans(group.stop, schedule.piece, rows.start if upper else group.start):
+        for rows, pieces in schedule.stored:
+            for piece in pieces:
                 sizes = 1, length(rows), length(piece)
                 head = head_of(job, schedule, sizes, rows.start - piece.start, upper)
                 self._places.append(_Place(head, rows.start, piece.start, length(rows)))

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from gramian._arrays.cache import Recent
 from gramian._core.expression import Recording
 from gramian._engines.host.compiled.operations import numbers_on_inputs
 
-_MOST_KEPT = 64
 _GAIN = 1024.0  # that profiles are recorded with; exact to divide by
 _LEAST, _MOST = 1e-30, 1e30  # beyond these, recording may treat a number in another way
 
@@ -25,7 +25,7 @@ class Scalable(NamedTuple):
         return constants
 
 
-_kept: dict[Hashable, Scalable] = {}
+_kept = Recent[Scalable]()
 
 
 def scalable(
@@ -38,7 +38,5 @@ def scalable(
     if (kept := _kept.get(key)) is None:
         recording = record([gain and _GAIN for gain in gains])
         numbers = [use for use in numbers_on_inputs(recording.graph) if gains[use[1]]]
-        if len(_kept) >= _MOST_KEPT:
-            _kept.clear()
         kept = _kept[key] = Scalable(recording, numbers)
     return kept

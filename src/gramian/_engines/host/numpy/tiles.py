@@ -22,7 +22,7 @@ from gramian._engines.host.numpy.program import Program
 from gramian._engines.host.numpy.tiler import Block
 from gramian._engines.host.numpy.topk import Best
 from gramian._engines.host.numpy.workspace import Workspace
-from gramian._engines.host.schedule import Appetite, Grain, Schedule, Scheduler, Traits
+from gramian._engines.host.schedule import Appetite, Grain, Schedule, Traits, schedule_for
 from gramian._engines.host.tiles import Tiles
 from gramian._engines.threads import available_threads, raise_if_stopped
 
@@ -76,13 +76,13 @@ class NumPyTiles(Tiles):
             tile_entries=entries,
         )
         appetite = sum((points.appetite_of(job, tiler) for tiler in self.tilers), own)
-        scheduler = Scheduler(traits, appetite, Grain(strip=rows), half)
-        if 2 * scheduler.least_budget > traits.budget:  # as much again, for samples and repairs
+        schedule = schedule_for(traits, appetite, Grain(strip=rows), half, threads)
+        if 2 * schedule.least_budget > traits.budget:  # as much again, for samples and repairs
             raise ValueError(
                 f"points of {job.features:,} features need a max_memory of at least "
-                f"{format_bytes(2 * scheduler.least_budget)}, got {format_bytes(traits.budget)}"
+                f"{format_bytes(2 * schedule.least_budget)}, got {format_bytes(traits.budget)}"
             )
-        return scheduler.schedule(threads)
+        return schedule
 
     def _best_tile(self, threads: int) -> tuple[int, int]:
         """Its rows and its entries."""

@@ -127,10 +127,9 @@ class _Entries:
 
     def _read(self, side: Array, span: slice) -> Array:
         block = points.read(side, span, self._job, self._tiler)
-        places, starts = block.indices, block.indptr
-        # The code indexes by these, and SciPy does not check them.
-        inside = not len(places) or 0 <= places.min() <= places.max() < block.shape[1]
-        if not (inside and 0 <= starts.min() <= starts.max() <= len(places)):
+        # The code indexes by these, and SciPy does not check them. Unsigned, none is negative.
+        places, starts = (a.view(f"u{a.itemsize}") for a in (block.indices, block.indptr))
+        if places.max(initial=0) >= block.shape[1] or starts.max() > len(places):
             raise ValueError(
                 "a sparse matrix has indices outside its shape; see its check_format()"
             )
