@@ -37,7 +37,7 @@ def assert_agrees(name, *args, **kwargs):
 def test_signatures(name):
     def described(function):
         parameters = inspect.signature(function).parameters.values()
-        added = ("formulation", "backend", "device")
+        added = ("formulation", "backend", "device", "options")
         return [(p.name, p.kind, p.default) for p in parameters if p.name not in added]
 
     assert described(getattr(ours, name)) == described(getattr(theirs, name))

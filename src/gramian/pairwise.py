@@ -1,18 +1,19 @@
 """The kernel functions of `sklearn.metrics.pairwise`: changing the import is the whole migration.
 
-Each also takes gramian's `formulation`, `backend` and `device`. None needs scikit-learn.
+Each also takes options of `k(X, Y)`, such as `formulation`, `backend` and `device`. None needs
+scikit-learn.
 """
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 import gramian as _gm
 from gramian._arrays.inputs import result_dtype
 from gramian._arrays.libraries import Array, Namespace, is_sparse
-from gramian._core.options import Formulation
+from gramian._core.options import DenseOptions, Formulation
 from gramian._kernels.distance import Euclidean
 from gramian._matrix import pairwise_inputs as _inputs
 
@@ -52,34 +53,22 @@ def _gamma(gamma: Any, x: Array, function: str, strict: bool = False) -> float:
 
 
 def rbf_kernel(
-    X: Any,
-    Y: Any = None,
-    gamma: float | None = None,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    X: Any, Y: Any = None, gamma: float | None = None, **options: Unpack[DenseOptions]
 ) -> Array:
     """exp(−γ‖x − y‖²); γ defaults to 1/features."""
     x, y = _inputs.checked_pair(X, Y)
     gamma = _gamma(gamma, x, "rbf_kernel")
     kernel = _gm.RBF(gamma=gamma) if gamma else _constant(1)
-    return _inputs.applied(kernel, x, y, formulation=formulation, backend=backend, device=device)
+    return _inputs.applied(kernel, x, y, **options)
 
 
 def laplacian_kernel(
-    X: Any,
-    Y: Any = None,
-    gamma: float | None = None,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    X: Any, Y: Any = None, gamma: float | None = None, **options: Unpack[DenseOptions]
 ) -> Array:
     """exp(−γ‖x − y‖₁); γ defaults to 1/features. Host results are always float64."""
     x, y = _inputs.checked_pair(X, Y, widen=True)
     kernel = _gm.Laplacian(gamma=_gamma(gamma, x, "laplacian_kernel", strict=True))
-    return _inputs.applied(kernel, x, y, formulation=formulation, backend=backend, device=device)
+    return _inputs.applied(kernel, x, y, **options)
 
 
 def polynomial_kernel(
@@ -88,10 +77,7 @@ def polynomial_kernel(
     degree: float = 3,
     gamma: float | None = None,
     coef0: float = 1,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    **options: Unpack[DenseOptions],
 ) -> Array:
     """(γ x·y + coef0)^degree; γ defaults to 1/features."""
     x, y = _inputs.checked_pair(X, Y)
@@ -100,7 +86,7 @@ def polynomial_kernel(
     family: Any = _gm.Polynomial if gamma and degree == int(degree) else _AnyPolynomial
     coef0 = _inputs.checked_number(coef0, "coef0", "polynomial_kernel")
     kernel = family(degree=degree, gamma=gamma, coef0=coef0)
-    return _inputs.applied(kernel, x, y, formulation=formulation, backend=backend, device=device)
+    return _inputs.applied(kernel, x, y, **options)
 
 
 def sigmoid_kernel(
@@ -108,79 +94,45 @@ def sigmoid_kernel(
     Y: Any = None,
     gamma: float | None = None,
     coef0: float = 1,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    **options: Unpack[DenseOptions],
 ) -> Array:
     """tanh(γ x·y + coef0); γ defaults to 1/features."""
     x, y = _inputs.checked_pair(X, Y)
     gamma = _gamma(gamma, x, "sigmoid_kernel")
     coef0 = _inputs.checked_number(coef0, "coef0", "sigmoid_kernel")
     kernel = _gm.Sigmoid(gamma=gamma, coef0=coef0) if gamma else _constant(np.tanh(coef0))
-    return _inputs.applied(kernel, x, y, formulation=formulation, backend=backend, device=device)
+    return _inputs.applied(kernel, x, y, **options)
 
 
 def linear_kernel(
-    X: Any,
-    Y: Any = None,
-    dense_output: bool = True,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    X: Any, Y: Any = None, dense_output: bool = True, **options: Unpack[DenseOptions]
 ) -> Array:
     """x·y. With `dense_output=False`, two sparse sides give a sparse result."""
     dense = _inputs.checked_flag(dense_output, "dense_output", "linear_kernel")
-    return _dot_products(
-        _gm.Linear(), X, Y, dense, formulation=formulation, backend=backend, device=device
-    )
+    return _dot_products(_gm.Linear(), X, Y, dense, **options)
 
 
 def cosine_similarity(
-    X: Any,
-    Y: Any = None,
-    dense_output: bool = True,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    X: Any, Y: Any = None, dense_output: bool = True, **options: Unpack[DenseOptions]
 ) -> Array:
     """x·y / ‖x‖‖y‖. With `dense_output=False`, two sparse sides give a sparse result."""
     dense = _inputs.checked_flag(dense_output, "dense_output", "cosine_similarity")
-    return _dot_products(
-        _gm.Cosine(), X, Y, dense, formulation=formulation, backend=backend, device=device
-    )
+    return _dot_products(_gm.Cosine(), X, Y, dense, **options)
 
 
-def additive_chi2_kernel(
-    X: Any,
-    Y: Any = None,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
-) -> Array:
+def additive_chi2_kernel(X: Any, Y: Any = None, **options: Unpack[DenseOptions]) -> Array:
     """−Σᵢ (xᵢ − yᵢ)²/(xᵢ + yᵢ), for dense data that is not negative."""
     x, y = _inputs.checked_pair(X, Y, sparse=False)
-    return _inputs.applied(
-        _gm.AdditiveChi2(), x, y, formulation=formulation, backend=backend, device=device
-    )
+    return _inputs.applied(_gm.AdditiveChi2(), x, y, **options)
 
 
 def chi2_kernel(
-    X: Any,
-    Y: Any = None,
-    gamma: float = 1.0,
-    *,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    X: Any, Y: Any = None, gamma: float = 1.0, **options: Unpack[DenseOptions]
 ) -> Array:
     """exp(−γ Σᵢ (xᵢ − yᵢ)²/(xᵢ + yᵢ)), for dense data that is not negative."""
     x, y = _inputs.checked_pair(X, Y, sparse=False)
     kernel = _gm.Chi2(gamma=_inputs.checked_number(gamma, "gamma", "chi2_kernel", 0, strict=True))
-    return _inputs.applied(kernel, x, y, formulation=formulation, backend=backend, device=device)
+    return _inputs.applied(kernel, x, y, **options)
 
 
 def euclidean_distances(
@@ -190,13 +142,10 @@ def euclidean_distances(
     Y_norm_squared: Any = None,
     squared: bool = False,
     X_norm_squared: Any = None,
-    formulation: Formulation = "auto",
-    backend: Any = None,
-    device: Any = None,
+    **options: Unpack[DenseOptions],
 ) -> Array:
     """‖x − y‖, or its square. Supplied norms count only where they differ from the true ones."""
     x, y = _inputs.checked_pair(X, Y)
-    options: Any = {"formulation": formulation, "backend": backend, "device": device}
     squared = _inputs.checked_flag(squared, "squared", "euclidean_distances")
     sides = x, x if y is None else y
     x_gap = _inputs.norm_corrections(X_norm_squared, sides, 0)

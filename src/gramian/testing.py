@@ -202,40 +202,31 @@ def _gradients(kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: Any, backe
 
 def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
     """Points of the width the kernel expects, exact in float32, with a duplicate and a zero."""
+    random, widths = np.random.default_rng(0), _suitable_widths(kernel)
     if reads_columns(kernel):  # which may be singular at either
-        return _sample_for_formula(kernel)
-    features = _suitable_width(kernel)
-    points = np.random.default_rng(0).random((40, features), np.float32).astype(FLOAT64)
+        x, y = (random.uniform(0.1, 0.9, size) for size in zip((23, 17), widths, strict=True))
+        return x.astype(FLOAT32), y.astype(FLOAT32)
+    points = random.random((40, widths[0]), np.float32)
     points[23], points[1] = points[0], 0
     return points[:23], points[23:]
 
 
-def _sample_for_formula(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
-    equal = ((width, width) for width in (3, *range(1, 257)))
-    faults = list[ValueError]()
-    for widths in itertools.chain(equal, itertools.product(range(1, 9), range(1, 33))):
+def _suitable_widths(kernel: Kernel) -> tuple[int, int]:
+    """Of X and Y, which only a formula lets differ."""
+    is_formula, uses, first = reads_columns(kernel), kernel._uses(), None
+    equal = ((width, width) for width in (3, *range(1, 257 if is_formula else _MOST_FEATURES)))
+    unequal = itertools.product(range(1, 9), range(1, 33)) if is_formula else ()
+    for widths in itertools.chain(equal, unequal):
         try:
-            kernel._bound(Setting.of(widths, FLOAT64))
+            if is_formula:
+                kernel._bound(Setting.of(widths, FLOAT64))
+            else:
+                for use in uses:
+                    use.features(widths[0])
+            return widths
         except ValueError as fault:
-            faults = faults or [fault]
-        else:
-            random = np.random.default_rng(0)
-            x, y = (random.uniform(0.1, 0.9, size) for size in zip((23, 17), widths, strict=True))
-            return x.astype(FLOAT32), y.astype(FLOAT32)
-    raise AssertionError(f"{kernel!r} suits none of the widths tried, so give points; {faults[0]}")
-
-
-def _suitable_width(kernel: Kernel) -> int:
-    uses, faults = kernel._uses(), list[ValueError]()
-    for features in (3, *range(1, _MOST_FEATURES)):
-        try:
-            for use in uses:
-                use.features(features)
-        except ValueError as fault:
-            faults = faults or [fault]
-        else:
-            return features
-    raise AssertionError(f"{kernel!r} suits no number of features; with 3, {faults[0]}")
+            first = first or fault
+    raise AssertionError(f"{kernel!r} suits none of the widths tried, so give points; {first}")
 
 
 @np.errstate(all="ignore")

@@ -19,6 +19,7 @@ STATIC = [
 TRACED = [
     *("float", "Any", "float | int", "int | np.ndarray", "typing.Optional[float]", "list[float]"),
     *("np.ndarray", "NDArray[np.int64]", "ArrayLike", "jax.Array", "int | jax.Array", "None"),
+    *("typing.Union[int, float]", "ArrayLike | None", "jax.typing.ArrayLike"),
 ]
 
 

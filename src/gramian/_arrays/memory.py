@@ -8,15 +8,6 @@ from rich.filesize import decimal as format_bytes
 
 from gramian._arrays import cgroups
 
-__all__ = [
-    "CACHE_LINE",
-    "DENSE_REMEDY",
-    "allocated",
-    "available_host_memory",
-    "format_bytes",
-    "require_memory",
-]
-
 CACHE_LINE = 64
 DENSE_REMEDY = (
     "Use k.lazy(X, Y), which never stores the matrix, or pass out= a numpy.memmap to fill."

@@ -84,6 +84,10 @@ class Elementary(Kernel):
     def _binding(self) -> Binding | None:
         return None
 
+    def _validate(self) -> None:
+        for name in self._per_feature:
+            require_number(self, name, per_feature=True)
+
     def _statistic(self) -> Statistic:
         raise NotImplementedError
 
@@ -122,9 +126,6 @@ class Radial(Elementary):
     lengthscale: Any = 1.0
 
     _per_feature: ClassVar[tuple[str, ...]] = ("lengthscale",)
-
-    def _validate(self) -> None:
-        require_number(self, "lengthscale", per_feature=True)
 
     def _statistic(self) -> Statistic:
         return SquaredDistance(1 / self.lengthscale)

@@ -3,7 +3,6 @@ from typing import Any
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.statistics import Manhattan, Statistic
 from gramian._kernels.families import Elementary
-from gramian._kernels.parameters import require_number
 
 
 class Laplacian(Elementary):
@@ -19,6 +18,3 @@ class Laplacian(Elementary):
 
     def _statistic(self) -> Statistic:
         return Manhattan(self.gamma)
-
-    def _validate(self) -> None:
-        require_number(self, "gamma", per_feature=True)

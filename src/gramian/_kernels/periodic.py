@@ -4,7 +4,6 @@ from gramian._arrays.libraries import Array, Namespace, namespace_of
 from gramian._core.embeddings import Circle
 from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._kernels.families import Elementary
-from gramian._kernels.parameters import require_number
 
 
 class Periodic(Elementary):
@@ -28,7 +27,3 @@ class Periodic(Elementary):
         if getattr(scale, "ndim", 0):
             scale = namespace_of(scale).concat([scale, scale])
         return SquaredDistance(scale, Circle(self.period))
-
-    def _validate(self) -> None:
-        for name in self._per_feature:
-            require_number(self, name, per_feature=True)
