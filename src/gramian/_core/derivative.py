@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._core.expression import CONSTANT, INPUT, Tape, Unrecordable, record_on
+from gramian._core.expression import Node, Recording, Tape, Unrecordable, record_on
 from gramian._core.functions import FUNCTIONS, ONE
 
 
@@ -24,18 +24,14 @@ def pushed(function: Callable[..., Any], inputs: Sequence[Dual], dtype: np.dtype
     """An elementwise function of the inputs, with its slopes; or `Unrecordable`."""
     tape = Tape(dtype, folds=False)  # symbolic inputs have a tape of their own, which may fold
     graph, constants = record_on(tape, lambda symbols: function(*symbols), len(inputs))
-    duals: list[Dual] = []
-    for operation, places, is_mask in graph:
-        if operation is INPUT:
-            duals.append(inputs[places[0]])
-        elif operation is CONSTANT:
-            duals.append(Dual(np.float64(constants[places[0]]), {}))
-        else:
-            arguments = [duals[place] for place in places]
-            value = operation(*(argument.value for argument in arguments))
-            is_level = is_mask or not any(a.slopes for a in arguments)
-            duals.append(Dual(value, {} if is_level else _slopes(operation, value, arguments)))
-    return duals[-1]
+    numbers: Any = [Dual(np.float64(constant), {}) for constant in constants]
+    return Recording(graph, numbers).replayed(inputs, _applied)
+
+
+def _applied(node: Node, arguments: list[Dual]) -> Dual:
+    value = node.operation(*(argument.value for argument in arguments))
+    is_level = node.is_mask or not any(argument.slopes for argument in arguments)
+    return Dual(value, {} if is_level else _slopes(node.operation, value, arguments))
 
 
 def _slopes(operation: Any, result: Any, arguments: Sequence[Dual]) -> dict[Hashable, Any]:

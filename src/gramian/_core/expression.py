@@ -5,6 +5,7 @@ in their parameters have equal graphs, and share whatever an engine builds from 
 """
 
 import contextlib
+import enum
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,7 +14,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gramian._core.functions import JUMPING
 
-INPUT, CONSTANT, RESULTS = "input", "constant", "results"
+# Operations are told apart by identity, which an enum keeps on its way to Dask's workers.
+_Special = enum.StrEnum("_Special", "INPUT CONSTANT RESULTS")
+INPUT, CONSTANT, RESULTS = _Special.INPUT, _Special.CONSTANT, _Special.RESULTS
 
 _LOGICAL = {
     np.bitwise_and: np.logical_and,
@@ -41,6 +44,10 @@ class Node(NamedTuple):
     arguments: tuple[int, ...]
     is_mask: bool = False
 
+    @property
+    def is_leaf(self) -> bool:
+        return self.operation is INPUT or self.operation is CONSTANT
+
 
 Graph = tuple[Node, ...]  # the last node is the result
 
@@ -65,6 +72,22 @@ class Recording(NamedTuple):
         tiny, huge = float(np.finfo(dtype).tiny), float(np.finfo(dtype).max)
         beyond = (c for c in self.constants if 0 < abs(c) < tiny or huge < abs(c) < np.inf)
         return next(beyond, None)
+
+    def replayed(self, inputs: Sequence[Any], apply: Callable[[Node, list[Any]], Any]) -> Any:
+        """The result. Other values are let go after their last use, since a tile may be large."""
+        steps = (step for step in enumerate(self.graph) if not step[1].is_leaf)
+        last_use = {place: at for at, node in steps for place in node.arguments}
+        values: dict[int, Any] = {}
+        for at, node in enumerate(self.graph):
+            if node.is_leaf:
+                values[at] = (inputs if node.operation is INPUT else self.constants)[
+                    node.arguments[0]
+                ]
+                continue
+            values[at] = apply(node, [values[place] for place in node.arguments])
+            for place in {place for place in node.arguments if last_use[place] == at}:
+                del values[place]
+        return values[len(self.graph) - 1]
 
 
 def record(function: Callable[[Sequence[Any]], Any], inputs: int, dtype: np.dtype) -> Recording:
@@ -98,7 +121,7 @@ def pruned(nodes: Sequence[Node], constants: Sequence[float], result: int) -> Re
     """Only what the result needs, numbered afresh."""
     needed = {result}
     for index in range(result, -1, -1):
-        if index in needed and nodes[index].operation not in (INPUT, CONSTANT):
+        if index in needed and not nodes[index].is_leaf:
             needed.update(nodes[index].arguments)
     places = {old: new for new, old in enumerate(sorted(needed))}
     graph, kept = [], []
@@ -118,7 +141,7 @@ def steps_of(result: "Symbol", given: Container[int]) -> list[tuple[int, Node]]:
     while waiting:
         if (index := waiting.pop()) not in found and index not in given:
             found[index] = node = result.tape.nodes[index]
-            waiting += () if node.operation in (INPUT, CONSTANT) else node.arguments
+            waiting += () if node.is_leaf else node.arguments
     return sorted(found.items())
 
 

@@ -19,7 +19,7 @@ from gramian._arrays.libraries import (
     library_of,
     namespace_of,
 )
-from gramian._core.expression import CONSTANT, INPUT, Unrecordable, recording, steps_of
+from gramian._core.expression import Unrecordable, recording, steps_of
 from gramian._core.formula import DERIVATIVE, LOG, PROFILE, Term, evaluated, is_built_in
 from gramian._core.functions import FUNCTIONS
 from gramian._core.recorder import Recorder
@@ -74,9 +74,9 @@ def lacks_log(term: Term, like: Array) -> str | None:
         with recording():
             lifted = term._map(recorder.parameter)
             value = evaluated(lifted, PROFILE, recorder.symbol(like), recorder.xp)
-        for _, (operation, _, is_mask) in steps_of(value, ()):
-            if not (is_mask or operation in FUNCTIONS or operation in (INPUT, CONSTANT)):
-                raise Unrecordable(f"uses {operation.__name__}")
+        for _, node in steps_of(value, ()):
+            if not (node.is_leaf or node.is_mask or node.operation in FUNCTIONS):
+                raise Unrecordable(f"uses {node.operation.__name__}")
     except Unrecordable as reason:
         return f"the profile of {type(term).__name__} {reason}"
     return None

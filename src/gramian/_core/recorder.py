@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import Array, Namespace, device_of, library_of
-from gramian._core.expression import CONSTANT, INPUT, Node, Symbol, Tape, Unrecordable, pruned
+from gramian._core.expression import INPUT, Node, Symbol, Tape, Unrecordable, pruned
 from gramian._core.functions import FUNCTIONS
 
 
@@ -46,22 +46,8 @@ class Recorder:
         """What a symbol stands for. It is a float if it depends on no array."""
         if self.is_nested or not isinstance(value, Symbol):
             return value if isinstance(value, Symbol) else float(value)
-        graph, constants = pruned(self._tape.nodes, self._tape.constants, value.index)
-        last_use = {
-            place: at
-            for at, node in enumerate(graph)
-            if node.operation not in (INPUT, CONSTANT)
-            for place in node.arguments
-        }
-        values: dict[int, Any] = {}
-        for at, (operation, places, _) in enumerate(graph):
-            if operation in (INPUT, CONSTANT):
-                values[at] = (self._inputs if operation is INPUT else constants)[places[0]]
-                continue
-            values[at] = self._apply(operation, [values[place] for place in places])
-            for place in {place for place in places if last_use[place] == at}:
-                del values[place]  # a tile may be large
-        return values[len(graph) - 1]
+        recording = pruned(self._tape.nodes, self._tape.constants, value.index)
+        return recording.replayed(self._inputs, self._apply)
 
     def array(self, value: Any) -> Array:
         """The same, in the shape of `like` at least."""
@@ -70,8 +56,8 @@ class Recorder:
             return self.library.zeros_like(self._like) + result
         return result
 
-    def _apply(self, operation: Any, arguments: list[Any]) -> Any:
-        xp = self.library
+    def _apply(self, node: Node, arguments: list[Any]) -> Any:
+        operation, xp = node.operation, self.library
         if all(isinstance(argument, float | bool) for argument in arguments):
             return operation(*arguments).item()
         if xp is np:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT64
 from gramian._core.derivative import times
-from gramian._core.expression import CONSTANT, INPUT, Fold
+from gramian._core.expression import INPUT, Fold
 from gramian._core.functions import ONE
 from gramian._core.pairs.derivable import derivable, through
 from gramian._core.pairs.program import Piece, Program, Read, Trace
@@ -37,12 +37,12 @@ def along(program: Program, directions: tuple[tuple[Hashable, Hashable], ...]) -
 @np.errstate(all="ignore")
 def _slopes(trace: Trace, program: Program, sources: frozenset[Hashable]) -> dict[Read, Any]:
     """Of the program's number, pulled back from the last node to the first."""
-    graph, lengths, moves = program.graph, program.lengths, list[bool]()
-    for operation, arguments, is_mask in graph:
-        if operation in (INPUT, CONSTANT):
-            moves.append(operation is INPUT and program.reads[arguments[0]].source in sources)
-        else:
-            moves.append(not is_mask and any(moves[place] for place in arguments))
+    graph, lengths = program.graph, program.lengths
+    moves = [
+        n.operation is INPUT and program.reads[n.arguments[0]].source in sources for n in graph
+    ]
+    for place, node in program.steps:
+        moves[place] = not node.is_mask and any(moves[argument] for argument in node.arguments)
     values, slopes, found = program.values(trace.read, trace.call), {program.results[0]: ONE}, {}
     for place in reversed(range(len(values))):
         operation, arguments, _ = graph[place]

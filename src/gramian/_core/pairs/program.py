@@ -71,6 +71,11 @@ class Program(NamedTuple):
         return self.graph[-1].arguments
 
     @property
+    def steps(self) -> list[tuple[int, Node]]:
+        """The nodes between the leaves and the last, each with its place."""
+        return [step for step in enumerate(self.graph[:-1]) if not step[1].is_leaf]
+
+    @property
     def lengths(self) -> list[int]:
         return _extended([], self.graph, self.reads)
 
@@ -95,16 +100,6 @@ class Program(NamedTuple):
         other: dict[Hashable, str] = {X: Y, Y: X}
         return self.reading(lambda read: read._replace(source=other.get(read.source, read.source)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, tuple(self)
-
-
-def _unpickled(reads: tuple[Read, ...], graph: Graph, *rest: Any) -> Program:
-    """Dask's workers get programs, whose special operations are told apart by identity."""
-    names = {name: name for name in (INPUT, CONSTANT, RESULTS)}
-    nodes = (node._replace(operation=names.get(node.operation, node.operation)) for node in graph)
-    return Program(reads, tuple(nodes), *rest)
-
 
 def _extended(lengths: list[int], nodes: Sequence[Node], reads: Sequence[Read]) -> list[int]:
     for operation, arguments, _ in nodes[len(lengths) :]:
@@ -117,29 +112,23 @@ def _extended(lengths: list[int], nodes: Sequence[Node], reads: Sequence[Read]) 
     return lengths
 
 
-def _program(
-    reads: Sequence[Read],
-    nodes: Sequence[Node],
-    constants: Sequence[float],
-    results: tuple[int, ...],
-    pieces: tuple[int, ...],
-    is_vector: bool,
-) -> Program:
-    """With only the nodes and the reads that the results need."""
-    graph, kept = pruned([*nodes, Node(RESULTS, results)], constants, len(nodes))
+def _trimmed(program: Program, results: Sequence[int]) -> Program:
+    """With these nodes as its results, and only the nodes and the reads that they need."""
+    nodes = *program.graph, Node(RESULTS, tuple(results))
+    graph, constants = pruned(nodes, program.constants, len(program.graph))
     used, renumbered = [], []
     for node in graph:
         if node.operation is INPUT:
-            used.append(reads[node.arguments[0]])
+            used.append(program.reads[node.arguments[0]])
             node = node._replace(arguments=(len(used) - 1,))
         renumbered.append(node)
-    return Program(tuple(used), tuple(renumbered), kept, pieces, is_vector)
+    return program._replace(reads=tuple(used), graph=tuple(renumbered), constants=constants)
 
 
 def selected(program: Program, places: Sequence[int]) -> Program:
     """The vector of some of its nodes."""
     pieces = tuple(map(program.lengths.__getitem__, places))
-    return _program(program.reads, program.graph, program.constants, tuple(places), pieces, True)
+    return _trimmed(program._replace(pieces=pieces, is_vector=True), places)
 
 
 def places_of(indices: Iterable[int]) -> Sequence[int]:
@@ -192,7 +181,8 @@ class Trace(Tape):
     def program(self, pieces: Iterable[Piece], is_vector: bool = False) -> Program:
         values, lengths = zip(*pieces, strict=True)
         results = tuple(map(self.number, values))
-        return _program(list(self._reads), self.nodes, self.constants, results, lengths, is_vector)
+        parts = tuple(self._reads), tuple(self.nodes), tuple(self.constants)
+        return _trimmed(Program(*parts, lengths, is_vector), results)
 
     def like(self, program: Program, values: Sequence[Any]) -> Program:
         """With the same results as that one, given a value for each of its nodes."""

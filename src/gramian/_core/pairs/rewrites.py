@@ -7,7 +7,7 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT64
 from gramian._core import logarithm
-from gramian._core.expression import CONSTANT, INPUT, Fold, Node, Symbol
+from gramian._core.expression import INPUT, Fold, Node, Symbol
 from gramian._core.logarithm import DISTANCE, PARAMETER
 from gramian._core.pairs.binding import Sum
 from gramian._core.pairs.program import SUMS, Piece, Program, Read, Trace, X, Y
@@ -58,12 +58,11 @@ def with_sums(program: Program, widths: tuple[int, int]) -> tuple[Program, tuple
                 total = total * graph[run].operation(scale)
         return total if total is None or factor is None else total * factor
 
-    for place, node in enumerate(graph[:-1]):
-        if node.operation not in (INPUT, CONSTANT):
-            is_sum = isinstance(node.operation, Fold) and node.operation.merge is np.add
-            total = summed(*node.arguments) if is_sum else None
-            arguments = [values[argument] for argument in node.arguments]
-            values[place] = trace.call(node, arguments) if total is None else total
+    for place, node in program.steps:
+        is_sum = isinstance(node.operation, Fold) and node.operation.merge is np.add
+        total = summed(*node.arguments) if is_sum else None
+        arguments = [values[argument] for argument in node.arguments]
+        values[place] = trace.call(node, arguments) if total is None else total
     rest = trace.like(program, values)
     return (program, ()) if _parts_kinks(rest, {s.kind for s in sums}) else (rest, tuple(sums))
 

@@ -9,6 +9,7 @@ from gramian._arrays.devices import has_float64, where_float64_is
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, namespace_of
 from gramian._arrays.placement import Workspace
 from gramian._core.job import Job
+from gramian._core.slots import arrays_of, filled
 from gramian._engines.drivers import widening
 from gramian._engines.interface import Prepared, Refusal, Route
 
@@ -18,18 +19,9 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
         return Refusal()
     if job.dtype != FLOAT64 and widening.cause(job) is None:
         return Refusal()
-    x, home = where_float64_is(job.x), Workspace(job.lead, FLOAT32)
-    moved = replace(
-        job,
-        kernel=job.kernel._map(where_float64_is),
-        x=x,
-        y=x if job.symmetric else where_float64_is(job.y),
-        operand=where_float64_is(job.operand),
-        x_cache=None,
-        y_cache=None,
-        kernel_cache=None,
-    )
-    prepared = rest.prepare(moved)
+    moved = filled(job, {slot: where_float64_is(array) for slot, array in arrays_of(job).items()})
+    moved = replace(moved, x_cache=None, y_cache=None, kernel_cache=None)
+    prepared, home = rest.prepare(moved), Workspace(job.lead, FLOAT32)
 
     def sent_home(part: Array) -> Array:
         is_number = namespace_of(part).isdtype(part.dtype, "real floating")

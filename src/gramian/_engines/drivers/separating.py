@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer, library_of
+from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer, known, library_of
 from gramian._arrays.magnitudes import about_largest
 from gramian._core.formula import Formula
 from gramian._core.job import Job
@@ -49,21 +49,13 @@ def _must_separate(job: Job) -> Any:
     with contextlib.nullcontext() if jax is None else jax.ensure_compile_time_eval():
         kernel = job.kernel._map(frozen)
         pairs = Formula(kernel).ratios_unseen
-        if not any(_known(ratio < _LEAST_RATIO) is not False for _, ratio in pairs):
+        if not any(known(ratio < _LEAST_RATIO) is not False for _, ratio in pairs):
             return False
         # The 2 stands for embeddings, which may move small points apart.
         reach = 2.0 + about_largest(job.x) + about_largest(job.y)
         risks = ((ratio < _LEAST_RATIO) & ~(scale * reach < _FARTHEST) for scale, ratio in pairs)
-        return _known(functools.reduce(operator.or_, risks))
-
-
-def _known(flag: Array) -> Any:
-    if is_tracer(flag):
-        return flag
-    try:
-        return bool(flag)
-    except RuntimeError:  # under torch.vmap
-        return True
+        risk = functools.reduce(operator.or_, risks)
+        return risk if is_tracer(risk) else known(risk) is not False  # `torch.vmap` hides it
 
 
 def _apart(job: Job) -> Job:

@@ -14,28 +14,28 @@ from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Average, LogSumExp, Product
 from gramian._core.slots import Gradients, Slots
-from gramian._engines.drivers.approximating.scope import EXACT, FASTER, METHODS, is_small
 from gramian._engines.interface import Obstacle, Prepared, Refusal, Route
+from gramian._engines.threads import available_threads
 
-__all__ = ["METHODS", "explained", "gradients", "prepare"]
-
-_ELSEWHERE = f"{EXACT}only large matrices on the compiled engine are approximated"
+METHODS = "grid", "tree"
+FASTER = "that is faster at this size"
+_EXACT = "exact, since "
+_ELSEWHERE = f"{_EXACT}only large matrices on the compiled engine are approximated"
+_FEWEST_ENTRIES_A_THREAD = 1 << 25
 
 
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
     if job.options.tolerance is None:
         return Refusal()
-    if reads_columns(job.kernel):
-        return Refusal(f"{EXACT}a pair formula need not be a function of x − y")
-    if is_small(job):  # before the methods are imported
-        return Refusal(EXACT + FASTER)
+    if reason := _plainly_exact(job):
+        return Refusal(_EXACT + reason)
     from gramian._engines.drivers.approximating.rows import approximation_of
 
     try:
         with np.errstate(all="ignore"):
             approximation = approximation_of(job)
     except Obstacle as reason:
-        return Refusal(f"{EXACT}{reason}", read_values=True)
+        return Refusal(f"{_EXACT}{reason}", read_values=True)
     return Prepared(lambda _: approximation.run(rest), approximation.plan, read_values=True)
 
 
@@ -44,7 +44,7 @@ def explained(prepared: Prepared, job: Job) -> Prepared:
 
     def plan() -> Plan:
         own = prepared.plan()
-        said = own.engine in METHODS or any(note.startswith(EXACT) for note in own.notes)
+        said = own.engine in METHODS or any(note.startswith(_EXACT) for note in own.notes)
         return own if said else dataclasses.replace(own, notes=(*own.notes, _ELSEWHERE))
 
     return prepared if job.options.tolerance is None else prepared._replace(plan=plan)
@@ -52,9 +52,7 @@ def explained(prepared: Prepared, job: Job) -> Prepared:
 
 def gradients(job: Job, cotangent: np.ndarray, wanted: Slots, route: Route) -> Gradients | None:
     """Of Σ cotangent ∘ result, as products within the tolerance; None if they should be exact."""
-    if job.options.tolerance is None or job.members > 1 or is_small(job):
-        return None
-    if reads_columns(job.kernel):
+    if job.options.tolerance is None or job.members > 1 or _plainly_exact(job):
         return None
     from gramian._engines.drivers.approximating import backward, shares
 
@@ -64,3 +62,13 @@ def gradients(job: Job, cotangent: np.ndarray, wanted: Slots, route: Route) -> G
         if type(job.reduction) in (LogSumExp, Average):
             return shares.gradients(job, cotangent, wanted, route)
     return None
+
+
+def _plainly_exact(job: Job) -> str | None:
+    """A reason that is known before the methods are imported."""
+    if reads_columns(job.kernel):
+        return "a pair formula need not be a function of x − y"
+    options, (n, m) = job.options, job.shape
+    fed = n * m // _FEWEST_ENTRIES_A_THREAD  # how many threads have that much to do
+    is_small = fed == 0 or fed < (options.threads or available_threads())
+    return FASTER if is_small and options.approximation == "auto" else None

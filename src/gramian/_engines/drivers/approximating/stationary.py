@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64
-from gramian._core.expression import CONSTANT, INPUT, Unrecordable, record
+from gramian._core.expression import Unrecordable, record
 from gramian._core.formula import Formula
 from gramian._core.statistics import Manhattan, SquaredDistance
 from gramian._engines.host.compiled.ranges import RangeProduct
@@ -97,25 +97,13 @@ class Stationary:
             self.direct = RangeProduct(self._recording, self.features, target)
         except Unrecordable as reason:
             raise Obstacle(f"the profile {reason}") from None
-        steps = (s for s in enumerate(self._recording.graph) if callable(s[1].operation))
-        self._last_uses = {place: index for index, node in steps for place in node.arguments}
         # Equal for equal functions, whatever a user's profile may read.
         self.key = self._recording, metric.axes, metric.units.tobytes(), odd, is_isotropic
 
     def __call__(self, gaps: Sequence[np.ndarray]) -> np.ndarray:
         """At differences that broadcast against each other."""
-        graph, constants = self._recording
-        values: dict[int, Any] = {}
-        for index, (operation, places, _) in enumerate(graph):
-            if operation in (INPUT, CONSTANT):
-                values[index] = (gaps if operation is INPUT else constants)[places[0]]
-                continue
-            values[index] = operation(*(values[place] for place in places))
-            for place in places:
-                if self._last_uses[place] == index:
-                    values[place] = None
-        shape = np.broadcast_shapes(*(gap.shape for gap in gaps))
-        return np.broadcast_to(values[len(graph) - 1], shape)
+        values = self._recording.replayed(gaps, lambda node, given: node.operation(*given))
+        return np.broadcast_to(values, np.broadcast_shapes(*(gap.shape for gap in gaps)))
 
     def samples(self, extents: np.ndarray) -> np.ndarray:
         return fine_samples(decades_for(np.max(extents / self.metric.units)))

@@ -12,9 +12,8 @@ from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.reductions import Product
 from gramian._engines.drivers import skipping
-from gramian._engines.drivers.approximating import grid, strays, tree
+from gramian._engines.drivers.approximating import FASTER, grid, strays, tree
 from gramian._engines.drivers.approximating.method import Accuracy, Advance, Method, Problem, Side
-from gramian._engines.drivers.approximating.scope import FASTER, is_small
 from gramian._engines.drivers.approximating.stationary import Metric, Stationary
 from gramian._engines.host.compiled import jit
 from gramian._engines.interface import Obstacle
@@ -35,8 +34,6 @@ Vectors = Callable[[slice], np.ndarray]
 def kernel_of(job: Job) -> Stationary:
     """Raises `Obstacle` for a job that no method can serve."""
     options, target = job.options, jit.host()
-    if is_small(job):
-        raise Obstacle(FASTER)
     # A node's sum is taken term by term.
     if (options.tolerance or 0) < (least := max(_LEAST_TOLERANCE, 2e-16 * job.shape[1])):
         raise Obstacle(f"no method keeps a tolerance below {least:.1g} here")
