@@ -13,7 +13,7 @@ from gramian._arrays.libraries import Array, frozen, is_sparse, namespace_of, nu
 from gramian._arrays.moving import viewed
 from gramian._arrays.reshaping import for_any_shape
 
-_ELEMENTS_AT_ONCE = 1 << 14
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 1 << 14, 1 << 16  # elements
 _FEW = 1 << 13  # that BLAS sums without waking its threads
 
 
@@ -27,12 +27,13 @@ def largest_of(scale: Array, dtype: np.dtype) -> Any:
 
 
 def about_largest(points: Array, cache: Cache | None = None) -> Any:
-    """Too large by a factor of 100 at most, which makes it quick for a small array."""
+    """Too large by a factor of 100 at most, which makes it quick."""
     array = points if type(points) is np.ndarray else viewed(points)
-    if type(array) is np.ndarray and array.size <= _FEW and array.dtype.char in "fd":
-        squares = float(np.vdot(array, array))
-        if 1e-30 < squares < math.inf:
+    if type(array) is np.ndarray and array.dtype.char in "fd":
+        if array.size <= _FEW and 1e-30 < (squares := float(np.vdot(array, array))) < math.inf:
             return math.sqrt(squares)
+        if cache is None and (most := max(array.max(initial=0), -array.min(initial=0))) < math.inf:
+            return float(most)
     return smallest_and_largest(points, cache)[1]
 
 
@@ -44,7 +45,8 @@ def smallest_and_largest(points: Array, cache: Cache | None = None) -> tuple[Any
             ends = _ends(frozen(points))
             return number(ends[0]), number(ends[1])
         array = array.data if is_sparse(array) else array if array.ndim else array[None]
-        runs = spans(len(array), max(1, _ELEMENTS_AT_ONCE // math.prod(array.shape[1:])))
+        at_once = min(max(_FEWEST_AT_ONCE, array.size // 8), _MOST_AT_ONCE)
+        runs = spans(len(array), max(1, at_once // math.prod(array.shape[1:])))
         least, most = zip((math.inf, 0.0), *(_host_ends(array[run]) for run in runs), strict=True)
         return min(least), max(most)
 
