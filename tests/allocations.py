@@ -1,7 +1,6 @@
 """Measures what a call allocates on the host."""
 
-import tracemalloc
-
+from benchmarks import processes
 from gramian._engines.host.compiled import frames
 
 
@@ -9,9 +8,4 @@ def allocated(compute):
     """The peak in bytes, and the result."""
     compute()  # imports are not working memory
     vars(frames._kept).clear()  # but what this thread keeps between calls is
-    tracemalloc.start()
-    try:
-        result = compute()
-        return tracemalloc.get_traced_memory()[1], result
-    finally:
-        tracemalloc.stop()
+    return processes.allocated(compute)

@@ -35,7 +35,7 @@ class Runtime:
         return np.asarray(array)
 
     def take(self, array: Any, index: tuple[np.ndarray, ...]) -> np.ndarray:
-        return self.fetch(array)[index]
+        return self.fetch(array[index])
 
     def device_bytes(self) -> tuple[int, int] | None:
         """Device memory in use now and at its peak so far, or None on the host."""
@@ -47,13 +47,6 @@ class Runtime:
         It returns the one in x.
         """
         raise NotImplementedError
-
-
-class CopyingRuntime(Runtime):
-    """For code that may write to its inputs, which other cases share."""
-
-    def put(self, array: np.ndarray) -> Any:
-        return array.copy()
 
 
 class JaxRuntime(Runtime):
@@ -73,9 +66,8 @@ class JaxRuntime(Runtime):
         return self.jax.block_until_ready(result)
 
     def take(self, array: Any, index: tuple[np.ndarray, ...]) -> np.ndarray:
-        if self.device.platform == "cpu":
-            return super().take(array, index)
-        return self.fetch(array[index])
+        # JAX would compile the indexing, which is worth it only where it spares a transfer.
+        return super().take(self.fetch(array) if self.device.platform == "cpu" else array, index)
 
     def device_bytes(self) -> tuple[int, int] | None:
         stats = self.device.memory_stats()
@@ -111,9 +103,6 @@ class TorchRuntime(Runtime):
 
     def fetch(self, array: Any) -> np.ndarray:
         return array.cpu().numpy()
-
-    def take(self, array: Any, index: tuple[np.ndarray, ...]) -> np.ndarray:
-        return self.fetch(array[index])
 
     def device_bytes(self) -> tuple[int, int] | None:
         if not self.on_gpu:

@@ -10,7 +10,7 @@ from gramian._bench import user_code
 from gramian._bench.baselines.strips import from_matrix, in_strips
 from gramian._bench.cases import Problem
 from gramian._bench.errors import JobError
-from gramian._bench.runtimes import CopyingRuntime, Runtime, Solver
+from gramian._bench.runtimes import Runtime, Solver
 from gramian._engines.threads import available_threads
 
 
@@ -90,4 +90,4 @@ def users(name: str, problem: Problem) -> tuple[Runtime, Solver]:
         solvers["product"] = lambda x, y, u, v: np.asarray(function.call(x, y, problem.gamma, v))
     if problem.operation not in solvers:
         raise JobError("skipped", "this function needs V, so it gives only products")
-    return CopyingRuntime(), solvers[problem.operation]
+    return Runtime(), solvers[problem.operation]

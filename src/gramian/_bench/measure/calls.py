@@ -54,6 +54,8 @@ def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[
     else:
         runtime = Runtime() if on_host else RUNTIMES[case.engine](problem.device)
         solver = _solver(case, runtime, options)
+    if is_users(case.method):  # which may write to the arrays that other cases share
+        inputs = Inputs(*(array.copy() for array in inputs))
     # Only round each call, since other engines take their turns in between.
     unfused = functools.partial(overridden, fusion="never")
     forced: Callable[[], Any] = unfused if case.engine == "xla" else contextlib.nullcontext
