@@ -213,9 +213,9 @@ def _sample(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
 
 def _suitable_widths(kernel: Kernel) -> tuple[int, int]:
     """Of X and Y, which only a formula lets differ."""
-    is_formula, uses, first = reads_columns(kernel), kernel._uses(), None
+    is_formula, uses, faults = reads_columns(kernel), kernel._uses(), list[ValueError]()
     equal = ((width, width) for width in (3, *range(1, 257 if is_formula else _MOST_FEATURES)))
-    unequal = itertools.product(range(1, 9), range(1, 33)) if is_formula else ()
+    unequal = list(itertools.product(range(1, 9), range(1, 33))) if is_formula else []
     for widths in itertools.chain(equal, unequal):
         try:
             if is_formula:
@@ -225,8 +225,8 @@ def _suitable_widths(kernel: Kernel) -> tuple[int, int]:
                     use.features(widths[0])
             return widths
         except ValueError as fault:
-            first = first or fault
-    raise AssertionError(f"{kernel!r} suits none of the widths tried, so give points; {first}")
+            faults = faults or [fault]
+    raise AssertionError(f"{kernel!r} suits none of the widths tried, so give points; {faults[0]}")
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ from gramian._bench.results import STATUSES, Outcome, Run
 
 T = TypeVar("T")
 ADDED_COLUMNS = ("tolerance", "turns")
-NAMES = {
+NAMES: dict[str, tuple[str, ...]] = {
     "study": ("sweep", *cases.STUDIES),
     "operation": cases.OPERATIONS,
     "dtype": cases.DTYPES,
@@ -20,7 +20,7 @@ NAMES = {
     "status": STATUSES,
 }
 # Of what is divided by or squared. Any other number must be finite, and not negative.
-RANGES = {
+RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("n", "m", "d", "r"), (1, 2**62)),
     **dict.fromkeys(("lengthscale", "turns", "flops", "exps", "written"), (1e-153, 1e153)),
 }

@@ -84,16 +84,15 @@ def prepared(case: Case, inputs: Inputs, force_engine: bool = True) -> Iterator[
 
 
 def _kernel(problem: Problem) -> gm.Kernel:
-    lengthscale = problem.lengthscale
     if is_users(problem.kernel):
         return user_code.kernel(problem.kernel)
     if problem.kernel == "rbf":
-        return gm.RBF(lengthscale=lengthscale)
+        return gm.RBF(lengthscale=problem.lengthscale)
     if problem.kernel == "laplacian":
         # L1 distances are about √d times Euclidean ones.
-        return gm.Laplacian(gamma=1 / (lengthscale * math.sqrt(problem.d)))
+        return gm.Laplacian(gamma=1 / (problem.lengthscale * math.sqrt(problem.d)))
     if problem.kernel in MATERN_NU:
-        return gm.Matern(nu=MATERN_NU[problem.kernel], lengthscale=lengthscale)
+        return gm.Matern(nu=MATERN_NU[problem.kernel], lengthscale=problem.lengthscale)
     return gm.Polynomial(degree=POLYNOMIAL_DEGREE[problem.kernel], gamma=problem.gamma)
 
 

@@ -319,6 +319,6 @@ def linear_time(platform: Platform) -> Charts:
 def side_by_side(
     draw: Callable[[Platform], Charts], platforms: Sequence[Platform]
 ) -> list[tuple[str, str, str]]:
-    """One kind of chart for every platform, as title, platform and SVG. Like goes with like."""
+    """Each platform's charts as title, platform and SVG, with those of one title side by side."""
     charts = [(title, p.name, to_svg(axes)) for p in platforms for title, axes in draw(p)]
     return [chart for same in grouped(charts, lambda chart: chart[0]).values() for chart in same]

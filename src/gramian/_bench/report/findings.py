@@ -114,8 +114,9 @@ def _formulation(platform: Platform) -> Iterator[str]:
 def _accuracy(platform: Platform) -> Iterator[str]:
     measured = platform.measured()
     if own := [o.right for case, o in measured.outcomes.items() if case.method == "auto"]:
-        what = "kept the accuracy promise" if all(own) else "was wrong"
-        yield f"auto {what} in {own.count(all(own))} of {format_number(len(own), 'case')}."
+        kept = f"kept the accuracy promise in {len(own)}"
+        what = kept if all(own) else f"was wrong in {own.count(False)}"
+        yield f"auto {what} of {format_number(len(own), 'case')}."
     for data, part in measured.split(lambda case: case.problem.data).items():
         yield from _wrong(part, f"on {data} data")
 
