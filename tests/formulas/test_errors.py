@@ -4,6 +4,7 @@ import inspect
 import math
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,6 +35,8 @@ def assigns(self, x, y, xp):
         (lambda self, x, y, xp: x[3] * y[0], ValueError, "x of 3 columns and y of 3"),
         (lambda self, x, y, xp: x[:2] @ y, ValueError, "equal lengths, got 2 and 3"),
         (lambda self, x, y, xp: x[0] * 1j, TypeError, "not a real number"),
+        (lambda self, x, y, xp: (x * y).sum(dim=-1), TypeError, "Array API's arguments"),
+        (lambda self, x, y, xp: jnp.sum(x * y), TypeError, "not those of jnp"),
         (assigns, TypeError, "xp.stack"),
     ],
 )

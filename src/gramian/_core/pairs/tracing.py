@@ -51,6 +51,12 @@ def _traced(kernel: Expression, pair: Callable[..., Any], setting: Setting) -> t
         ) from None
     except Unrecordable as reason:
         raise TypeError(f"{name} {reason}{_line_of(reason)}") from reason
+    except TypeError as error:
+        # The last lines may be those of the library that was handed a symbol.
+        raise TypeError(
+            f"{name} fails: {error}\nIts arrays are symbols: use the functions of xp, with the "
+            f"Array API's arguments, and not those of jnp or torch{_line_of(error, depth=0)}"
+        ) from error
     except (IndexError, ValueError) as error:
         widths = f"x of {len(setting.columns[0])} columns and y of {len(setting.columns[1])}"
         raise ValueError(f"{name} fails on {widths}: {error}{_line_of(error)}") from error
@@ -83,9 +89,10 @@ def _program(
     return program
 
 
-def _line_of(error: BaseException) -> str:
+def _line_of(error: BaseException, depth: int = -1) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
     if not theirs:
         return ""
-    return f"\n  at {theirs[-1].filename}, line {theirs[-1].lineno}\n    {theirs[-1].line or ''}"
+    frame = theirs[depth]
+    return f"\n  at {frame.filename}, line {frame.lineno}\n    {frame.line or ''}"
