@@ -133,6 +133,7 @@ def test_public_names_and_their_members_have_docstrings(name):
         ("result takes … but … is available", MemoryError, lambda k, K: k(np.ones((10**6, 1)))),
         ("a KernelMatrix is not stored", TypeError, lambda k, K: np.linalg.inv(K)),
         ("does not support ufuncs", TypeError, lambda k, K: K + np.eye(2)),
+        ("unsupported operand type", TypeError, lambda k, K: 2 * K),
         ("cannot assign to field", AttributeError, lambda k, K: setattr(k, "gamma", 2)),
         ("kernels are immutable", TypeError, lambda k, K: k.set_params(gamma=2)),
         ("needs a positive kernel", ValueError, lambda k, K: gm.Linear().lazy([[1]]).logsumexp()),
