@@ -1,21 +1,22 @@
 """The compiled program: the fastest forward pass, and a derivative rule in O(n + m) memory."""
 
 import functools
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax.custom_derivatives import zero_from_primal
 
 from gramian._arrays.libraries import Array, keeping_float64
 from gramian._core.reductions import Paired, Partial, TopK
-from gramian._engines.jax import batches, capped, fusion, loops, nearest, transposes
+from gramian._engines.jax import batches, capped, fusion, loops, nearest
 from gramian._engines.jax.blocks import varying, varying_axes
-from gramian._engines.jax.calculus import moving_leaves, tangent_at, with_leaves
+from gramian._engines.jax.calculus import Places, moving_leaves, tangent_of, with_leaves
 from gramian._engines.jax.expansion import centre
 from gramian._engines.jax.fused import RowGradients
 from gramian._engines.jax.layout import Layout
+from gramian._engines.jax.operations import Function, Operation
 from gramian._engines.jax.pullback import Pullback
 from gramian._engines.jax.tiles import Problem
 
@@ -62,21 +63,31 @@ def _rule(layout: Layout, primals: Any, tangents: Any) -> tuple[Any, Any]:
             rows = _early_sums(layout, places, jax.lax.stop_gradient(problem))
             known = known or (rows.product,)
         result = evaluate(layout, problem, known)
+        # With the other parts of a sum held fixed, only its last one moves.
+        parts, is_sum = jax.tree.leaves(result), _is_sum(layout)
+        held, moving = (result[:-1], [len(parts) - 1]) if is_sum else ((), _numbers(parts))
+        arrays, structure = jax.tree.flatten((problem, held, rows))
+        types = [jax.typeof(parts[place]) for place in moving]
+        function = functools.partial(_tiled, layout, structure)
+        tiled = Operation(function, types, problem.x.dtype, layout.together)
+        shortcut = None
+        if fuses:
+            gradients = tiled.pulled(list(map(jax.typeof, arrays)), places, (0,))
+            shortcut = functools.partial(_by_passes, layout, structure, places, gradients)
+        found = tiled.tangents(arrays, places, moves, shortcut)
+        return result, with_leaves(zero_from_primal(result), moving, found)
 
-        def tangent(value: Array, held: Partial = ()) -> Array:
-            fixed, structure = jax.tree.flatten((held, rows, problem))
-            linear = _linearised(layout, places, structure, fuses, value.dtype)
-            return linear([value], fixed, moves)[0]
 
-        if layout.reduction.stores_matrix:
-            return result, tangent(result)
-        if layout.row_reduction.is_sum:
-            *held, total = result
-            return result, (*map(jnp.zeros_like, held), tangent(total, tuple(held)))
-        return result, _tangents_like(result, tangent(_side_by_side(result)))
+def _is_sum(layout: Layout) -> bool:
+    return not layout.reduction.stores_matrix and layout.row_reduction.is_sum
 
 
-def _early_sums(layout: Layout, places: tuple[int, ...], problem: Problem) -> RowGradients:
+def _numbers(parts: Sequence[Array]) -> list[int]:
+    """The places of the parts that do not name columns."""
+    return [place for place, part in enumerate(parts) if jnp.issubdtype(part.dtype, jnp.floating)]
+
+
+def _early_sums(layout: Layout, places: Places, problem: Problem) -> RowGradients:
     """The product, from a fused pass that also does the rows' share of the gradient."""
     fused = jax.jit(lambda problem: Pullback(layout, problem, places).early_sums())
 
@@ -87,57 +98,35 @@ def _early_sums(layout: Layout, places: tuple[int, ...], problem: Problem) -> Ro
     return _where_fused(layout, lambda _, problem: fused(problem), tiled, problem)
 
 
-def _tiled(layout: Layout, held: Partial, problem: Problem) -> Array:
-    """What is differentiated, as one array."""
+def _tiled(layout: Layout, structure: Any, *arrays: Array) -> list[Array]:
+    """What is differentiated."""
+    problem, held, _ = structure.unflatten(arrays)
     if layout.reduction.stores_matrix:
-        return loops.dense_in_strips(layout, problem)
+        return [loops.dense_in_strips(layout, problem)]
     if layout.row_reduction.is_sum:
-        return loops.summed(layout, held, problem)
-    return _side_by_side(loops.reduced(layout, problem, differentiated=True))
+        return [loops.summed(layout, held, problem)]
+    parts = loops.reduced(layout, problem, differentiated=True)
+    return [parts[place] for place in _numbers(parts)]
 
 
-def _side_by_side(partial: Partial) -> Array:
-    numbers = [part for part in partial if jnp.issubdtype(part.dtype, jnp.floating)]
-    return jnp.concat([part.reshape(len(part), -1) for part in numbers], axis=1)
+def _by_passes(
+    layout: Layout, structure: Any, places: Places, gradients: Operation, live: Places
+) -> Function:
+    """The same as `gradients`, whose derivatives it takes, by fused passes."""
 
+    def fused(layout: Layout, given: Sequence[Array]) -> list[Array]:
+        problem, _, rows = structure.unflatten(given[:-1])
+        return Pullback(layout, problem, places)(given[-1], rows)
 
-def _tangents_like(partial: Partial, joined: Array) -> Partial:
-    tangents = []
-    for part in partial:
-        if jnp.issubdtype(part.dtype, jnp.floating):
-            width = math.prod(part.shape[1:])
-            tangent, joined = joined[:, :width].reshape(part.shape), joined[:, width:]
-        else:
-            tangent = np.zeros(part.shape, jax.dtypes.float0)
-        tangents.append(tangent)
-    return tuple(tangents)
+    @jax.custom_jvp
+    def fast(*given: Array) -> list[Array]:
+        return _where_fused(layout, fused, lambda _, at: list(gradients.function(*at)), given)
 
-
-def _linearised(
-    layout: Layout, places: tuple[int, ...], structure: Any, fuses: bool, dtype: np.dtype
-) -> transposes.Linear:
-    """Tiles give the tangent. Reverse mode transposes it, by fused passes where it can."""
-
-    def forward(fixed: Any, tangents: Any) -> list[Array]:
-        held, _, problem = structure.unflatten(fixed)
-        return [tangent_at(functools.partial(_tiled, layout, held), problem, places, tangents)]
-
-    def backward(fixed: Any, cotangents: Any) -> list[Array]:
-        held, _, problem = structure.unflatten(fixed)
-        values = [jax.tree.leaves(problem)[place] for place in places]
-        moved = functools.partial(with_leaves, problem, places)
-        return jax.vjp(lambda at: _tiled(layout, held, moved(at)), values)[1](*cotangents)[0]
-
-    def by_passes(layout: Layout, inputs: Any) -> list[Array]:
-        _, rows, problem = structure.unflatten(inputs[0])
-        return Pullback(layout, problem, places)(inputs[1][0], rows)
-
-    def shortcut(*inputs: Any) -> list[Array]:
-        return _where_fused(layout, by_passes, lambda _, inputs: backward(*inputs), inputs)
-
-    return transposes.Linear(
-        forward, jax.checkpoint(backward), dtype, layout.together, shortcut if fuses else None
+    fast.defjvp(
+        lambda at, moves: (fast(*at), tangent_of(lambda each: gradients(*each), at, moves)),
+        symbolic_zeros=True,
     )
+    return fast
 
 
 evaluate.defjvp(_rule, symbolic_zeros=True)

@@ -18,7 +18,7 @@ from gramian._core.reductions import Partial
 from gramian._engines.jax import devices, local
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import bucket, bucket_below, bytes_a_point
-from gramian._engines.jax.primitives import outside_traces
+from gramian._engines.jax.operations import outside_traces
 
 _IN_FLIGHT = 2
 _LARGEST_DENSE_BLOCK = 1 << 28

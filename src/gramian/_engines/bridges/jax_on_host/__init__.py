@@ -15,13 +15,14 @@ from gramian._core.formula import is_self_contained
 from gramian._core.job import Job
 from gramian._core.reductions import Product, VectorSum
 from gramian._core.slots import Slot, arrays_of, filled
-from gramian._engines.bridges.jax_on_host.calls import HostCall, Places, is_within_reach
+from gramian._engines.bridges.jax_on_host.calls import HostCall, is_within_reach
 from gramian._engines.bridges.jax_on_host.handler import Fill
 from gramian._engines.drivers import backward, factored
 from gramian._engines.host import compiled
 from gramian._engines.host.derivatives import Derivative, Run
 from gramian._engines.interface import Prepared, Refusal, Route
 from gramian._engines.jax import devices, local, stream
+from gramian._engines.jax.calculus import Places
 
 # Below this XLA is done before the host has been called and has prepared the job.
 _FEWEST_PAIRS = 1 << 20
@@ -88,13 +89,13 @@ class _Bridge:
         numbers = tuple(np.asarray(leaf).tobytes() for leaf in hollow.kernel._leaves())
         settings = hollow.reduction, hollow.options, hollow.skipped_diagonal, hollow.members
         results = HostCall(
+            self._on_xla,
+            [_type(part, job.shape[0]) for part in (like if has_parts else [like])],
+            job.dtype,
             identity=(hollow.kernel, numbers, tuple(self.shapes), settings),
             fill=self._fill,
-            on_xla=self._on_xla,
-            results=[_type(part, job.shape[0]) for part in (like if has_parts else [like])],
-            dtype=job.dtype,
             shares_work=tuple(p for p, slot in enumerate(self.shapes) if slot == "operand"),
-            pulled=self._pulled,
+            backward=self._pulled,
             eager_fill=lambda inputs, results: self._fill(inputs, results, **eager),
         )(*arrays)
         return tuple(results) if has_parts else results[0]
@@ -184,7 +185,7 @@ def _copy(parts: Sequence[Any], results: Sequence[np.ndarray]) -> None:
         result[...] = part
 
 
-def _type(part: np.ndarray, rows: int) -> jax.ShapeDtypeStruct:
+def _type(part: np.ndarray, rows: int) -> jax.core.ShapedArray:
     """Column numbers have 32 bits, as on XLA."""
     dtype = part.dtype if part.dtype.kind == "f" else np.int32
-    return jax.ShapeDtypeStruct((rows, *part.shape[1:]), dtype)
+    return jax.core.ShapedArray((rows, *part.shape[1:]), dtype)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,36 +10,65 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gramian._arrays.libraries import Array, is_tracer, keeping_float64
+from gramian._arrays.libraries import Array, frozen, is_tracer
 from gramian._arrays.memory import CACHE_LINE
 from gramian._engines.bridges.jax_on_host import handler
 from gramian._engines.host.compiled import jit
-from gramian._engines.jax import batches, devices, primitives
-from gramian._engines.jax.calculus import moving_leaves, tangent_at, with_leaves
-from gramian._engines.jax.transposes import Linear
-
-Places = tuple[int, ...]
+from gramian._engines.jax import batches, devices
+from gramian._engines.jax.calculus import Places, varied
+from gramian._engines.jax.operations import Arrays, Operation
 
 
-@dataclass(frozen=True, eq=False)
-class HostCall:
-    """None of its functions may close over a tracer."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostCall(Operation):
+    """Its `function` is the same on XLA, which also bounds its own batches."""
 
     identity: Hashable  # all that `fill` depends on, with a `repr` that any process would give
     fill: handler.Fill
-    on_xla: Callable[..., Sequence[Array]]
-    results: Sequence[jax.ShapeDtypeStruct]
-    dtype: np.dtype
     shares_work: Places = ()  # members of a batch that differ only here are faster on XLA
     # From the inputs and the cotangents, the gradients at some places; or given more of those,
     # that function's own gradients in turn. None leaves them to XLA.
-    pulled: Callable[..., handler.Fill | None] = lambda *places: None
+    backward: Callable[..., handler.Fill | None] = lambda *places: None
     eager_fill: handler.Fill | None = None  # may hold what `fill`, which is kept for ever, must not
 
-    def __call__(self, *arrays: Array) -> Sequence[Array]:
-        if any(map(is_tracer, arrays)):
-            return _differentiable(self, *arrays)
-        return _call.bind(*arrays, call=self)
+    def eagerly(self, *arrays: Array) -> Arrays:
+        """Nothing is compiled, and the results are lent to JAX uncopied."""
+        results = [_aligned(like.shape, like.dtype) for like in self.types]
+        (self.eager_fill or self.fill)([np.asarray(array) for array in arrays], results)
+        device = next((a.device for a in arrays if getattr(a, "committed", False)), None)
+        return jax.device_put(results, device, may_alias=True)
+
+    def lowered_on_cpu(self, context: Any, *arrays: Any) -> Any:
+        return handler.lowered(context, arrays, self.identity, self.fill)
+
+    def jvp(self, arrays: Arrays, places: Places, moves: Arrays) -> tuple[Arrays, Arrays]:
+        """XLA gives the tangents. Reverse mode transposes them, by the host's backward pass."""
+        if (fill := self.backward(places)) is None:
+            return jax.jvp(*varied(lambda at: self.function(*at), arrays, places), moves)
+        on_xla = self.pulled(list(map(jax.typeof, arrays)), places, (*range(len(self.types)),))
+        on_host = HostCall(
+            on_xla.function,
+            [jax.core.ShapedArray(like.shape, like.dtype) for like in on_xla.types],
+            self.dtype,
+            identity=(self.identity, places),
+            fill=fill,
+            shares_work=(*self.shares_work, len(arrays)),
+            backward=functools.partial(self.backward, places),
+        )
+        return self(*arrays), self.tangents(arrays, places, moves, lambda _: on_host)
+
+    def batched(self, arrays: Arrays, axes: Sequence[int | None], size: int) -> Arrays:
+        """One member after another, each on all cores."""
+        varies = [axis is not None for axis in axes]
+        shares = all(place in self.shares_work for place in np.flatnonzero(varies))
+        if shares or not size or not is_within_reach(arrays, jax.local_devices(backend="cpu")[0]):
+            return jax.vmap(self.function, tuple(axes))(*arrays)
+        if size > 1 and any(is_tracer(frozen(array)) for array in arrays):
+            return batches.mapped(self, varies, 1)(*arrays)
+        # A loop of JAX's would be compiled for each eager call.
+        pairs = list(zip(arrays, varies, strict=True))
+        each = [self(*(a[index] if flag else a for a, flag in pairs)) for index in range(size)]
+        return [jnp.stack(parts) for parts in zip(*each, strict=True)]
 
 
 def is_within_reach(arrays: Sequence[Array], device: Any) -> bool:
@@ -54,110 +82,10 @@ def is_within_reach(arrays: Sequence[Array], device: Any) -> bool:
     return not any(mesh.size > 1 or mesh.manual_axes or mesh.explicit_axes for mesh in meshes)
 
 
-def _apply(*arrays: Array, call: HostCall) -> list[Array]:
-    """Outside any program: nothing is compiled, and the results are lent to JAX uncopied."""
-    results = [_aligned(like.shape, like.dtype) for like in call.results]
-    (call.eager_fill or call.fill)([np.asarray(array) for array in arrays], results)
-    device = next((a.device for a in arrays if getattr(a, "committed", False)), None)
-    with keeping_float64("jax", call.dtype):
-        return jax.device_put(results, device, may_alias=True)
-
-
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
-
-
-def _lowered(context: Any, *arrays: Any, call: HostCall) -> Any:
-    with keeping_float64("jax", call.dtype):  # JAX comes here after the caller's scope has closed
-        return primitives.lowering_of(call.on_xla)(context, *arrays)
-
-
-def _lowered_on_cpu(context: Any, *arrays: Any, call: HostCall) -> Any:
-    return handler.lowered(context, arrays, call.identity, call.fill)
-
-
-def _batched(arrays: Any, axes: Any, *, call: HostCall) -> tuple[Any, Any]:
-    """One member after another, each on all cores."""
-    varies = [axis is not None for axis in axes]
-    with keeping_float64("jax", call.dtype):
-        pairs = zip(arrays, axes, strict=True)
-        stacks = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
-        size, member = len(stacks[varies.index(True)]), functools.partial(_call.bind, call=call)
-        shares = all(place in call.shares_work for place in np.flatnonzero(varies))
-        if shares or not size or not is_within_reach(stacks, jax.local_devices(backend="cpu")[0]):
-            results = jax.vmap(call.on_xla, [0 if flag else None for flag in varies])(*stacks)
-        elif size > 1 and any(map(is_tracer, stacks)):
-            results = batches.mapped(member, varies, 1)(*stacks)
-        else:
-            results = _looped(member, stacks, varies, size)
-    return results, [0] * len(results)
-
-
-def _looped(member: Any, stacks: Sequence[Array], varies: Sequence[bool], size: int) -> list[Array]:
-    """A loop of JAX's would be compiled for each eager call."""
-    pairs = list(zip(stacks, varies, strict=True))
-    each = [member(*(a[index] if flag else a for a, flag in pairs)) for index in range(size)]
-    return [jnp.stack(parts) for parts in zip(*each, strict=True)]
-
-
-_call = primitives.primitive(
-    "on_host",
-    apply=_apply,
-    types=lambda *_, call: [jax.core.ShapedArray(r.shape, r.dtype) for r in call.results],
-    batched=_batched,
-    lowered=_lowered,
-    lowered_on_cpu=_lowered_on_cpu,
-)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _differentiable(call: HostCall, *arrays: Array) -> Sequence[Array]:
-    return _call.bind(*arrays, call=call)
-
-
-def _rule(call: HostCall, arrays: Any, tangents: Any) -> tuple[Any, Any]:
-    """XLA gives the tangent. Reverse mode transposes it, by the host's backward pass."""
-    places, moves = moving_leaves(tangents)
-    moving = [arrays[place] for place in places]
-
-    def on_xla(arrays: Sequence[Array]) -> list[Array]:
-        return list(call.on_xla(*arrays))
-
-    def forward(at: Sequence[Array], moves: Sequence[Array]) -> list[Array]:
-        return tangent_at(on_xla, list(at), places, moves)
-
-    def backward(at: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
-        moved = functools.partial(with_leaves, list(at), places)
-        pull_back = jax.vjp(lambda own: on_xla(moved(own)), [at[p] for p in places])[1]
-        return pull_back(list(cotangents))[0]
-
-    with keeping_float64("jax", call.dtype):
-        if (fill := call.pulled(places)) is None:
-            moved = functools.partial(with_leaves, list(arrays), places)
-            return jax.jvp(lambda at: on_xla(moved(at)), (moving,), (moves,))
-        count = len(arrays)
-        pulled = HostCall(
-            (call.identity, places),
-            fill,
-            lambda *given: backward(given[:count], given[count:]),
-            [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in map(jax.typeof, moving)],
-            call.dtype,
-            shares_work=(*call.shares_work, count),
-            pulled=functools.partial(call.pulled, places),
-        )
-
-        def shortcut(at: Sequence[Array], cotangents: Sequence[Array]) -> Sequence[Array]:
-            return pulled(*at, *cotangents)
-
-        # XLA's engine bounds its own batches.
-        linear = Linear(forward, backward, call.dtype, sys.maxsize, shortcut, shortcut_derives=True)
-        results = call(*arrays)
-        return results, linear(results, arrays, moves)
-
-
-_differentiable.defjvp(_rule, symbolic_zeros=True)
 
 
 def wherever_faster(function: Callable[..., Array], array: Array, *settings: Hashable) -> Array:
@@ -172,4 +100,5 @@ def wherever_faster(function: Callable[..., Array], array: Array, *settings: Has
         return [function(array, *settings)]
 
     identity = function.__module__, function.__qualname__, settings
-    return HostCall(identity, fill, on_xla, jax.eval_shape(on_xla, array), array.dtype)(array)[0]
+    types = jax.make_jaxpr(on_xla)(array).out_avals
+    return HostCall(on_xla, types, array.dtype, identity=identity, fill=fill)(array)[0]

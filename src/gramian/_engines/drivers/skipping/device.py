@@ -23,7 +23,7 @@ from gramian._engines.drivers.skipping.leaves import Boxes, Leaves, feature_weig
 from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
 from gramian._engines.jax import devices, fusion, local, sparse_tiles
 from gramian._engines.jax.formula import DeviceFormula
-from gramian._engines.jax.primitives import outside_traces
+from gramian._engines.jax.operations import outside_traces
 from gramian._engines.jax.tiles import Problem
 
 # What sorting and selecting cost, counted in pairs of the plain engine: per point, and per call.
