@@ -26,9 +26,9 @@ def first_use(monkeypatch):
         monkeypatch.setattr(trial, "_fused", interpreted)
         monkeypatch.setattr(fused.support, "device_obstacle", lambda device: None)
     monkeypatch.setattr(trial, "_verdicts", {})
-    fusion._obstacle.cache_clear()
+    fusion._plan.cache_clear()
     yield
-    fusion._obstacle.cache_clear()
+    fusion._plan.cache_clear()
 
 
 def uncompilable(*arguments):

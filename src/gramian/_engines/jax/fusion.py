@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ import numpy as np
 
 from gramian._arrays.libraries import is_tracer
 from gramian._core.job import Job
-from gramian._core.options import Options
 from gramian._core.plan import Plan
 from gramian._core.reductions import LogSumExp, Reduction
 from gramian._engines.jax import fused, trial
@@ -20,59 +19,31 @@ from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import Problem
 
 
-class _Outline(NamedTuple):
-    """All that decides whether a job fuses, as a key: finding out means tracing the profile."""
-
-    structure: Any
-    parameters: tuple[tuple[int, ...], ...]
-    shapes: tuple[tuple[int, ...], ...]
-    dtype: np.dtype
-    reduction: Reduction
-    options: Options
-    symmetric: bool
-    skips: bool
-
-    @classmethod
-    def of(cls, job: Job, formula: DeviceFormula, shape: tuple[int, int]) -> Self:
-        leaves, structure = jax.tree.flatten(formula)
-        pairs = zip((*shape, shape[1]), job.arrays, strict=False)
-        shapes = tuple((size, *array.shape[1:]) for size, array in pairs)
-        settings = job.dtype, job.reduction, job.options, job.symmetric
-        skips = job.skipped_diagonal is not None
-        return cls(structure, tuple(leaf.shape for leaf in leaves), shapes, *settings, skips)
-
-    def arguments(self, device: Any) -> tuple[Job, Any, DeviceFormula]:
-        formula = self.structure.unflatten(np.ones(shape, self.dtype) for shape in self.parameters)
-        x, y, operand, *_ = *(jax.ShapeDtypeStruct(s, self.dtype) for s in self.shapes), None
-        settings = self.dtype, self.reduction, self.options, operand, self.symmetric
-        return Job(formula.kernel, x, y, *settings, 0 if self.skips else None), device, formula
-
-
-def obstacle(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> str | None:
-    """Why the job, padded to `shape`, must run on XLA; None if it fuses."""
+def plan(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Plan | str:
+    """How the job fuses once it is padded to `shape`, or why it must run on XLA."""
     if job.options.gpu_forms:
         return "the XLA engine was asked for"
-    reason = _obstacle(_Outline.of(job, formula, shape), device)
-    tracers = list(filter(is_tracer, [*job.arrays, *job.kernel._leaves()]))
-    if reason is None and varying_axes(tracers):
+    leaves, structure = jax.tree.flatten(formula)
+    pairs = zip((*shape, shape[1]), job.arrays, strict=False)
+    arrays = tuple((size, *array.shape[1:]) for size, array in pairs)
+    skipped = None if job.skipped_diagonal is None else 0
+    settings = job.dtype, job.reduction, job.options, job.symmetric, skipped
+    answer = _plan(structure, tuple(leaf.shape for leaf in leaves), arrays, settings, device)
+    if isinstance(answer, str):
+        return answer
+    if varying_axes(list(filter(is_tracer, [*job.arrays, *job.kernel._leaves()]))):
         return "fused kernels run inside a caller's shard_map only with check_vma=False"
-    if reason is None and job.options.fusion != "interpreted":
-        return trial.fused_obstacle(device)
-    return reason
+    return answer if job.options.fusion == "interpreted" else trial.fused_obstacle(device) or answer
 
 
 @functools.lru_cache(maxsize=256)
-def _obstacle(outline: _Outline, device: Any) -> str | None:
-    return fused.obstacle(*outline.arguments(device))
-
-
-def plan(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Plan:
-    return _plan(_Outline.of(job, formula, shape), device)
-
-
-@functools.lru_cache(maxsize=256)
-def _plan(outline: _Outline, device: Any) -> Plan:
-    return fused.plan(*outline.arguments(device))
+def _plan(structure: Any, parameters: Any, arrays: Any, settings: Any, device: Any) -> Plan | str:
+    """From shapes alone, so that it can be remembered: finding out means tracing the profile."""
+    dtype, reduction, options, symmetric, skipped = settings
+    formula = structure.unflatten(np.ones(shape, dtype) for shape in parameters)
+    x, y, operand, *_ = *(jax.ShapeDtypeStruct(shape, dtype) for shape in arrays), None
+    job = Job(formula.kernel, x, y, dtype, reduction, options, operand, symmetric, skipped)
+    return fused.obstacle(job, device, formula) or fused.plan(job, device, formula)
 
 
 def run(layout: Layout, problem: Problem) -> Any:

@@ -63,30 +63,21 @@ def bucket_below(limit: int) -> int:
     return limit - limit % unit
 
 
-def lay_out(job: Job, formula: Formula, shape: tuple[int, int], gpu: bool, budget: int) -> Layout:
-    """For `job` padded to `shape`, with `budget` bytes for tiles."""
-    formulation = _formulation(job, formula)
-    tile = job.options.tile or _tile(job, formula, shape, gpu, budget)
-    if gpu and job.options.tile is None and _is_one_elementwise_pass(job, formula, formulation):
-        tile = shape
-    rows, columns = min(tile[0], shape[0]), min(tile[1], shape[1])
+def tiled(
+    job: Job, formula: Formula, shape: tuple[int, int], gpu: bool, budget: int
+) -> tuple[Layout, int]:
+    """For `job` padded to `shape`, with `budget` bytes for tiles; and the bytes that it takes."""
+    formulation, guarded = _formulation(job, formula), job.options.formulation == "auto"
+    is_one_pass = gpu and _is_one_elementwise_pass(job, formula, formulation)
+    most = job.options.tile or (shape if is_one_pass else _tile(job, formula, shape, gpu, budget))
+    tile = min(most[0], shape[0]), min(most[1], shape[1])
     if job.is_mirrored:
-        rows = columns = min(rows, columns)
-    guarded = job.options.formulation == "auto"
-    each = rows * columns * _bytes_an_entry(job.dtype, formula) + sum(shape) * bytes_a_point(
-        job, formula
-    )
-    together = max(1, budget // each)
-    return Layout(
-        job.reduction, formulation, guarded, (rows, columns), gpu, job.symmetric, together
-    )
-
-
-def working_memory(job: Job, formula: Formula, layout: Layout, shape: tuple[int, int]) -> int:
-    tiles = math.prod(layout.tile) * _bytes_an_entry(job.dtype, formula)
-    if layout.gpu and _is_one_elementwise_pass(job, formula, layout.formulation):
-        tiles = 0
-    return tiles + sum(shape) * bytes_a_point(job, formula)
+        tile = min(tile), min(tile)
+    tiles = math.prod(tile) * _bytes_an_entry(job.dtype, formula)
+    points = sum(shape) * bytes_a_point(job, formula)
+    together = max(1, budget // (tiles + points))
+    layout = Layout(job.reduction, formulation, guarded, tile, gpu, job.symmetric, together)
+    return layout, points if is_one_pass else tiles + points
 
 
 def bytes_a_point(job: Job, formula: Formula) -> int:

@@ -1,7 +1,6 @@
 """A job on one device: pads it to a size that is already compiled, runs it and trims the result."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +18,8 @@ from gramian._core.statistics import SquaredDistance
 from gramian._engines.jax import devices, fused, fusion, program, tensor_cores, trial
 from gramian._engines.jax.blocks import pad_rows
 from gramian._engines.jax.formula import DeviceFormula
-from gramian._engines.jax.layout import Fused, Layout, bucket, lay_out, working_memory
-from gramian._engines.jax.tiles import Extent, Problem, Reference, refer
+from gramian._engines.jax.layout import Fused, Layout, bucket, tiled
+from gramian._engines.jax.tiles import Extent, Problem, Reference, Tiler
 
 _LARGEST_PADDED_RESULT = 1 << 28
 
@@ -39,56 +38,46 @@ def padded_shape(job: Job) -> tuple[int, int]:
     return job.shape if large or is_traced(job) else shape
 
 
-def layout_for(job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any) -> Layout:
+def lay_out(
+    job: Job, formula: DeviceFormula, shape: tuple[int, int], device: Any
+) -> tuple[Layout, Plan]:
+    """For the job padded to `shape`: fused if it can be, or else on tensor cores if it can be."""
     gpu = device.platform == "gpu" or job.options.gpu_forms
     budget = devices.tile_budget(job, device)
-    layout = lay_out(job, formula, shape, gpu, budget)
-    if fusion.obstacle(job, formula, shape, device) is None:
+    layout, memory = tiled(job, formula, shape, gpu, budget)
+    if isinstance(answer := fusion.plan(job, formula, shape, device), Plan):
         # Only derivatives run these tiles, so they do without a second self-check.
-        fitting = budget // fusion.plan(job, formula, shape, device).memory
-        together = max(1, min(fitting, fused.support.LARGEST_BATCH))
-        return dataclasses.replace(layout, fused=Fused(job.options, device, together))
-    if _wants_halves(job, formula, layout) and trial.halves_obstacle(device) is None:
-        return dataclasses.replace(layout, halves=tensor_cores.runs_for(device))
-    return layout
-
-
-def _expands_distances(formula: DeviceFormula, layout: Layout) -> bool:
-    distances = any(type(statistic) is SquaredDistance for statistic in formula.statistics)
-    return distances and layout.formulation == "expansion"
-
-
-def _wants_halves(job: Job, formula: DeviceFormula, layout: Layout) -> bool:
-    return layout.gpu and job.dtype == FLOAT32 and _expands_distances(formula, layout)
-
-
-def plan(job: Job, device: Any, shape: tuple[int, int]) -> Plan:
-    formula = DeviceFormula.of(job.kernel, job.dtype)
-    obstacle = fusion.obstacle(job, formula, shape, device)
-    if obstacle is None:
-        return fusion.plan(job, formula, shape, device)
-    layout = layout_for(job, formula, shape, device)
-    notes = [f"not fused: {obstacle}"]
-    if layout.halves:
-        notes.append("float16 halves on tensor cores")
-    elif _wants_halves(job, formula, layout):
-        notes.append(f"no tensor cores: {trial.halves_obstacle(device)}")
-    if layout.guarded and _expands_distances(formula, layout):
-        notes.append("close pairs are redone by direct differences")
-    return Plan(
+        together = max(1, min(budget // answer.memory, fused.support.LARGEST_BATCH))
+        return dataclasses.replace(layout, fused=Fused(job.options, device, together)), answer
+    notes = [f"not fused: {answer}"]
+    if layout.formulation == "expansion" and SquaredDistance in map(type, formula.statistics):
+        if gpu and job.dtype == FLOAT32:
+            if reason := trial.halves_obstacle(device):
+                notes.append(f"no tensor cores: {reason}")
+            else:
+                notes.append("float16 halves on tensor cores")
+                layout = dataclasses.replace(layout, halves=tensor_cores.runs_for(device))
+        if layout.guarded:
+            notes.append("close pairs are redone by direct differences")
+    return layout, Plan(
         engine="xla",
         device=str(device),
         formulation=layout.formulation,
         tile=layout.tile,
-        memory=working_memory(job, formula, layout, shape),
+        memory=memory,
         notes=tuple(notes),
     )
+
+
+def plan(job: Job, device: Any, shape: tuple[int, int], *notes: str) -> Plan:
+    own = lay_out(job, DeviceFormula.of(job.kernel, job.dtype), shape, device)[1]
+    return dataclasses.replace(own, notes=(*own.notes, *notes))
 
 
 def run(job: Job, device: Any, shape: tuple[int, int], diagonal: int | None) -> Any:
     """The result, still padded to `shape`. Entries (i, i + `diagonal`) pair a point with itself."""
     formula = DeviceFormula.of(job.kernel, job.dtype)
-    layout = layout_for(job, formula, shape, device)
+    layout, _ = lay_out(job, formula, shape, device)
     # Where no device was asked for or implied, the result stays free to follow other arrays.
     committed = any(devices.concrete(array) and array.committed for array in job.arrays)
     target = device if committed or job.options.device is not None else None
@@ -121,8 +110,7 @@ def placed(array: Array, size: int, dtype: np.dtype, device: Any, fill: int | No
 
 
 def _moved(array: Array, device: Any) -> Array:
-    there = device is None or (devices.concrete(array) and array.devices() == {device})
-    if there:
+    if device is None or (devices.concrete(array) and array.devices() == {device}):
         return array
     if devices.concrete(array) and len(array.devices()) > 1:
         # Sent to a bare device, it would keep the explicit axes of its mesh in its type.
@@ -157,7 +145,7 @@ def _points(array: Array, cache: Cache | None, size: int, dtype: np.dtype, devic
     return _on_device(cache, "jax points", key, lambda: placed(array, size, dtype, device))
 
 
-_refer = jax.jit(refer, static_argnums=0)
+_refer = jax.jit(lambda layout, problem: Tiler(layout, problem).reference, static_argnums=0)
 
 
 def _reference(layout: Layout, problem: Problem, cache: Cache | None) -> Reference | None:
@@ -167,8 +155,8 @@ def _reference(layout: Layout, problem: Problem, cache: Cache | None) -> Referen
         return None
     values = [np.asarray(number).tobytes() for number in numbers]
     key = kinds, values, layout.halves, problem.y.shape, problem.y.dtype, problem.y.sharding
-    compute = functools.partial(_refer, layout, problem.formula, problem.y, problem.extent.columns)
-    return _on_device(cache, "jax reference", key, compute)
+    of_y_alone = problem._replace(x=problem.y, operand=None)
+    return _on_device(cache, "jax reference", key, lambda: _refer(layout, of_y_alone))
 
 
 def _on_device(cache: Cache | None, name: str, key: Any, compute: Callable[[], Any]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from gramian._arrays.libraries import Array, even_step, fold_pairwise, spans
-from gramian._core.reductions import Average, Partial, Product, RowReduction
+from gramian._core.reductions import Average, Partial, Product
 from gramian._engines.jax.blocks import (
     cut,
     fold,
@@ -65,8 +65,8 @@ def mirrored(square: Array) -> Array:
 
 def dense_in_strips(layout: Layout, problem: Problem) -> Array:
     """The same matrix, in a form that reverse mode handles without a copy of it for each tile."""
-    tiler = Tiler(layout, problem)
-    strip = recomputed(lambda rows: tiler.view(rows, tiler.y, differentiated=True))
+    tiler = Tiler(layout, problem, differentiated=True)
+    strip = recomputed(lambda rows: tiler.view(rows, tiler.y))
     return map_rows(strip, tiler.x.cut(layout.tile[0]), len(problem.x))
 
 
@@ -81,17 +81,7 @@ def reduce_tile(
     """The partial of one tile. `names` numbers its columns, if their own index does not."""
     reduction, tile = tiler.layout.row_reduction, functools.partial(tiler.masked_view, rows)
     partial = _TILE_REDUCERS.get(type(reduction), _any_tile)(tiler.layout, tile, columns, operand)
-    return _named(reduction, partial, columns, names)
-
-
-def _named(
-    reduction: RowReduction, partial: Partial, columns: Side, names: Array | None
-) -> Partial:
-    def rename(places: Array) -> Array:
-        named = (columns.index if names is None else names)[places]
-        return jnp.where(columns.index[places] == PADDING, jnp.iinfo(named.dtype).max, named)
-
-    return reduction.renumbered(partial, rename)
+    return reduction.renumbered(partial, (columns.index if names is None else names).__getitem__)
 
 
 def _any_tile(layout: Layout, tile: Any, columns: Side, operand: Any) -> Partial:
@@ -120,54 +110,40 @@ _TILE_REDUCERS = {Product: _product_tile, Average: _average_tile}
 
 
 def reduced(layout: Layout, problem: Problem, differentiated: bool = False) -> Partial:
-    """If `differentiated`, in a form that keeps O(n + m) values for the backward pass."""
-    tiler, reduction, operand = Tiler(layout, problem), layout.row_reduction, problem.operand
-    blocks, vectors = _column_blocks(tiler, operand), problem.vectors
-    empty = reduction.empty(layout.tile[0], vectors, problem.x.dtype, jnp.int32, jnp)
+    tiler, reduction = Tiler(layout, problem, differentiated), layout.row_reduction
+    empty = reduction.empty(layout.tile[0], problem.vectors, problem.x.dtype, jnp.int32, jnp)
     empty = tuple(varying(part, varying_axes(problem.x)) for part in empty)
     merge = functools.partial(reduction.merge, xp=jnp)
-
-    @recomputed
-    def smooth_part(rows: Side, block: tuple[Side, Array | None]) -> Partial:
-        tile = tiler.masked_view(rows, block[0], differentiated=True)
-        return _named(reduction, reduction.reduce(tile, block[1], 0, jnp), block[0], None)
-
-    def strip(rows: Side) -> Partial:
-        def part(block: tuple[Side, Array | None]) -> Partial:
-            return smooth_part(rows, block) if differentiated else reduce_tile(tiler, rows, *block)
-
-        return fold(merge, empty, part, blocks)
-
-    each = recomputed(strip) if differentiated else strip
-    return map_rows(each, tiler.x.cut(layout.tile[0]), len(problem.x))
+    return _folded(tiler, problem.operand, merge, empty, functools.partial(reduce_tile, tiler))
 
 
 def summed(layout: Layout, fixed: Partial, problem: Problem) -> Array:
-    """The last part of a partial that `is_sum`. It keeps O(n + m) values, to any order."""
-    tiler, height, reduction = Tiler(layout, problem), layout.tile[0], layout.row_reduction
-    blocks = _column_blocks(tiler, problem.operand)
-    zeros = full((height, *reduction.parts(problem.vectors)[-1].shape), 0, problem.x)
+    """The last part of a partial that `is_sum`, to be differentiated."""
+    tiler, reduction = Tiler(layout, problem, differentiated=True), layout.row_reduction
+    zeros = full((layout.tile[0], *reduction.parts(problem.vectors)[-1].shape), 0, problem.x)
 
-    @recomputed
-    def part(rows: Side, fixed: Partial, block: tuple[Side, Array | None]) -> Array:
-        tile = tiler.masked_view(rows, block[0], differentiated=True)
-        padding = jnp.expand_dims(rows.index < 0, (*range(tile.ndim - 2), -1))
+    def part(rows: Side, columns: Side, operand: Array | None, *fixed: Array) -> Array:
+        tile = tiler.masked_view(rows, columns)
+        padding = jnp.expand_dims(rows.index == PADDING, (*range(tile.ndim - 2), -1))
         tile = jnp.where(padding, reduction.masked, tile)
-        return reduction.summand(
-            tile, block[1], fixed, jnp, lambda a, b, _: _multiply(layout, a, b)
-        )
+        return reduction.summand(tile, operand, fixed, jnp, lambda a, b, _: _multiply(layout, a, b))
 
-    @recomputed
-    def strip(block: tuple[Side, Partial]) -> Array:
-        return fold(operator.add, zeros, functools.partial(part, *block), blocks)
-
-    strips = tiler.x.cut(height), tuple(cut(values, height) for values in fixed)
-    return map_rows(strip, strips, len(problem.x))
+    return _folded(tiler, problem.operand, operator.add, zeros, part, *fixed)
 
 
-def _column_blocks(tiler: Tiler, operand: Array | None) -> tuple[Side, Array | None]:
-    width = tiler.layout.tile[1]
-    return tiler.y.cut(width), None if operand is None else cut(operand, width, 0)
+def _folded(tiler: Tiler, operand: Any, merge: Any, empty: Any, part: Any, *by_row: Array) -> Any:
+    """Merges `part(rows, columns, operand, *by_row)` of the tiles along each strip of rows.
+
+    What is differentiated keeps O(n + m) values, to any order.
+    """
+    (height, width), lean = tiler.layout.tile, recomputed if tiler.differentiated else lambda f: f
+    blocks = tiler.y.cut(width), None if operand is None else cut(operand, width, 0)
+
+    def strip(own: tuple[Any, ...]) -> Any:
+        return fold(merge, empty, lambda block: lean(part)(own[0], *block, *own[1:]), blocks)
+
+    strips = tiler.x.cut(height), *(cut(values, height) for values in by_row)
+    return map_rows(lean(strip), strips, len(tiler.x.index))
 
 
 def _apart(layout: Layout, tile: Array) -> Array:

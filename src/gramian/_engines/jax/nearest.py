@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -108,10 +107,10 @@ def _ranked(tiler: Tiler, rows: tuple[Array, ...], candidates: Array, count: int
 
     @recomputed
     def score(columns: Array) -> Array:
-        chosen = jax.tree.map(lambda points: points[jnp.maximum(columns, 0)], tiler.y.points)
+        chosen = tuple(points.at[columns].get(mode="clip") for points in tiler.y.points)
         return jnp.where(columns == PADDING, -math.inf, tiler.paired(rows, chosen))
 
     scores = lax.map(score, candidates.T).T
     keys = lax.stop_gradient(jnp.where(jnp.isnan(scores), math.inf, -scores))
-    order = jnp.lexsort((candidates, keys, candidates == PADDING), axis=1)[:, :count]
+    order = jnp.lexsort((candidates, keys), axis=1)[:, :count]
     return tuple(jnp.take_along_axis(part, order, axis=1) for part in (scores, candidates))

@@ -67,15 +67,14 @@ def _share(job: Job, spread: Spread) -> Job:
 
 def plan(job: Job, spread: Spread, device: Any) -> Plan:
     share = _share(job, spread)
-    each = local.plan(share, device, share.shape)
     note = f"rows are divided among {spread.parts} devices; tile and memory are for each"
-    return dataclasses.replace(each, notes=(*each.notes, note))
+    return local.plan(share, device, share.shape, note)
 
 
 def run(job: Job, spread: Spread, device: Any) -> Any:
     formula, share = DeviceFormula.of(job.kernel, job.dtype), _share(job, spread)
     devices.require_room(share, device)
-    layout = local.layout_for(share, formula, share.shape, device)
+    layout, _ = local.lay_out(share, formula, share.shape, device)
     formula = jax.tree.map(functools.partial(_on_mesh, spread), formula)
     x, y, operand = (_arrived(array, job, spread) for array in (job.x, job.y, job.operand))
     extent = local.extent_of(share.shape, 0 if job.symmetric else None, job.skipped_diagonal)

@@ -63,10 +63,10 @@ def reduce_chosen(
             lambda a: a[leaves].reshape(-1, *a.shape[2:]), column_leaves
         )
         index = jnp.where(jnp.repeat(wanted, size), columns.index, PADDING)
-        block = columns._replace(index=index), operand, named
+        block = columns._replace(index=index), operand, jnp.where(index == PADDING, index, named)
         if reduction.names_columns:
             # In the caller's order, the earlier of equal scores is the caller's lowest column.
-            ranks = jnp.argsort(named)
+            ranks = jnp.argsort(block[2])
             block = jax.tree.map(lambda a: a[ranks], block)
         return (_best if type(reduction) is TopK else loops.reduce_tile)(tiler, rows, *block)
 
@@ -119,4 +119,4 @@ def _best(tiler: Tiler, rows: Side, columns: Side, _: Any, names: Array) -> Part
     scores = jnp.where(uncounted, -math.inf, tiler.view(rows, columns))
     best, places = nearest.top(scores, min(count, len(names)), tiler.layout.gpu)
     unused = jnp.take_along_axis(uncounted, places, axis=1)
-    return best, jnp.where(unused, jnp.iinfo(names.dtype).max, names[places])
+    return best, jnp.where(unused, PADDING, names[places])

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gramian._arrays.collecting import collected
 from gramian._arrays.libraries import fold_pairwise, length, library_of, spans
 from gramian._core.job import Cache, Job
 from gramian._core.plan import Plan
@@ -73,11 +74,10 @@ def _evened(size: int, limit: int) -> int:
 
 def plan(job: Job, device: Any) -> Plan:
     shape = _block_shape(job, device)
-    each = local.plan(job, device, shape)
     if shape[0] >= job.shape[0] and shape[1] >= job.shape[1]:
-        return each
+        return local.plan(job, device, shape)
     note = f"streamed through the device in blocks of {shape[0]} × {shape[1]}"
-    return dataclasses.replace(each, notes=(*each.notes, note))
+    return local.plan(job, device, shape, note)
 
 
 def run(job: Job, device: Any) -> Any:
@@ -95,7 +95,8 @@ def run(job: Job, device: Any) -> Any:
 
         if job.reduction.stores_matrix:
             return _stored(job, arrivals())
-        return _reduced(job, arrivals())
+        by_rows = itertools.groupby(arrivals(), key=lambda arrival: arrival[0][0])
+        return collected(((rows, _merged(job, row)) for rows, row in by_rows), job.shape[0])
 
 
 def _columns(job: Job, rows: slice, width: int) -> list[slice]:
@@ -146,35 +147,18 @@ def _stored(job: Job, arrivals: Iterator[tuple[Block, np.ndarray]]) -> np.ndarra
     return out
 
 
-def _reduced(job: Job, arrivals: Iterator[tuple[Block, Any]]) -> Any:
-    results = None
-    for rows, row in itertools.groupby(arrivals, key=lambda arrival: arrival[0][0]):
-        strip = _merged(job, row)
-        if results is None:
-            results = jax.tree.map(functools.partial(_room_for, job.shape[0]), strip)
-        for result, part in zip(jax.tree.leaves(results), jax.tree.leaves(strip), strict=True):
-            result[rows] = part
-    return results
-
-
-def _room_for(rows: int, part: np.ndarray) -> np.ndarray:
-    return np.empty((rows, *part.shape[1:]), np.intp if part.dtype.kind == "i" else part.dtype)
-
-
 def _merged(job: Job, row: Iterator[tuple[Block, Any]]) -> Any:
+    """The result of a strip, from its blocks."""
     first = (_, columns), result = next(row)
     if not job.reduces_rows or length(columns) == job.shape[1]:
-        return result
+        return jax.tree.map(lambda p: p.astype(np.intp) if p.dtype.kind == "i" else p, result)
     reduction, nowhere = job.row_reduction, np.iinfo(np.intp).max
 
     def partial(arrival: tuple[Block, Partial]) -> Partial:
         (_, columns), part = arrival
         # What does not count must rank after a column that does, even one that scores −inf.
         return reduction.renumbered(
-            part,
-            lambda c: np.where(
-                (c < 0) | (c >= length(columns)), nowhere, c + np.intp(columns.start)
-            ),
+            part, lambda c: np.where(c < length(columns), c + np.intp(columns.start), nowhere)
         )
 
     with np.errstate(all="ignore"):

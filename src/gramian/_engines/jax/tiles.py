@@ -16,7 +16,7 @@ from gramian._engines.jax.expansion import Expanded, Expansion, Pairs
 from gramian._engines.jax.formula import DeviceFormula
 from gramian._engines.jax.layout import Layout
 
-PADDING = -1
+PADDING = 2**31 - 1  # as in any partial, the largest index stands for no column
 
 
 class Extent(NamedTuple):
@@ -68,46 +68,63 @@ class Side(NamedTuple):
 class Tiler:
     """Prepares the sides `x` and `y` of a problem, and makes the tile for any blocks of them."""
 
-    def __init__(self, layout: Layout, problem: Problem) -> None:
-        self.layout, self.extent = layout, problem.extent
+    def __init__(self, layout: Layout, problem: Problem, differentiated: bool = False) -> None:
+        self.layout, self.extent, self.differentiated = layout, problem.extent, differentiated
         self.formula = problem.formula.with_derivative_rules()
-        self.ceiling = self.formula.ceiling(problem.x.dtype)
-        self.expansions = _expansions(layout, self.formula, problem.x.dtype)
-        reference = problem.reference or refer(layout, self.formula, problem.y, self.extent.columns)
-        self.centres = reference.centres
-        rows, columns = _embedded(self.formula, problem.x), _embedded(self.formula, problem.y)
-        expanded_rows = _expand(self.expansions, self.formula, rows, self.centres, left=True)
-        self.x = Side(_index(problem.x, self.extent.rows), rows, expanded_rows)
-        self.y = Side(_index(problem.y, self.extent.columns), columns, reference.expanded)
+        self.ceiling, statistics = self.formula.ceiling(problem.x.dtype), self.formula.statistics
+        self.expansions = [self._expansion(i, problem.x.dtype) for i in range(len(statistics))]
+        x, y = (tuple(s.embed(side, jnp) for s in statistics) for side in (problem.x, problem.y))
+        self.centres, expanded_y = self.reference = problem.reference or self._reference(y)
+        expanded_x = self._expand(x, self.centres, left=True)
+        self.x = Side(_index(problem.x, self.extent.rows), x, expanded_x)
+        self.y = Side(_index(problem.y, self.extent.columns), y, expanded_y)
 
-    def view(self, rows: Side, columns: Side, differentiated: bool = False) -> Array:
+    def _expansion(self, index: int, dtype: Any) -> Expansion | None:
+        layout, formula = self.layout, self.formula
+        if layout.formulation == "cdist" or type(formula.statistics[index]) is not SquaredDistance:
+            return None
+        allowed = allowance(formula, index, layout.reduction, dtype) if layout.guarded else None
+        return Expansion(allowed, layout.halves, self.ceiling, formula.log_slope(index) < math.inf)
+
+    def _reference(self, y: tuple[Array, ...]) -> Reference:
+        pairs = zip(self.expansions, y, strict=True)
+        centres = tuple(method and expansion.centre(p, self.extent.columns) for method, p in pairs)
+        return Reference(centres, self._expand(y, centres, left=False))
+
+    def _expand(self, points: Any, centres: Any, left: bool) -> tuple[Expanded | None, ...]:
+        each = zip(self.expansions, self.formula.statistics, points, centres, strict=True)
+        return tuple(method and method.expand(p, c, s.scale, left) for method, s, p, c in each)
+
+    def view(self, rows: Side, columns: Side) -> Array:
         """The reduction's view of a tile. Entries that `uncounted` marks hold anything."""
         if self.layout.gpu or self.layout.formulation == "expansion":
-            return self._view(rows, columns, differentiated)
+            return self._view(rows, columns)
 
         def view(rows: Side, transposed: Side) -> Array:
-            return self._view(rows, jax.tree.map(jnp.transpose, transposed), differentiated)
+            return self._view(rows, jax.tree.map(jnp.transpose, transposed))
 
         shape = *self.layout.reduction.layers, len(rows.index), len(columns.index)
         like = full(shape, 0, rows.points[0])
         return fenced(view, like, rows, jax.tree.map(jnp.transpose, columns))
 
-    def _view(self, rows: Side, columns: Side, differentiated: bool) -> Array:
+    def _view(self, rows: Side, columns: Side) -> Array:
         tiles = [self.statistic(index, rows, columns) for index in range(len(self.expansions))]
         unused = self.uncounted(rows, columns) | (rows.index == PADDING)[:, None]
         for index, statistic in enumerate(self.formula.statistics):
             if type(statistic) is Coordinates:  # for which padding is harmless: it repeats a point
                 counted = None if self.extent.skipped is None else ~unused
-                tiles[index] = tiles[index]._replace(counted=counted, may_be_derived=differentiated)
-            elif differentiated:
+                tiles[index] = tiles[index]._replace(
+                    counted=counted, may_be_derived=self.differentiated
+                )
+            elif self.differentiated:
                 # A profile that is singular at zero would turn a zero cotangent into NaN.
                 tiles[index] = jnp.where(unused, 1, tiles[index])
         return self.view_of(tiles)
 
-    def masked_view(self, rows: Side, columns: Side, differentiated: bool = False) -> Array:
+    def masked_view(self, rows: Side, columns: Side) -> Array:
         reduction, uncounted = self.layout.row_reduction, self.uncounted(rows, columns)
         uncounted = jnp.expand_dims(uncounted, range(len(reduction.layers)))
-        return jnp.where(uncounted, reduction.masked, self.view(rows, columns, differentiated))
+        return jnp.where(uncounted, reduction.masked, self.view(rows, columns))
 
     def uncounted(self, rows: Side, columns: Side) -> Array:
         return (columns.index == PADDING)[None, :] | _on(self.extent.skipped, rows, columns)
@@ -136,49 +153,6 @@ class Tiler:
 
     def capped(self, statistic: Statistic, tile: Array) -> Array:
         return jnp.where(tile > self.ceiling, self.ceiling, tile) if statistic.is_distance else tile
-
-
-def refer(layout: Layout, formula: DeviceFormula, y: Array, count: Array) -> Reference:
-    expansions, points = _expansions(layout, formula, y.dtype), _embedded(formula, y)
-    centres = tuple(
-        None if method is None else expansion.centre(embedded, count)
-        for method, embedded in zip(expansions, points, strict=True)
-    )
-    return Reference(centres, _expand(expansions, formula, points, centres, left=False))
-
-
-def _expansions(layout: Layout, formula: DeviceFormula, dtype: Any) -> list[Expansion | None]:
-    def for_statistic(index: int) -> Expansion:
-        return Expansion(
-            allowance(formula, index, layout.reduction, dtype) if layout.guarded else None,
-            halves=layout.halves,
-            ceiling=formula.ceiling(dtype),
-            smooth=formula.log_slope(index) < float("inf"),
-        )
-
-    expands = layout.formulation == "expansion"
-    return [
-        for_statistic(index) if expands and type(statistic) is SquaredDistance else None
-        for index, statistic in enumerate(formula.statistics)
-    ]
-
-
-def _embedded(formula: DeviceFormula, points: Array) -> tuple[Array, ...]:
-    return tuple(statistic.embed(points, jnp) for statistic in formula.statistics)
-
-
-def _expand(
-    expansions: list[Expansion | None],
-    formula: DeviceFormula,
-    points: Any,
-    centres: Any,
-    left: bool,
-) -> tuple[Expanded | None, ...]:
-    each = zip(expansions, formula.statistics, points, centres, strict=True)
-    return tuple(
-        None if method is None else method.expand(embedded, centre, statistic.scale, left)
-        for method, statistic, embedded, centre in each
-    )
 
 
 def _index(points: Array, count: Array) -> Array:

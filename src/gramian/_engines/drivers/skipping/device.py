@@ -75,8 +75,8 @@ def _fused_options(job: Job, layout: Layout) -> Options | None:
     options = dataclasses.replace(job.options, formulation="cdist", tile=None, progress=False)
     direct = dataclasses.replace(job, options=options)
     formula = DeviceFormula.of(job.kernel, job.dtype)
-    obstacle = fusion.obstacle(direct, formula, job.shape, devices.device_for(job))
-    return options if obstacle is None and layout.leaf % _FUSED_LEAF_UNIT == 0 else None
+    fuses = isinstance(fusion.plan(direct, formula, job.shape, devices.device_for(job)), Plan)
+    return options if fuses and layout.leaf % _FUSED_LEAF_UNIT == 0 else None
 
 
 class SortedJob:
@@ -143,7 +143,7 @@ class SortedJob:
             job.options, max_memory=memory, tile=None, formulation="cdist", fusion="never"
         )
         shape = len(problem.x), len(problem.y)
-        plain = local.layout_for(
+        plain, _ = local.lay_out(
             dataclasses.replace(job, options=options), problem.formula, shape, self.device
         )
         width = size * max(1, min(plain.tile[1], _WIDEST_STEP, shape[1] // 8) // size)
