@@ -5,7 +5,7 @@ Engines would not: they cap distances and rank NaN last, and a profile may choos
 
 from typing import Any
 
-from gramian._arrays.libraries import Array, namespace_of
+from gramian._arrays.libraries import Array, frozen, is_tracer, namespace_of
 from gramian._arrays.placement import replicated
 from gramian._arrays.reshaping import for_any_shape
 from gramian._arrays.spoiling import is_sound, marks
@@ -39,6 +39,7 @@ def _marks(job: Job, points: Array, cache: Any) -> Array | None:
     """None if the points are known to be sound."""
     uses = (use for use in job.kernel._uses() if use.term._statistic().needs_nonnegative_data)
     counts = tuple(feature for use in uses for feature in use.features(points.shape[1]))
+    points = frozen(points) if is_tracer(points) else points  # an eager `grad` has their values
     return None if is_sound(points, counts, cache) else marks(points, counts)
 
 

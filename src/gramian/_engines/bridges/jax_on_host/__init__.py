@@ -159,9 +159,9 @@ class _Bridge:
         )
 
     def why_not_compiled(self) -> str | None:
-        job, answers = self.stand_in(), []
-        if is_self_contained(job.kernel):
+        if is_self_contained(self.hollow.kernel):
             return None
+        job, answers = self.stand_in(), []
         # Whatever the kernel's code asks of JAX shows in the trace.
         trace = jax.make_jaxpr(lambda: answers.append(compiled.prepare(job)))()
         if trace.eqns:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from gramian._arrays.libraries import must_stay
-from gramian._arrays.tensors import require_eager, uncompiled
+from gramian._arrays.tensors import outside_transforms, require_eager, uncompiled, without_autocast
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.reductions import Paired, TopK
+from gramian._core.slots import filled
 from gramian._engines import array_api
 from gramian._engines.bridges.torch import generic, on_host, on_jax, recomputed, trial
 from gramian._engines.bridges.torch.operations import (
@@ -87,13 +88,12 @@ class _Run:
         return dataclasses.replace(plan, memory=max(plan.memory, needs), notes=tuple(notes))
 
     def result(self, job: Job) -> Any:
+        require_eager()
         if self.is_followed:
-            require_eager()
             return generic.prepare(job, self.route).run(job)
+        if not self.is_tracked:
+            return self._untracked(job)
         self.template, tensors = Template(job), tensors_of(job).values()
-        if not self.is_tracked:  # inside `torch.func`, even a constant can be read only in `apply`
-            parts = apply(Composite(self._forward), *tensors)
-            return parts if self.has_parts else parts[0]
         if type(job.reduction) is TopK:
             values, columns = apply(Composite(self._forward), *(t.detach() for t in tensors))
             return values + _moving_zeros(job, columns), columns
@@ -106,12 +106,22 @@ class _Run:
         parts = apply(Shortcut(self._forward, self.reference, self._backward), *tensors)
         return parts if self.has_parts else parts[0]
 
-    def _forward(self, *tensors: Tensor) -> Tensors:
-        job = self.template.job(tensors)
+    @outside_transforms
+    def _untracked(self, job: Job) -> Any:
+        tensors = {slot: tensor.detach() for slot, tensor in tensors_of(job).items()}
+        with without_autocast(next(iter(tensors.values()))):
+            return self._carried(filled(job, tensors))
+
+    def _carried(self, job: Job) -> Any:
         result = self.carrier.prepare(job, self.route).run(job)
+        if isinstance(result, tuple):
+            return tuple(self.carrier.tensor_of(part, self.device) for part in result)
+        return self.carrier.tensor_of(result, self.device)
+
+    def _forward(self, *tensors: Tensor) -> Tensors:
+        result = self._carried(self.template.job(tensors))
         self.has_parts = isinstance(result, tuple)
-        parts = result if self.has_parts else (result,)
-        return tuple(self.carrier.tensor_of(part, self.device) for part in parts)
+        return result if self.has_parts else (result,)
 
     def _backward(self, places: Places) -> Callable[..., Tensors]:
         slots = tuple(self.template.slots[place] for place in places)
