@@ -21,7 +21,7 @@ from gramian._kernels.rational_quadratic import RationalQuadratic
 from gramian._kernels.rbf import RBF
 from gramian._kernels.sigmoid import Sigmoid
 from gramian._matrix.matrix import KernelMatrix
-from gramian._methods.gaussian.logdet import logdet
+from gramian._methods.gaussian.fits import logdet
 from gramian._methods.gaussian.process import GaussianProcess
 from gramian._methods.kde import kde_logpdf
 from gramian._methods.median import median_distance

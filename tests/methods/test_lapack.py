@@ -4,13 +4,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gramian._engines.blas import symmetric_update
-from gramian._methods.solver import lapack
+from gramian._methods.solver import cholesky
 
 
 @pytest.fixture(autouse=True, params=[20, 100], ids=["in panels", "at once"])
 def limit(request, monkeypatch):
-    monkeypatch.setattr(lapack, "MOST_AT_ONCE", request.param)
-    monkeypatch.setattr(lapack, "PANEL", 16)
+    monkeypatch.setattr(cholesky, "MOST_AT_ONCE", request.param)
+    monkeypatch.setattr(cholesky, "PANEL", 16)
 
 
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-12), (np.float32, 1e-4)])
@@ -18,10 +18,11 @@ def limit(request, monkeypatch):
 def test_the_factor_replaces_only_the_lower_triangle(size, dtype, atol):
     matrix = np.cov(np.random.default_rng(0).standard_normal((size, 200))).astype(dtype)
     both = np.array(matrix, order="F")
-    assert lapack.factorise(both)
+    assert cholesky.factorise(both)
     assert_allclose(np.tril(both), np.linalg.cholesky(matrix), atol=atol)
     assert_array_equal(np.triu(both, 1), np.triu(matrix, 1))
-    assert_allclose(np.tril(lapack.inverted(both)), np.tril(np.linalg.inv(matrix)), atol=atol)
+    inverse = cholesky.Cholesky(both, matrix.diagonal()).inverted()
+    assert_allclose(np.triu(inverse), np.triu(np.linalg.inv(matrix)), atol=atol)
 
 
 def test_the_factor_on_jax():
@@ -33,7 +34,7 @@ def test_the_factor_on_jax():
 def test_an_indefinite_matrix_is_reported():
     matrix = np.eye(50, order="F")
     matrix[40, 3] = matrix[3, 40] = 2
-    assert not lapack.factorise(matrix)
+    assert not cholesky.factorise(matrix)
 
 
 @pytest.mark.parametrize(("rows", "is_serial"), [(1000, False), (11_700, True)])

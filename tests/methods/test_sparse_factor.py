@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramian as gm
-from gramian._methods.gaussian.model import settings_for
+from gramian._methods.gaussian.model import strategy_for
 from gramian._methods.gaussian.search.guide import Guide
 from gramian._methods.solver import trial
 from gramian._methods.solver.neighbourhoods import BLOCK, Neighbourhoods
@@ -186,7 +186,7 @@ def test_the_trial_chooses(kernel, features, room, is_sparse, has_rank):
 
 def test_a_likelihood_of_5000_rows_is_factorised():
     matrix = KERNEL.lazy(np.linspace(0, 1000, 5000)[:, None])
-    strategy = settings_for(matrix, "noise", seed=0).strategy
+    strategy = strategy_for(matrix, "noise", seed=0)
     assert trial.tried(strategy, matrix, np.full(5000, 0.1), lambda: False) == (Rung(None),)
 
 

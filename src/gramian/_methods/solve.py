@@ -19,9 +19,13 @@ from gramian._features.arguments import require_untracked
 from gramian._features.pivoting import for_reuse
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.matrix import KernelMatrix
-from gramian._methods.solver.arguments import checked_diagonal, checked_rtol, require_symmetric
+from gramian._methods.solver.arguments import (
+    checked_diagonal,
+    checked_rtol,
+    checked_targets,
+    require_symmetric,
+)
 from gramian._methods.solver.causes import is_negligible, repeats
-from gramian._methods.solver.conjugate_gradients import Outcome
 from gramian._methods.solver.strategy import Strategy, divide_memory, ladder
 from gramian._methods.solver.system import System
 from gramian._methods.solver.tolerance import remedy
@@ -75,7 +79,7 @@ def solve(
     (array([2., 1.]), 0)
     """
     require_symmetric(K, "solve")
-    given, ridge = _checked_targets(y, K.shape[0]), checked_diagonal(ridge, "ridge", K.shape[0])
+    given, ridge = checked_targets(y, K.shape[0]), checked_diagonal(ridge, "ridge", K.shape[0])
     arrays, guess = [K.x, given], _checked_guess(x0, given)
     lead = leader(K.kernel, [*arrays, ridge, guess])
     home = Workspace.of(lead, arrays)
@@ -125,8 +129,16 @@ def _solve(
             for array in (given, guess)
         )
         ridge = space.xp.broadcast_to(space.array(replicated(ridge)), shape[:1])
-        run = _run_traced if traced else partial(_run, shown=shown)
-        solution, (last, iterations, residual) = run(matrix, rhs, ridge, guess, strategy)
+        if on_device:
+            from gramian._methods.solver import on_jax
+        if traced:
+            solution, outcome = on_jax.solve(matrix, rhs, ridge, guess, strategy)
+            # Under `grad` alone this leaves concrete values, so a failure can still raise.
+            last, iterations, residual = map(frozen, outcome)
+        else:
+            system = (on_jax.JaxSystem if on_device else System)(matrix, ridge, strategy)
+            last, iterations, residual = system.climbing(lambda: system.solve(rhs, guess), shown)
+            solution = last
         solution, last = (home.array(array.reshape(given.shape)) for array in (solution, last))
     if is_tracer(residual):
         return solution, SolveInfo(iterations, residual)
@@ -134,25 +146,6 @@ def _solve(
     if not info.residual <= strategy.rtol:
         raise ConvergenceError(_diagnosis(info, strategy, matrix, ridge), last, info)
     return solution, info
-
-
-def _run(
-    matrix: KernelMatrix, rhs: Array, ridge: Array, guess: Array, strategy: Strategy, shown: bool
-) -> tuple[Array, Outcome]:
-    system = System.beside(matrix, ridge, strategy)
-    with system.watched(shown, "solve"):
-        outcome = system.climbing(lambda: system.solve(rhs, guess))
-    return outcome.solution, outcome
-
-
-def _run_traced(
-    matrix: KernelMatrix, rhs: Array, ridge: Array, guess: Array, strategy: Strategy
-) -> tuple[Array, Outcome]:
-    from gramian._methods.solver import traced
-
-    solution, outcome = traced.solve(matrix, rhs, ridge, guess, strategy)
-    # Under `grad` alone this leaves concrete values, so a failure can still raise.
-    return solution, Outcome(*map(frozen, outcome))
 
 
 def _under_trace(values: list[Any]) -> bool:
@@ -167,14 +160,6 @@ def _in_dtype(matrix: KernelMatrix, home: Workspace) -> KernelMatrix:
     if array is points._array:
         return matrix
     return matrix.on_points(Points._wrap(array))
-
-
-def _checked_targets(y: Any, size: int) -> Array:
-    y = as_array(y, "y")
-    if y.ndim not in (1, 2) or y.shape[0] != size:
-        raise ValueError(f"y must have shape ({size},) or ({size}, r), got {tuple(y.shape)}")
-    require_finite(y, "y")
-    return y
 
 
 def _checked_guess(x0: Any, y: Array) -> Array | None:

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import kernels
 
 import gramian as gm
-from gramian._methods.gaussian.model import model_of, settings_for
-from gramian._methods.gaussian.on_host import HostFit
+from gramian._methods.gaussian.fits import HostFit
+from gramian._methods.gaussian.model import model_of, strategy_for
 from gramian._methods.gaussian.search import descent, learning
 from gramian._methods.gaussian.search.coordinates import Coordinates
 from gramian._methods.gaussian.search.host_gradients import log_gradients
@@ -32,7 +32,7 @@ def theirs(x=X, y=Y, kernel=THEIRS, **options):
 @pytest.mark.parametrize("backend", [None, "numpy"], ids=["compiled", "by differences"])
 def test_the_gradient_agrees_with_scikit_learn(backend):
     matrix = KERNEL.lazy(X, backend=backend, max_memory="2MB")
-    fit = HostFit(model_of(matrix, NOISE, Y, 0.0, X), settings_for(matrix, "noise", 0))
+    fit = HostFit(model_of(matrix, NOISE, Y, 0.0, X), strategy_for(matrix, "noise", 0))
     by_leaves, by_noise = log_gradients(fit)
     wanted = theirs(optimizer=None).log_marginal_likelihood(THEIRS.theta, eval_gradient=True)[1]
     assert_allclose(np.hstack([*by_leaves, by_noise]) / -2, wanted, rtol=1e-8)
@@ -229,7 +229,7 @@ def test_estimated_gradients_have_no_bias_and_little_scatter(noise):
     model = model_of(matrix, noise, cases.Y, 0.0, X)
 
     def gradient(seed, rank):
-        fit = HostFit(model, settings_for(matrix, "noise", seed, rank=rank))
+        fit = HostFit(model, strategy_for(matrix, "noise", seed, rank=rank))
         by_leaves, by_noise = log_gradients(fit)
         return np.hstack([*by_leaves, by_noise])
 

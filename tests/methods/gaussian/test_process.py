@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import gramian as gm
-from gramian._methods.solver import on_host
+from gramian._methods.gaussian.variances import _Subspace
+from gramian._methods.solver import cholesky, preconditioners
 from tests import oracle
 from tests.allocations import allocated
 from tests.engine_fixtures import host, require_torch
@@ -96,9 +97,11 @@ def test_a_trend_takes_up_any_offset_without_losing_digits():
 def test_many_variances_cost_far_fewer_solves():
     gp = gm.GaussianProcess(KERNEL, X, Y, noise=NOISE, rank=100)
     line = np.linspace([-2, -1], [2, 1], 1500)
-    with mock.patch.object(on_host, "product", side_effect=on_host.product) as products:
+    with mock.patch.object(
+        _Subspace, "_images", autospec=True, side_effect=_Subspace._images
+    ) as images:
         variances = gp.predict(line)[1]
-    assert sum(call.args[1].shape[1] for call in products.call_args_list) < len(line) / 5
+    assert 0 < sum(len(call.args[1]) for call in images.call_args_list) < len(line) / 5
     assert_variances(variances[::10], posterior(X, Y, line[::10], NOISE)[2].diagonal())
 
 
@@ -107,7 +110,10 @@ def test_it_factorises_or_preconditions_once(options):
     gp = gm.GaussianProcess(KERNEL, X, Y, noise=NOISE, **options)
     first = gp.predict(NEW)
     refuse = mock.Mock(side_effect=AssertionError)
-    with mock.patch.multiple(on_host, factorised=refuse, preconditioner=refuse):
+    with (
+        mock.patch.object(cholesky, "factorised", refuse),
+        mock.patch.object(preconditioners, "preconditioner", refuse),
+    ):
         gp.log_likelihood(), gp.sample(NEW[:3])
         assert_array_equal(gp.predict(NEW), first)
 

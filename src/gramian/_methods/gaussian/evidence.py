@@ -50,11 +50,11 @@ class _Batch(NamedTuple):
     steps: Array
 
 
-def gathered(system: System, targets: Array, width: int) -> Evidence:
+def gathered(system: System, targets: Array) -> Evidence:
     """The first round: the first target shares its passes over K with the probes."""
     if system.is_direct:
         return _from_factor(system, targets)
-    xp, (columns, width) = system.xp, _first_round(system, width)
+    xp, (columns, width) = system.xp, _first_round(system)
 
     failed: list[_Batch] = []
 
@@ -80,7 +80,7 @@ def gathered(system: System, targets: Array, width: int) -> Evidence:
 
 
 def log_determinant(
-    system: System, evidence: Evidence, width: int, refined: bool = True
+    system: System, evidence: Evidence, refined: bool = True
 ) -> tuple[Array, Array]:
     """And its standard error. Unless `refined`, no probe is added to the first round's.
 
@@ -96,7 +96,7 @@ def log_determinant(
         return xp.maximum((squares - total * total / count) / (count - 1), evidence.spread)
 
     first = xp.asarray(len(evidence.samples)), centre * 0, xp.sum((evidence.samples - centre) ** 2)
-    needed, width = _probes_needed(system, variance(*first)), _first_round(system, width)[1]
+    needed, width = _probes_needed(system, variance(*first)), _first_round(system)[1]
     is_exact = refined & (needed > sources)
     passes = (xp.minimum(needed, sources) - first[0]) / width * evidence.iterations
     first = first[0], xp.where(refined & (passes > MOST_PASSES), math.nan, first[1]), first[2]
@@ -118,9 +118,9 @@ def log_determinant(
     return value, xp.where(is_exact, _BIAS_PER_ROW * len(system.ridge), error)[()]
 
 
-def first_probes(system: System, width: int) -> Array:
+def first_probes(system: System) -> Array:
     """Drawn again, since keeping them would cost memory."""
-    columns, width = _first_round(system, width)
+    columns, width = _first_round(system)
 
     def drawn(number: Array) -> tuple[Array]:
         return (system.inverse.draws(_signs(system, number, width)),)
@@ -128,11 +128,11 @@ def first_probes(system: System, width: int) -> Array:
     return system.side_by_side(drawn, columns // width)[0][:, 1:]
 
 
-def _first_round(system: System, width: int) -> tuple[int, int]:
+def _first_round(system: System) -> tuple[int, int]:
     """Its columns, and how many are solved for at once."""
     is_enough = system.rungs[0].neighbours and not system.rungs[0].rank
     columns = _FEW_COLUMNS if is_enough and len(system.ridge) >= _MANY_ROWS else COLUMNS
-    return columns, min(columns, width)
+    return columns, min(columns, system.strategy.columns)
 
 
 def _probes_needed(system: System, variance: Array) -> Array:
@@ -141,7 +141,7 @@ def _probes_needed(system: System, variance: Array) -> Array:
 
 def _signs(system: System, number: Array, width: int) -> Array:
     """They leave out the variance that a diagonal would add to normal draws."""
-    return system.algebra.signs(system.seed, number, (system.inverse.sources, width))
+    return system.signs(system.strategy.seed, number, (system.inverse.sources, width))
 
 
 def _batch(system: System, signs: Array, y: Array = None, is_y: Array = False) -> _Batch:
@@ -178,7 +178,7 @@ def _from_factor(system: System, targets: Array) -> Evidence:
     xp, roots = system.xp, system.xp.sqrt(system.diagonal)[:, None]
     is_regular = _is_regular(system, system.ridge / system.diagonal / _ROUNDINGS)
     if not known(is_regular):  # from the ridge alone
-        vector = system.algebra.signs(0, 0, roots.shape) * xp.linspace(1, 2, len(roots))[:, None]
+        vector = system.signs(0, 0, roots.shape) * xp.linspace(1, 2, len(roots))[:, None]
         once = system.precondition(roots * vector)  # inverse iteration finds the flattest direction
         rhs = roots * roots * once
         is_regular = _is_regular(system, _flatness(system, rhs, system.precondition(rhs)))

@@ -7,9 +7,10 @@ from gramian._arrays.memory import format_bytes
 from gramian._arrays.moving import to_host
 from gramian._features.definiteness import indefiniteness
 from gramian._methods.gaussian.evidence import MOST_PASSES, Evidence
-from gramian._methods.gaussian.model import Model, Settings
+from gramian._methods.gaussian.model import Model
 from gramian._methods.solve import ConvergenceError, SolveInfo
 from gramian._methods.solver.causes import cause_of_singularity, is_negligible, repeats
+from gramian._methods.solver.strategy import Strategy
 from gramian._methods.solver.tolerance import remedy
 
 
@@ -29,8 +30,8 @@ def singular(model: Model, knob: str) -> np.linalg.LinAlgError:
     )
 
 
-def failure(model: Model, evidence: Evidence, settings: Settings) -> Exception:
-    matrix, knob, rtol = model.matrix, settings.knob, settings.strategy.rtol
+def failure(model: Model, evidence: Evidence, strategy: Strategy) -> Exception:
+    matrix, knob, rtol = model.matrix, strategy.knob, strategy.rtol
     if not evidence.is_regular or indefiniteness(matrix):
         return singular(model, knob)
     info = SolveInfo(int(evidence.iterations), float(evidence.residual))

@@ -1,6 +1,5 @@
 """The arrays that a deviance depends on, and how it is to be worked out."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,18 +46,10 @@ class Model(NamedTuple):
         return [self.matrix.x, self.noise, self.targets, *self.matrix.kernel._leaves()]
 
 
-@dataclass(frozen=True)
-class Settings:
-    strategy: Strategy
-    width: int  # of the columns that are solved for at once; it divides COLUMNS
-    workspace: int  # bytes beside the inverse, for variances, samples and gradients
-    seed: int
-    knob: str  # the caller's name for the noise
-
-
-def settings_for(
+def strategy_for(
     matrix: KernelMatrix, knob: str, seed: Any, rtol: Any = None, rank: Any = None
-) -> Settings:
+) -> Strategy:
+    """The columns that it solves for at once divide `COLUMNS`."""
     size, budget, width = matrix.shape[0], matrix.options.max_memory, COLUMNS
     while budget and width > 1 and 3 * VECTORS_ALIVE * 8 * size * width > budget:
         width //= 2
@@ -68,10 +59,19 @@ def settings_for(
         workspace = room // 4 + VECTORS_ALIVE * 8 * size * width
         room, dense_room = room - room // 4, room // 2  # a gradient needs the dense inverse too
     rungs = ladder(matrix, width, FLOAT64, rank, room, budget, dense_room)
-    minds_mean, room = rtol is None, room if rank is None else 0
-    strategy = Strategy(rungs, engine, checked_rtol(rtol, FLOAT64), 1000, minds_mean, width, room)
-    seed = whole_number(seed, "seed", least=0)
-    return Settings(strategy, width, workspace, seed, knob)
+    return Strategy(
+        rungs,
+        engine,
+        checked_rtol(rtol, FLOAT64),
+        max_iterations=1000,
+        minds_mean=rtol is None,
+        columns=width,
+        room=room if rank is None else 0,
+        workspace=workspace,
+        seed=whole_number(seed, "seed", least=0),
+        exact=True,
+        knob=knob,
+    )
 
 
 def model_of(matrix: KernelMatrix, noise: Array, y: Array, mean: Array, lead: Array) -> Model:

@@ -18,7 +18,6 @@ from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.neighbourhoods import places_of
 from gramian._methods.solver.stacks import ENTRIES_AT_ONCE, STEP, Stacks, host_copy
 from gramian._methods.solver.system import System
-from gramian._methods.solver.tolerance import with_tolerance
 
 _DRAWS = 16
 # Their mean square is below a tenth of its mean once in 500,000. Where P is far above A in a few
@@ -40,8 +39,9 @@ class Nearby:
         self._matrix, self._ridge = host_copy(system.matrix), system.ridge
         self._safety = max(_SAFETY, _SAFETY_AT_WORST * excess)
         self._tolerance = system.working.options.tolerance
+        self._workspace = system.strategy.workspace
         self._tree = KDTree(places_of(self._matrix, self._matrix.x), balanced_tree=False)
-        random, inverse = np.random.default_rng([system.seed, 0, 1]), system.inverse
+        random, inverse = np.random.default_rng([system.strategy.seed, 0, 1]), system.inverse
         self._draws, self._images = np.empty((2, len(system.ridge), _DRAWS))
         for part in spans(_DRAWS, system.strategy.columns):
             normals = random.standard_normal((inverse.sources, part.stop - part.start))
@@ -53,7 +53,6 @@ class Nearby:
         cross: KernelMatrix,
         prior: np.ndarray,
         allowed: Callable[[np.ndarray, np.ndarray], np.ndarray],
-        workspace: int,
         advance: Callable[[float], None],
     ) -> np.ndarray:
         """NaN where no neighbourhood brings the excess within `allowed(variance, prior)`."""
@@ -62,10 +61,10 @@ class Nearby:
         # Any ridge on the new points only keeps their corner of a block definite.
         stacks = Stacks(joint, np.r_[self._ridge, prior + self._ridge.max()])
         places, result = places_of(matrix, new), np.full(len(new), np.nan)
-        wanted = to_host(with_tolerance(cross, self._tolerance) @ self._draws)
+        wanted = to_host(cross.with_options(tolerance=self._tolerance) @ self._draws)
         left = sort_into_leaves(places, 1, np.ones(places.shape[1]), places.dtype).order.ravel()
         left = left[np.isfinite(np.c_[places, wanted]).all(axis=1)[left]]  # tensors are not checked
-        most = min(known, _ROWS[-1], (workspace / stacks.threads / _BYTES_PER_ENTRY) ** 0.5)
+        most = min(known, _ROWS[-1], (self._workspace / stacks.threads / _BYTES_PER_ENTRY) ** 0.5)
 
         def settle(groups: tuple[np.ndarray, np.ndarray]) -> int:
             (rows, members), real = groups, groups[1] >= 0
@@ -78,7 +77,7 @@ class Nearby:
             return int(enough.sum())
 
         for count in (count for count in _ROWS if count <= most):
-            step = min(workspace // (2 * _BYTES_PER_NEIGHBOUR), _NEIGHBOURS_AT_ONCE) // count
+            step = min(self._workspace // (2 * _BYTES_PER_NEIGHBOUR), _NEIGHBOURS_AT_ONCE) // count
             for part in spans(len(left), max(_MOST_TOGETHER, step)):
                 near = self._tree.query(places[left[part]], count, workers=stacks.threads)[1]
                 groups = list(_shared(near, left[part], most))

@@ -9,86 +9,69 @@ import torch
 from torch import Tensor
 
 from gramian._arrays.moving import to_host
-from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_transformed
-from gramian._core.reductions import Product
 from gramian._engines.bridges.torch.operations import Composite, Places, Shortcut, Tensors, apply
-from gramian._engines.bridges.torch.template import Template, tensors_of
-from gramian._engines.bridges.torch.trial import hides_tensors
-from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.gaussian import posterior
-from gramian._methods.gaussian.controls import Block, Probed
-from gramian._methods.gaussian.model import Model, Settings, with_memory
-from gramian._methods.gaussian.on_host import HostFit
-from gramian._methods.gaussian.slopes import entries_within, slope_of
+from gramian._methods.gaussian.fits import HostFit
+from gramian._methods.gaussian.model import Model, with_memory
+from gramian._methods.gaussian.slopes import Block, entries_within, ingredients, slope_of
 from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solve import solve
+from gramian._methods.solver.strategy import Strategy
 from gramian._methods.solver.system import System
+from gramian._methods.solver.tensors import SystemTemplate
 
 _MOST_ENTRIES = 1 << 22
 
 
 class TorchFit:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        with model.matrix.job(Product(), operand=model.columns) as job:
-            if hides_tensors(job, model.targets.device):
-                raise TypeError(
-                    f"a tensor that {job.kernel!r} reads from elsewhere cannot be differentiated "
-                    "here; make it one of the kernel's parameters, or detach it"
-                )
-            self._deviance = _Deviance(Template(job, model.noise), settings, model.targets.shape[1])
-            self._inputs = model.noise, *tensors_of(job).values()
+    """The operation's inputs are the noise, and the tensors of the product K @ columns."""
+
+    def __init__(self, model: Model, strategy: Strategy) -> None:
+        self._template, self._inputs = SystemTemplate.of(model.matrix, model.columns, model.noise)
+        self._strategy, self._targets = strategy, model.targets.shape[1]
+        self._last: tuple[Sequence[Tensor], HostFit] | None = None
         if not any(map(is_transformed, self._inputs)):  # so that a failure is raised now
             apply(Composite(self._fit_now), *(tensor.detach() for tensor in self._inputs))
 
     def _fit_now(self, *inputs: Tensor) -> Tensors:
-        self._deviance.fitted(inputs)
+        self._fitted(inputs)
         return (inputs[0].new_zeros(()),)
 
+    @property
     def deviance(self) -> tuple[Tensor, Tensor]:
-        """And its standard error."""
-        value, error = apply(self._deviance, *self._inputs)
+        value, error = apply(self, *self._inputs)
         return value, error.detach()
 
+    @property
     def on_host(self) -> tuple[System, np.ndarray]:
-        return self._deviance.fitted(self._inputs).on_host()
+        return self._fitted(self._inputs).on_host
 
-
-class _Deviance:
-    """Its inputs are the noise, and the tensors of the product K @ columns."""
-
-    def __init__(self, template: Template, settings: Settings, targets: int) -> None:
-        self._template, self._settings, self._targets = template, settings, targets
-        self._last: tuple[Sequence[Tensor], HostFit] | None = None
-
-    def fitted(self, inputs: Sequence[Tensor]) -> HostFit:
+    def _fitted(self, inputs: Sequence[Tensor]) -> HostFit:
         """Only `vmap` brings other values than the last."""
         if self._last is None or not all(map(torch.equal, inputs, self._last[0])):
             self._last, inputs = None, [tensor.detach() for tensor in inputs]
-            self._last = inputs, HostFit(self._model(inputs), self._settings)
+            self._last = inputs, HostFit(self._model(inputs), self._strategy)
         return self._last[1]
 
     def __call__(self, *inputs: Tensor) -> Tensors:
-        return tuple(inputs[0].new_tensor(number) for number in self.fitted(inputs).deviance())
+        return tuple(inputs[0].new_tensor(number) for number in self._fitted(inputs).deviance)
 
     def pulled(self, count: int, places: Places) -> Composite:
         return Composite(functools.partial(self._gradients, places))
 
     def _gradients(self, places: Places, *tensors: Tensor) -> Tensors:
         *inputs, cotangent, _ = tensors
-        fit, lift = self.fitted(inputs), functools.partial(_lifted, like=cotangent)
-        probes, entries = fit.probes(), entries_within(self._settings.workspace, _MOST_ENTRIES)
-        known = Shortcut(
-            lambda *_: (lift(fit.solved()), lift(fit.evidence.weights).clone()),
+        fit, lift = self._fitted(inputs), functools.partial(_lifted, like=cotangent)
+        entries = entries_within(self._strategy.workspace, _MOST_ENTRIES)
+        known, probes, probed = ingredients(fit.system, fit.evidence, entries)
+        both = Shortcut(
+            lambda *_: (lift(known), lift(fit.evidence.weights).clone()),
             Composite(functools.partial(self._solved_again, fit, probes)),
         )
-        solved, weights = apply(known, *inputs)
-        probed = None
-        if probes is not None:
-            probed = Probed.of(fit.system, probes, entries).mapped(lift)
+        (solved, weights), probed = apply(both, *inputs), probed and probed.mapped(lift)
         slope = slope_of(solved, Regression.of(self._model(inputs).basis, weights), probed, entries)
-        at_columns = 1 + self._template.slots.index("operand")
-        totals: dict[int, Any] = {0: slope.by_noise, at_columns: slope.by_columns}
+        totals: dict[int, Any] = {0: slope.by_noise, self._template.at_rhs: slope.by_columns}
         in_matrix = tuple(place for place in places if place not in totals)
         for block in slope.blocks if in_matrix else ():
             given = [*inputs] if block.operand is None else [*inputs, block.operand]
@@ -101,27 +84,25 @@ class _Deviance:
     def _values(self, block: Block, *tensors: Tensor) -> Tensors:
         if block.operand is not None:
             block, tensors = block._replace(operand=tensors[-1]), tensors[:-1]
-        matrix = with_memory(self._model(tensors).matrix, self._settings.strategy.engine_memory)
+        matrix = with_memory(self._model(tensors).matrix, self._strategy.engine_memory)
         return (block.values(matrix),)
 
     def _solved_again(self, fit: HostFit, probes: np.ndarray | None, *inputs: Tensor) -> Tensors:
         """Only for second derivatives."""
-        model = self._model(inputs)
-        matrix, noise = model.matrix, model.noise
+        matrix, columns, noise = self._template.filled(*inputs)
         rhs = _lifted(np.eye(len(noise)) if probes is None else probes, noise)
         both = solve(
             with_memory(matrix, None),
-            torch.cat([rhs, model.columns], dim=1),
+            torch.cat([rhs, columns], dim=1),
             noise,
-            rtol=self._settings.strategy.rtol,
+            rtol=self._strategy.rtol,
             rank=None if fit.system.rungs[0].neighbours else fit.system.rungs[0].rank,
         )[0]
         return both[:, : rhs.shape[1]], both[:, rhs.shape[1] :]
 
     def _model(self, inputs: Sequence[Tensor]) -> Model:
-        job = self._template.job(inputs[1:])
-        matrix = KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options)
-        return Model(matrix, inputs[0], *job.arrays[2].tensor_split([self._targets], dim=1))
+        matrix, columns, noise = self._template.filled(*inputs)
+        return Model(matrix, noise, *columns.tensor_split([self._targets], dim=1))
 
 
 def solved_on_host(system: System, rhs: Tensor) -> Tensor:

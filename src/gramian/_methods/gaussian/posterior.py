@@ -61,18 +61,18 @@ class Posterior(NamedTuple):
         return self.at(to_host(cross.x), predictions(cross, self.regression.weights))
 
     def moments(
-        self, system: System, cross: KernelMatrix, spread: Spread, workspace: int, shown: bool
+        self, system: System, cross: KernelMatrix, spread: Spread, shown: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """On the host, and without storing `cross`."""
         means, doubts = self.means(cross)
         if spread == "covariance":
             with progress_bar(shown, 1.0, "covariance") as advance:
-                own = covariance(system, cross.with_options(tolerance=None), workspace, advance)
+                own = covariance(system, cross.with_options(tolerance=None), advance)
             with symmetric_update(len(own)):
                 return means, symmetrised(own + doubts @ doubts.T)
         prior = to_host(cross.on_points(cross.rows).diagonal())
         with progress_bar(shown, len(prior), "variances") as advance:
-            own = variances(system, cross, prior, workspace, advance)
+            own = variances(system, cross, prior, advance)
         return means, own + np.einsum("ij,ij->i", doubts, doubts)
 
 
@@ -88,13 +88,11 @@ def _not_negative(values: Array) -> Array:
     return namespace_of(values).where(values < 0, 0.0, values)
 
 
-def covariance(
-    system: System, cross: KernelMatrix, workspace: int, advance: Callable[[float], None]
-) -> np.ndarray:
+def covariance(system: System, cross: KernelMatrix, advance: Callable[[float], None]) -> np.ndarray:
     """Without the trend's part, and symmetric only to within rounding. `advance` takes shares."""
     size = cross.shape[0]
     result = np.array(to_host(cross.on_points(cross.rows).to_dense()))
-    for part in spans(size, solved_at_once(len(system.ridge), workspace // 2)):
+    for part in spans(size, solved_at_once(system, len(system.ridge))):
         result[:, part] -= to_host(cross @ solved(system, to_host(cross[part, :]).T))
         advance((part.stop - part.start) / size)
     return result
@@ -117,5 +115,6 @@ def solved(system: System, rhs: np.ndarray) -> np.ndarray:
     return solution
 
 
-def solved_at_once(rows: int, memory: int) -> int:
-    return max(1, min(256, memory // (8 * VECTORS_ALIVE * rows)))
+def solved_at_once(system: System, rows: int) -> int:
+    """Columns of so many rows, in half of the workspace."""
+    return max(1, min(256, system.strategy.workspace // 2 // (8 * VECTORS_ALIVE * rows)))

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, Unpack
 import numpy as np
 
 from gramian._arrays.devices import has_float64
-from gramian._arrays.inputs import as_array, require_finite, result_dtype
+from gramian._arrays.inputs import as_array, result_dtype
 from gramian._arrays.libraries import (
     FLOAT64,
     Array,
@@ -37,14 +37,14 @@ from gramian._methods.gaussian.model import (
     Model,
     model_of,
     require_in_one_piece,
-    settings_for,
+    strategy_for,
     widened,
     with_memory,
 )
 from gramian._methods.gaussian.posterior import Posterior, Spread
 from gramian._methods.gaussian.samples import drawn
 from gramian._methods.gaussian.trend import Regression, Trend, detrended
-from gramian._methods.solver.arguments import checked_diagonal
+from gramian._methods.solver.arguments import checked_diagonal, checked_targets
 from gramian._methods.solver.system import System
 
 _FEW_ENTRIES = 1 << 14
@@ -80,7 +80,9 @@ class GaussianProcess:
         require_kernel(kernel)
         matrix = kernel.lazy(X, **options)
         matrix.require_unbatched("GaussianProcess")
-        y = _checked_targets(matrix, y)
+        y = checked_targets(y, matrix.shape[0])
+        if 0 in y.shape:
+            raise ValueError(f"X and y must have at least one row and target, got {tuple(y.shape)}")
         noise, mean = checked_diagonal(noise, "noise", y.shape[0]), _checked_mean(mean, y)
         require_in_one_piece({"X": matrix.x, "y": y, "noise": noise}, "GaussianProcess")
         lead = matrix.lead(y, noise, mean)
@@ -109,7 +111,7 @@ class GaussianProcess:
 
     def _hold(self, given: Model, mean: Array, trend: str | None, asked: tuple[Any, ...]) -> None:
         self._given, self._trend_name, self._asked = given, trend, asked
-        self._settings = settings_for(given.matrix, "noise", *asked)
+        self._strategy = strategy_for(given.matrix, "noise", *asked)
         with Workspace(given.targets, FLOAT64).scope():
             self._model, self._trend = detrended(given, trend, mean)
 
@@ -120,7 +122,7 @@ class GaussianProcess:
         where the matrix is factorised. Elsewhere its gradient is an estimate of the exact one, and
         its standard error, which `return_error` adds, is at most 5e-4 for each value in y.
         """
-        (deviance, error), targets = self._fit.deviance(), self._model.targets
+        (deviance, error), targets = self._fit.deviance, self._model.targets
         (rows, count), home = targets.shape, self._home(targets, is_tracer(deviance))
         with Workspace(targets, FLOAT64).scope():
             value = home.array(-count / 2 * (deviance + self._trend.constant(rows)))[()]
@@ -153,26 +155,22 @@ class GaussianProcess:
         cross = self._towards(new, lead)
         if spread is None:
             return finish(self._posterior.means(cross))
-        workspace = self._settings.workspace
-        return finish(self._posterior.moments(self._system, cross, spread, workspace, self._shown))
+        return finish(self._posterior.moments(self._system, cross, spread, self._shown))
 
     def sample(self, X: Any, samples: int = 10, *, seed: int = 0) -> Array:
         """Draws of f at the rows of X from the posterior, with shape (samples, len(X)), and a last
         axis for the targets if y has one."""
         samples = whole_number(samples, "samples", least=0)
-        random = np.random.default_rng(whole_number(seed, "seed", least=0))
+        seed = whole_number(seed, "seed", least=0)
         new, lead = self._checked(X)
         remedy = "draws have no derivatives, so detach it, or use torch.no_grad()"
         require_untracked([new, *self._model.arrays], "sample", remedy)
-        shape, home = (
-            (samples, new.shape[0], self._model.targets.shape[1]),
-            self._home(lead, False, new),
-        )
+        shape = samples, new.shape[0], self._model.targets.shape[1]
         require_memory(shape, FLOAT64, "Ask for fewer samples at a time.")
-        draws, workspace = np.empty(shape), self._settings.workspace
+        draws, home = np.empty(shape), self._home(lead, False, new)
         if draws.size:
-            parts = self._posterior, self._system, self._towards(new, lead)
-            draws = drawn(*parts, samples, random, workspace, self._shown)
+            cross = self._towards(new, lead)
+            draws = drawn(self._posterior, self._system, cross, samples, seed, self._shown)
         with home.scope():
             return home.array(draws[..., 0] if self._is_vector else draws)
 
@@ -182,11 +180,11 @@ class GaussianProcess:
 
     @functools.cached_property
     def _fit(self) -> Fit:
-        return fit_of(self._model, self._settings)
+        return fit_of(self._model, self._strategy)
 
     @functools.cached_property
     def _solution(self) -> np.ndarray:
-        return self._fit.on_host()[1]
+        return self._fit.on_host[1]
 
     @functools.cached_property
     def _posterior(self) -> Posterior:
@@ -195,7 +193,7 @@ class GaussianProcess:
 
     @property
     def _system(self) -> System:
-        return self._fit.on_host()[0]
+        return self._fit.on_host[0]
 
     def _are_few(self, points: int) -> bool:
         return not self._shown and 0 < points * (len(self._model.noise) + points) <= _FEW_ENTRIES
@@ -228,7 +226,7 @@ class GaussianProcess:
         return Predictor(spread, solving, self._solution, self._system if spread else None)
 
     def _require_room(self, rows: int, columns: int, what: str) -> None:
-        limit = self._model.matrix.options.max_memory and self._settings.workspace
+        limit = self._model.matrix.options.max_memory and self._strategy.workspace
         remedy = f"{what} takes that much: ask for fewer points at a time."
         require_memory((_COPIES, rows, columns), FLOAT64, remedy, limit)
 
@@ -255,7 +253,7 @@ class GaussianProcess:
         matrix, space = self._model.matrix, Workspace(lead, FLOAT64)
         with space.scope():
             cross = matrix.on_points(Points._wrap(space.cast(new)), matrix.rows)
-        return with_memory(cross, self._settings.strategy.engine_memory)
+        return with_memory(cross, self._strategy.engine_memory)
 
     def __repr__(self) -> str:
         matrix = self._model.matrix
@@ -283,19 +281,6 @@ class GaussianProcess:
         self._hold(given, mean, state["trend"], state["asked"][-3:])
         self._dtype, self._is_vector = np.dtype(state["dtype"]), state["vector"]
         self._solution, self._origin = state["weights"], state.get("origin")
-
-
-def _checked_targets(matrix: KernelMatrix, y: Any) -> Array:
-    y, size = as_array(y, "y"), matrix.shape[0]
-    if not size:
-        raise ValueError(f"X must have at least one row, got shape {matrix.rows.shape}")
-    if y.ndim not in (1, 2) or y.shape[0] != size or 0 in y.shape:
-        raise ValueError(
-            f"y must have one value for each row of X, shape ({size},), or a row of targets, "
-            f"shape ({size}, t), got {tuple(y.shape)}"
-        )
-    require_finite(y, "y")
-    return y
 
 
 def _checked_mean(mean: Any, y: Array) -> Array:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
+from numpy.random import Generator
 
 from gramian._arrays.libraries import FLOAT64, spans
 from gramian._arrays.moving import to_host
@@ -30,6 +31,8 @@ from gramian._methods.gaussian.posterior import (
 from gramian._methods.gaussian.variances import variances
 from gramian._methods.solver.system import System
 
+Advance = Callable[[float], None]  # takes shares of the work
+
 _MOST_DENSE = 2048
 _SOLVES_PER_DRAW = 8  # about what Matheron's rule costs
 _COVARIANCE_RTOL = 0.01  # beside a typical posterior variance
@@ -39,70 +42,48 @@ _MOST_DEGREE = 2000
 
 
 def drawn(
-    posterior: Posterior,
-    system: System,
-    cross: KernelMatrix,
-    count: int,
-    random: np.random.Generator,
-    workspace: int,
-    shown: bool,
+    posterior: Posterior, system: System, cross: KernelMatrix, count: int, seed: int, shown: bool
 ) -> np.ndarray:
     """Of shape (count, new points, targets). `cross` is k(new points, X)."""
-    means, doubts = posterior.means(cross)
+    (means, doubts), random = posterior.means(cross), np.random.default_rng(seed)
     # A covariance is a small difference, as a residual is.
-    tolerance = system.tolerances.close.options.tolerance if system.tolerances else None
-    close, total = cross.with_options(tolerance=tolerance), count * means.shape[1]
+    close = cross.with_options(tolerance=system.tolerances.close.options.tolerance)
+    size, draws = len(means), np.empty((count * means.shape[1], len(means)))
+    is_few = size <= _MOST_DENSE and (system.is_direct or size <= _SOLVES_PER_DRAW * len(draws))
+    fits = 64 * size * size <= system.strategy.workspace
     with progress_bar(shown, 1.0, "samples") as advance:
-        draws = _deviations(system, close, total, random, workspace, advance)
+        (_by_covariance if is_few and fits else _corrected)(draws, system, close, random, advance)
     if doubts.size:
-        draws += random.standard_normal((total, doubts.shape[1])) @ doubts.T
+        draws += random.standard_normal((len(draws), doubts.shape[1])) @ doubts.T
     draws = draws.reshape(count, *means.T.shape).swapaxes(1, 2)
     draws += means
     return draws
 
 
-def _deviations(
-    system: System,
-    cross: KernelMatrix,
-    count: int,
-    random: np.random.Generator,
-    workspace: int,
-    advance: Callable[[float], None],
-) -> np.ndarray:
-    """`count` rows, without the mean and the trend. `advance` takes shares of the work."""
-    size = cross.shape[0]
-    is_few = size <= _MOST_DENSE and (system.is_direct or size <= _SOLVES_PER_DRAW * count)
-    if not (is_few and 64 * size * size <= workspace):
-        return _corrected(system, cross, count, random, workspace, advance)
-    values, vectors = np.linalg.eigh(symmetrised(covariance(system, cross, workspace, advance)))
+def _by_covariance(
+    draws: np.ndarray, system: System, cross: KernelMatrix, random: Generator, advance: Advance
+) -> None:
+    """Fills the rows of `draws`, without the mean and the trend."""
+    values, vectors = np.linalg.eigh(symmetrised(covariance(system, cross, advance)))
     vectors *= np.sqrt(np.maximum(values, 0))
-    draws = random.standard_normal((count, size))
-    for part in spans(count, size):
-        draws[part] = draws[part] @ vectors.T
-    return draws
+    for part in spans(*draws.shape):
+        draws[part] = random.standard_normal(draws[part].shape) @ vectors.T
 
 
 def _corrected(
-    system: System,
-    cross: KernelMatrix,
-    count: int,
-    random: np.random.Generator,
-    workspace: int,
-    advance: Callable[[float], None],
-) -> np.ndarray:
-    size, known = cross.shape
+    draws: np.ndarray, system: System, cross: KernelMatrix, random: Generator, advance: Advance
+) -> None:
+    (size, known), count, memory = cross.shape, len(draws), system.strategy.workspace // 2
     gauged = select_rows(cross.rows, range(0, size, math.ceil(size / _GAUGED)))
     heights = to_host(cross.on_points(gauged).diagonal())
     towards = cross.on_points(gauged, cross.columns)
-    typical = np.median(np.maximum(variances(system, towards, heights, workspace), 1e-9 * heights))
-    prior = _Prior(_joint(cross), _COVARIANCE_RTOL * typical, workspace // 2, random)
-    draws = np.empty((count, size))
-    for part in spans(count, solved_at_once(known + size, workspace // 2)):
+    typical = np.median(np.maximum(variances(system, towards, heights), 1e-9 * heights))
+    prior = _Prior(_joint(cross), _COVARIANCE_RTOL * typical, memory, random)
+    for part in spans(count, solved_at_once(system, known + size)):
         old, new = np.split(prior.draws(part.stop - part.start), [known])
         old += np.sqrt(system.ridge)[:, None] * random.standard_normal(old.shape)
         draws[part] = (new - to_host(cross @ solved(system, old))).T
         advance((part.stop - part.start) / count)
-    return draws
 
 
 class _Prior:
@@ -110,7 +91,7 @@ class _Prior:
     the identity on R's spectrum."""
 
     def __init__(
-        self, matrix: KernelMatrix, tolerance: float, memory: int, random: np.random.Generator
+        self, matrix: KernelMatrix, tolerance: float, memory: int, random: Generator
     ) -> None:
         size = matrix.shape[0]
         rank = StoredFactor.most_within(memory, size, FLOAT64)
@@ -128,7 +109,7 @@ class _Prior:
                 "the samples' covariance may be off by more than 1% of the posterior variance, "
                 "which is tiny beside the prior's; raise max_memory, or sample at fewer points",
                 RuntimeWarning,
-                stacklevel=6,
+                stacklevel=5,
             )
             self._degree = _MOST_DEGREE
 

@@ -33,7 +33,6 @@ def variances(
     system: System,
     cross: KernelMatrix,
     prior: np.ndarray,
-    workspace: int,
     advance: Callable[[float], None] = lambda points: None,
 ) -> np.ndarray:
     """`cross` is k(new points, X), and `prior` is their k(x, x)."""
@@ -43,8 +42,9 @@ def variances(
     if len(prior) and system.pattern.sets is not None:
         if system not in _nearby:
             _nearby[system] = Nearby(system, _excess(system))
-        result = _nearby[system].variances(cross, prior, _allowed, workspace, advance)
-    rows, left = workspace // (8 * len(system.ridge)), np.flatnonzero(np.isnan(result))
+        result = _nearby[system].variances(cross, prior, _allowed, advance)
+    rows = system.strategy.workspace // (8 * len(system.ridge))
+    left = np.flatnonzero(np.isnan(result))
     step = max(1, min(_MOST_AT_ONCE, rows // 2 // (1 if system.is_direct else _ARRAYS_ALIVE)))
     iterates = len(left) and not system.is_direct
     subspace = _Subspace(system, min(rows // 4, 8 * len(left))) if iterates else None
@@ -81,7 +81,7 @@ class _Subspace:
         self._system, self._count = system, 0
         self._kept = np.empty((2, capacity, len(system.ridge)))
         self._excess_per_energy = _excess(system)
-        self._matrix = system.tolerances.for_variances  # type: ignore[union-attr]
+        self._matrix = system.tolerances.for_variances
         self._margin = 1 + VARIANCE_MARGIN * (self._matrix.options.tolerance is not None)
 
     def variances(self, residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:

@@ -23,18 +23,24 @@ def require_symmetric(K: Any, caller: str) -> None:
     formula.require_symmetric(K.kernel, caller)
 
 
-def checked_per_row(value: Any, name: str, size: int) -> Array:
+def checked_targets(y: Any, size: int) -> Array:
+    y = as_array(y, "y")
+    if y.ndim not in (1, 2) or y.shape[0] != size:
+        raise ValueError(
+            f"y must have shape ({size},) or ({size}, r), with one value or one row of targets "
+            f"for each row of X, got {tuple(y.shape)}"
+        )
+    require_finite(y, "y")
+    return y
+
+
+def checked_diagonal(value: Any, name: str, size: int) -> Array:
+    """A ridge, or a noise."""
     array = as_array(value, name)
     if tuple(array.shape) not in ((), (size,)):
         raise ValueError(
             f"{name} must be one number or one per row, shape ({size},), got {tuple(array.shape)}"
         )
-    return array
-
-
-def checked_diagonal(value: Any, name: str, size: int) -> Array:
-    """A ridge, or a noise."""
-    array = checked_per_row(value, name, size)
     if library_of(array) == "host" and array.ndim == 0:
         if not 0 <= array < math.inf:
             raise ValueError(f"{name} must be finite and not negative, got {array}")

@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, get_blas_funcs
+from scipy.linalg import cho_solve, get_blas_funcs, get_lapack_funcs
 
+from gramian._arrays.libraries import spans
 from gramian._arrays.memory import require_memory
 from gramian._arrays.moving import to_host
+from gramian._engines.blas import MOST_THREADED_ROWS, serial_blas, symmetric_update
 from gramian._matrix.matrix import KernelMatrix
-from gramian._methods.solver import lapack
 from gramian._methods.solver.inverses import jitter
+
+MOST_AT_ONCE = MOST_THREADED_ROWS  # beyond which panels keep the threads at work
+PANEL = 256  # columns
 
 
 class Cholesky(NamedTuple):
@@ -34,7 +38,8 @@ class Cholesky(NamedTuple):
         return product
 
     def inverted(self) -> np.ndarray:
-        return lapack.inverted(self.lower).T
+        with symmetric_update(len(self.lower)):
+            return get_lapack_funcs("potri", (self.lower,))(self.lower, lower=True)[0].T
 
 
 def factorised(matrix: KernelMatrix, ridge: np.ndarray, exact: bool) -> Cholesky:
@@ -48,9 +53,29 @@ def factorised(matrix: KernelMatrix, ridge: np.ndarray, exact: bool) -> Cholesky
             "check that row, or rescale the data"
         )
     np.fill_diagonal(both, diagonal + (ridge if exact else np.maximum(ridge, jitter(diagonal, np))))
-    if not lapack.factorise(both) or not np.isfinite(both.diagonal()).all():
+    if not factorise(both) or not np.isfinite(both.diagonal()).all():
         raise np.linalg.LinAlgError(
             f"K + ridge I must be positive definite, and with {matrix.kernel!r} it is not; "
             "raise ridge, or use a positive semidefinite kernel"
         )
     return Cholesky(both, diagonal)
+
+
+def factorise(matrix: np.ndarray) -> bool:
+    """Whether it is positive definite. L replaces the lower triangle of this Fortran array."""
+    potrf, trsm = get_lapack_funcs("potrf", (matrix,)), get_blas_funcs("trsm", (matrix,))
+    if len(matrix) <= MOST_AT_ONCE:
+        return not potrf(matrix, lower=True, overwrite_a=True, clean=False)[1]
+    for part in spans(len(matrix), PANEL):
+        first, width = part.start, part.stop - part.start
+        panel = matrix[first:, :first] @ matrix[part, :first].T
+        np.subtract(matrix[first:, part], panel, out=panel)
+        with serial_blas():  # SciPy's BLAS would wake threads that fight NumPy's
+            corner, failed = potrf(panel[:width], lower=True)
+            if failed:
+                return False
+            if part.stop < len(matrix):
+                below = trsm(1, corner, panel[width:].T, lower=True, overwrite_b=True)
+                matrix[part.stop :, part] = below.T
+        np.copyto(matrix[part, part], corner, where=np.tri(width, dtype=bool))
+    return True

@@ -1,25 +1,14 @@
 """Preconditioned conjugate gradients on a block of columns, for a Python loop or a traced one."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramian._arrays.libraries import Array, Namespace
 
+if TYPE_CHECKING:
+    from gramian._methods.solver.system import System
+
 _SMALL_VARIATION = 0.25
-
-
-class Operators(Protocol):
-    """A positive definite matrix A, and a preconditioner P."""
-
-    xp: Namespace
-
-    def multiply(self, vectors: Array) -> Array: ...
-    def precondition(self, vectors: Array) -> Array: ...
-    def loop(self, condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
-        """As `jax.lax.while_loop`."""
-
-    def observe(self, distances: Array, targets: Array) -> None:
-        """Called after each step."""
 
 
 class Sweep(NamedTuple):
@@ -49,7 +38,7 @@ class _Iterate(NamedTuple):
 
 
 def begun(
-    system: Operators, solution: Array, residual: Array, active: Array, iterations: Array
+    system: "System", solution: Array, residual: Array, active: Array, iterations: Array
 ) -> Sweep:
     xp, direction = system.xp, system.precondition(residual)
     energy = column_sums(residual * direction, xp)
@@ -58,7 +47,7 @@ def begun(
 
 
 def swept(
-    system: Operators,
+    system: "System",
     start: Sweep,
     measure: Callable[[Array, Array], Array],
     targets: Array,
@@ -96,7 +85,7 @@ def swept(
 
 
 def conjugate_gradients(
-    system: Operators,
+    system: "System",
     rhs: Array,
     guess: Array | None,
     *,

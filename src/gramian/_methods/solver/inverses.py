@@ -16,7 +16,7 @@ class Inverse(Protocol):
 
 
 class Factorisation(Inverse, Protocol):
-    """LLᵀ = A, beside K itself. Each algebra has its own."""
+    """LLᵀ = A, beside K itself. The host and JAX each have their own."""
 
     @property
     def lower(self) -> Array:

@@ -55,6 +55,10 @@ class Strategy:
     minds_mean: bool  # whether to go on to `rtol` of the targets' variation
     columns: int = 1  # that are solved for at once
     room: int = 0  # bytes, if a trial may change the rungs
+    workspace: int = 0  # bytes beside the inverse, for variances, samples and gradients
+    seed: int = 0
+    exact: bool = False  # whether to factorise with the ridge as given, however small
+    knob: str = "ridge"  # the caller's name for it
 
     def aim(self, rhs: Array, ridge: Array, xp: Namespace) -> Array:
         if not self.minds_mean:

@@ -2,79 +2,49 @@
 
 import contextlib
 import functools
-import importlib
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gramian._arrays.libraries import Array, Namespace, join, library_of
+from gramian._arrays.libraries import Array, Namespace, join
+from gramian._arrays.moving import to_host
 from gramian._core.progress import no_progress, progress_bar
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.conjugate_gradients import Outcome, conjugate_gradients, peaks
-from gramian._methods.solver.inverses import Factorisation, Preconditioner
 from gramian._methods.solver.strategy import FEWEST_STEPS, Pattern, Rung, Strategy
 from gramian._methods.solver.tolerance import Tolerances
 
 T = TypeVar("T")
+
+_FEWEST_ROWS_TO_NARROW = 8192  # each width of product is compiled, which must be repaid
 
 
 class _Overdue(Exception):
     """Finishing on this rung looks dearer than the next one."""
 
 
-class Algebra(Protocol):
-    """Where vectors and inverse live: the module `on_host` or `on_jax`."""
-
-    xp: Namespace
-
-    def product(self, matrix: KernelMatrix, vectors: Array) -> Array: ...
-    def diagonal(self, matrix: KernelMatrix) -> Array: ...
-    def signs(self, seed: int, number: Array, shape: tuple[int, ...]) -> Array:
-        """±1 at random, in float64: the seed's draw of that number."""
-
-    def solved(self, inverse: Any, vectors: Array) -> Array: ...
-    def factorised(self, matrix: KernelMatrix, ridge: Array, exact: bool) -> Factorisation:
-        """Unless `exact`, a ridge that is too small to be safe is raised."""
-
-    def preconditioner(
-        self, matrix: KernelMatrix, ridge: Array, rung: Rung, seed: int
-    ) -> Preconditioner: ...
-
-
 class System:
-    """Python drives its loops, so they can be watched, interrupted and given up."""
+    """Its vectors and inverse are on the host, wherever the matrix computes its products.
 
-    def __init__(
-        self,
-        algebra: Algebra,
-        matrix: KernelMatrix,
-        ridge: Array,
-        strategy: Strategy,
-        *,
-        seed: int = 0,
-        exact: bool = False,
-    ) -> None:
-        self.algebra, self.xp, self.strategy = algebra, algebra.xp, strategy
-        self.matrix, self.ridge, self.seed, self._exact = matrix, ridge, seed, exact
-        on_host = library_of(ridge) == "host"
-        self.tolerances = Tolerances(matrix, ridge, strategy.rtol) if on_host else None
+    Python drives its loops, so they can be watched, interrupted and given up.
+    """
+
+    xp: Namespace = np
+
+    def __init__(self, matrix: KernelMatrix, ridge: Array, strategy: Strategy) -> None:
+        self.matrix, self.ridge, self.strategy = matrix, ridge, strategy
+        self.tolerances = Tolerances(matrix, ridge, strategy.rtol)
         self.least_eigenvalue: Array = None  # of P⁻¹A, once probes have shown it
         self._shares = [0.0]  # of the wanted digits, after each step on this rung
-        self._show: Callable[[float], None] = no_progress
-
-    @staticmethod
-    def beside(matrix: KernelMatrix, ridge: Array, strategy: Strategy, **rest: Any) -> "System":
-        """With its vectors where the ridge is."""
-        name = "on_host" if library_of(ridge) == "host" else "on_jax"
-        algebra: Any = importlib.import_module(f"{__package__}.{name}")
-        return System(algebra, matrix, ridge, strategy, **rest)
+        self._advance: Callable[[float], None] = no_progress
+        self._reached = 0.0  # on any rung
 
     @functools.cached_property
     def rungs(self) -> tuple[Rung, ...]:
         """Those that are left, with the one in use first."""
-        if not (self.tolerances and self.strategy.room):
+        if not self.strategy.room:
             return self.strategy.rungs
         from gramian._methods.solver.trial import tried
 
@@ -87,8 +57,8 @@ class System:
         return Pattern(self.rungs[0], self.inverse.pivots, self.inverse.sets)
 
     def follow(self, pattern: Pattern) -> None:
-        """Takes the inverse that another system on the host has ended with."""
-        from gramian._methods.solver.on_host import following
+        """Takes the inverse that another system has ended with."""
+        from gramian._methods.solver.preconditioners import following
 
         self.rungs = (pattern.rung,)
         if not self.is_direct:
@@ -97,7 +67,7 @@ class System:
     @property
     def working(self) -> KernelMatrix:
         """What the steps multiply by. It may be approximated even if no tolerance was given."""
-        return self.matrix if self.is_direct or not self.tolerances else self.tolerances.working
+        return self.matrix if self.is_direct else self.tolerances.working
 
     @property
     def is_direct(self) -> bool:
@@ -109,24 +79,43 @@ class System:
 
     @functools.cached_property
     def inverse(self) -> Any:
+        from gramian._methods.solver import cholesky, preconditioners  # SciPy is slow to import
+
+        matrix, ridge, strategy = self.matrix, self.ridge, self.strategy
         if self.is_direct:
-            return self.algebra.factorised(self.matrix, self.ridge, self._exact)
-        return self.algebra.preconditioner(self.matrix, self.ridge, self.rungs[0], self.seed)
+            return cholesky.factorised(matrix, ridge, strategy.exact)
+        return preconditioners.preconditioner(matrix, ridge, self.rungs[0], strategy.seed)
 
     @functools.cached_property
     def diagonal(self) -> Array:
-        own = self.inverse.diagonal if self.is_direct else self.algebra.diagonal(self.matrix)
+        own = self.inverse.diagonal if self.is_direct else to_host(self.matrix.diagonal())
         return own + self.ridge
 
+    def signs(self, seed: int, number: Array, shape: tuple[int, ...]) -> Array:
+        """±1 at random, in float64: the seed's draw of that number."""
+        random = np.random.default_rng([seed, 1 + int(number)])  # 0 would be the pivots' stream
+        return random.integers(2, size=shape, dtype=np.int8) * 2.0 - 1
+
     def multiply(self, vectors: Array) -> Array:
-        if self.is_direct:
-            return self.inverse.times_kernel(vectors) + self.ridge[:, None] * vectors
-        return self.algebra.product(self.working, vectors) + self.ridge[:, None] * vectors
+        product = self.inverse.times_kernel if self.is_direct else self._product
+        return product(vectors) + self.ridge[:, None] * vectors
+
+    def _product(self, vectors: Array) -> Array:
+        """Columns that have converged are 0, and are left out where that halves the width."""
+        if len(vectors) >= _FEWEST_ROWS_TO_NARROW and vectors.shape[1] > 1:
+            idle = ~vectors.any(axis=0)
+            width = 1 << max(0, int(np.sum(~idle)) - 1).bit_length()
+            if width < vectors.shape[1]:
+                live, result = np.argsort(idle, kind="stable")[:width], np.zeros_like(vectors)
+                result[:, live] = to_host(self.working @ vectors[:, live])
+                return result
+        return to_host(self.working @ vectors)
 
     def precondition(self, vectors: Array) -> Array:
-        return self.algebra.solved(self.inverse, vectors)
+        return self.inverse.solve(vectors)
 
     def loop(self, condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+        """As `jax.lax.while_loop`."""
         while condition(state):
             state = body(state)
         return state
@@ -137,10 +126,12 @@ class System:
         return tuple(join(matrices, 1, self.xp) for matrices in parts)
 
     def observe(self, distances: Array, targets: Array) -> None:
+        """Called after each step."""
         distances, targets = np.asarray(distances, float), np.asarray(targets, float)
         share = np.min(np.log(np.maximum(distances, targets)) / np.log(targets))
         self._shares.append(max(self._shares[-1], float(share)))
-        self._show(self._shares[-1])
+        self._advance(max(0.0, self._shares[-1] - self._reached))
+        self._reached = max(self._reached, self._shares[-1])
         if self.steps >= max(FEWEST_STEPS, self.rungs[0].patience / 7, self.rungs[0].expected):
             self.expect(self._steps_left())
 
@@ -159,24 +150,28 @@ class System:
             raise _Overdue
 
     @np.errstate(over="ignore", invalid="ignore")  # a singular system shows in its residual
-    def climbing(self, work: Callable[[], T]) -> T:
-        """The work's result on the first rung that is not given up. That one is kept for good."""
-        while True:
-            with contextlib.suppress(_Overdue):
-                result = work()
-                self.rungs = (self.rungs[0]._replace(patience=math.inf),)
-                return result
-            self.rungs, self._shares = self.rungs[1:], [0.0]
-            del self.inverse
+    def climbing(self, work: Callable[[], T], shown: bool) -> T:
+        """The work's result on the first rung that is not given up. That one is kept for good.
+
+        The bar shows the share of the wanted digits that is gained.
+        """
+        with progress_bar(shown, 1.0, "solve") as self._advance:
+            while True:
+                with contextlib.suppress(_Overdue):
+                    result = work()
+                    break
+                self.rungs, self._shares = self.rungs[1:], [0.0]
+                del self.inverse
+            self._advance(0.0 if self.steps else 1.0)
+        self.rungs, self._advance = (self.rungs[0]._replace(patience=math.inf),), no_progress
+        return result
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Outcome:
         strategy, doubt = self.strategy, 0.0
 
         def closely(vectors: Array) -> Array:
             nonlocal doubt
-            if self.is_direct or not self.tolerances:
-                return self.multiply(vectors)
-            image, doubt = self.tolerances.image(vectors)
+            image, doubt = self._image(vectors)
             return image
 
         if self.is_direct:
@@ -193,21 +188,6 @@ class System:
         )
         return outcome._replace(residual=np.maximum(outcome.residual, doubt)) if doubt else outcome
 
-    @contextlib.contextmanager
-    def watched(self, shown: bool, label: str) -> Iterator[None]:
-        """Shows the share of the wanted digits that is gained."""
-        reached = 0.0
-        with progress_bar(shown, 1.0, label) as advance:
-
-            def show(share: float) -> None:
-                nonlocal reached
-                advance(max(0.0, share - reached))
-                reached = max(reached, share)
-
-            self._show = show
-            try:
-                yield
-            finally:
-                self._show = no_progress
-            if not self.steps:
-                show(1.0)
+    def _image(self, solution: Array) -> tuple[Array, float]:
+        """For a residual, with the smallest relative one that it can vouch for."""
+        return (self.multiply(solution), 0.0) if self.is_direct else self.tolerances.image(solution)

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,6 +19,33 @@ from gramian._matrix.matrix import KernelMatrix
 Solver: TypeAlias = Callable[[KernelMatrix, Tensor, Tensor], tuple[Tensor, Any]]
 
 
+class SystemTemplate(NamedTuple):
+    """K + ridge I and right-hand sides, with the ridge and the other tensors taken out."""
+
+    product: Template
+
+    @classmethod
+    def of(cls, matrix: KernelMatrix, rhs: Tensor, ridge: Tensor) -> tuple[Self, Tensors]:
+        """And those inputs."""
+        with matrix.job(Product(), operand=rhs) as job:
+            if hides_tensors(job, rhs.device):
+                raise TypeError(
+                    f"a tensor that {job.kernel!r} reads from elsewhere cannot be differentiated "
+                    "here; make it one of the kernel's parameters, or detach it"
+                )
+            return cls(Template(job, ridge)), (ridge, *tensors_of(job).values())
+
+    @property
+    def at_rhs(self) -> int:
+        return 1 + self.product.slots.index("operand")
+
+    def filled(self, ridge: Tensor, *tensors: Tensor) -> tuple[KernelMatrix, Any, Tensor]:
+        """The matrix, the right-hand sides and the ridge that such inputs make."""
+        job = self.product.job(tensors)
+        matrix = KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options)
+        return matrix, job.operand, ridge
+
+
 def solve(
     first: Solver, later: Solver, matrix: KernelMatrix, rhs: Tensor, ridge: Tensor
 ) -> tuple[Tensor, Any]:
@@ -30,29 +57,20 @@ def solve(
         infos.append(info)
         return solution, info
 
-    with matrix.job(Product(), operand=rhs) as job:
-        if hides_tensors(job, rhs.device):
-            raise TypeError(
-                f"solve cannot differentiate a tensor that {job.kernel!r} reads from elsewhere; "
-                "make it one of the kernel's parameters, or detach it"
-            )
-        solution = _Solution(Template(job, ridge), later).of(
-            recorded, ridge, *tensors_of(job).values()
-        )
+    template, inputs = SystemTemplate.of(matrix, rhs, ridge)
+    solution = _Solution(template, later).of(recorded, *inputs)
     return solution, infos[0]._make(map(max, zip(*infos, strict=True)))
 
 
 class _Solution:
-    """An operation that hands on the solution it is given, beside the ridge and a job's tensors."""
+    """An operation that hands on the solution it is given, beside a template's inputs."""
 
-    def __init__(self, template: Template, solver: Solver) -> None:
+    def __init__(self, template: SystemTemplate, solver: Solver) -> None:
         self._template, self._solver = template, functools.partial(_unless_spoilt, solver)
 
     def of(self, solver: Solver, *system: Tensor) -> Tensor:
-        def solved(ridge: Tensor, *tensors: Tensor) -> Tensors:
-            return solver(*self._matrix_and_rhs(tensors), ridge)[:1]
-
-        known = apply(Composite(solved), *(tensor.detach() for tensor in system))
+        solved = Composite(lambda *plain: solver(*self._template.filled(*plain))[:1])
+        known = apply(solved, *(tensor.detach() for tensor in system))
         return apply(self, *known, *system)[0]
 
     def __call__(self, *tensors: Tensor) -> Tensors:
@@ -60,8 +78,7 @@ class _Solution:
 
     def pulled(self, count: int, places: Places) -> Composite:
         """Those of the residual at a fixed solution, for the cotangent (K + ridge I)⁻¹ g."""
-        at = 1 + self._template.slots.index("operand")
-        by_residual = Composite(self._residual).pulled(count, places)
+        at, by_residual = self._template.at_rhs, Composite(self._residual).pulled(count, places)
 
         def gradients(known: Tensor, *tensors: Tensor) -> Tensors:
             *system, cotangent = tensors
@@ -70,13 +87,9 @@ class _Solution:
 
         return Composite(gradients)
 
-    def _residual(self, solution: Tensor, ridge: Tensor, *tensors: Tensor) -> Tensors:
-        matrix, rhs = self._matrix_and_rhs(tensors)
+    def _residual(self, solution: Tensor, *system: Tensor) -> Tensors:
+        matrix, rhs, ridge = self._template.filled(*system)
         return (rhs - matrix @ solution - ridge.reshape(-1, *[1] * (rhs.ndim - 1)) * solution,)
-
-    def _matrix_and_rhs(self, tensors: Sequence[Tensor]) -> tuple[KernelMatrix, Any]:
-        job = self._template.job(tensors)
-        return KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options), job.operand
 
 
 def _unless_spoilt(

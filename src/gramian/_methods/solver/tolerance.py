@@ -38,7 +38,7 @@ class Tolerances:
         matrix, options = self._given, self._given.options
         # Without a tolerance, no share of `max_memory` is set aside for a tree.
         if options.tolerance is None and options.max_memory is None:
-            matrix = with_tolerance(matrix, _UNASKED)
+            matrix = matrix.with_options(tolerance=_UNASKED)
         return self._within(matrix, _IN_STEPS)
 
     @functools.cached_property
@@ -81,10 +81,6 @@ def is_approximated(matrix: KernelMatrix) -> bool:
     return matrix.options.tolerance is not None and matrix.plan.engine in METHODS
 
 
-def with_tolerance(matrix: KernelMatrix, tolerance: float | None) -> KernelMatrix:
-    return matrix.with_options(tolerance=tolerance)
-
-
 def predictions(cross: KernelMatrix, solution: np.ndarray) -> np.ndarray:
     """cross @ solution, with any tolerance taken relative to the result's own size."""
     if (tolerance := cross.options.tolerance) is None:
@@ -114,11 +110,11 @@ def _tightened(
     Unless it `insists`, a huge matrix stays as close as any method gets.
     """
     if not is_approximated(matrix):
-        return with_tolerance(matrix, None), None, 0.0
+        return matrix.with_options(tolerance=None), None, 0.0
     result = to_host(matrix @ vectors)
     if not ((errors := _errors(matrix, vectors, result)) > allowed(result)).any():
         return matrix, result, errors
-    closer = with_tolerance(matrix, (matrix.options.tolerance or 0) / 30)
+    closer = matrix.with_options(tolerance=(matrix.options.tolerance or 0) / 30)
     if (
         not insists
         and math.prod(matrix.shape) > _MOST_EXACT_ENTRIES
@@ -132,7 +128,7 @@ def _errors(matrix: KernelMatrix, vectors: np.ndarray, result: np.ndarray) -> np
     count = max(_FEWEST_ROWS, min(_MOST_ROWS, _SAMPLE_ENTRIES // len(vectors)))
     rows = np.random.default_rng(1).integers(len(result), size=count)
     some = matrix.on_points(select_rows(matrix.rows, rows), matrix.columns)
-    return _rms(result[rows] - to_host(with_tolerance(some, None) @ vectors))
+    return _rms(result[rows] - to_host(some.with_options(tolerance=None) @ vectors))
 
 
 def _rms(values: np.ndarray) -> np.ndarray:

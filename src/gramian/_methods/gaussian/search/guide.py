@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gramian._matrix.matrix import KernelMatrix
-from gramian._methods.gaussian.controls import Block
 from gramian._methods.gaussian.search.host_gradients import by_leaves
+from gramian._methods.gaussian.slopes import Block
 from gramian._methods.solver.neighbourhoods import BLOCK, Neighbourhoods
 from gramian._methods.solver.sparse_factor import SparseFactor, sparse_ridge
 from gramian._methods.solver.stacks import Stacks

@@ -10,9 +10,8 @@ from gramian._core.slots import with_leaves
 from gramian._engines import route
 from gramian._engines.interface import Refusal
 from gramian._matrix.matrix import KernelMatrix
-from gramian._methods.gaussian.controls import Block, Probed
-from gramian._methods.gaussian.on_host import HostFit
-from gramian._methods.gaussian.slopes import entries_within, slope_of
+from gramian._methods.gaussian.fits import HostFit
+from gramian._methods.gaussian.slopes import Block, entries_within, ingredients, slope_of
 
 _MOST_ENTRIES = 1 << 20
 _NUDGE = 1e-5  # near the cube root of ε, where a central difference is at its best
@@ -20,10 +19,9 @@ _NUDGE = 1e-5  # near the cube root of ε, where a central difference is at its 
 
 def log_gradients(fit: HostFit) -> tuple[list[np.ndarray], float]:
     """In the logarithm of each of the kernel's leaves, and of a factor on the noise."""
-    system, probes = fit.system, fit.probes()
-    entries = entries_within(fit.settings.workspace, _MOST_ENTRIES)
-    probed = None if probes is None else Probed.of(system, probes, entries)
-    slope = slope_of(fit.solved(), fit.regression, probed, entries)
+    system, entries = fit.system, entries_within(fit.system.strategy.workspace, _MOST_ENTRIES)
+    solved, _, probed = ingredients(system, fit.evidence, entries)
+    slope = slope_of(solved, fit.regression, probed, entries)
     totals = [np.zeros(np.shape(leaf)) for leaf in system.matrix.kernel._leaves()]
     for block in slope.blocks if totals else ():
         for total, part in zip(totals, by_leaves(block, system.working), strict=True):

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._engines.blas import serial_blas
+from gramian._methods.gaussian.fits import HostFit
 from gramian._methods.gaussian.model import Model
-from gramian._methods.gaussian.on_host import HostFit
 from gramian._methods.gaussian.search.coordinates import Coordinates
 from gramian._methods.gaussian.search.descent import (
     MOST_STEPS,

@@ -8,8 +8,8 @@ import numpy as np
 
 from gramian._core.formula import Formula
 from gramian._core.options import Options
-from gramian._methods.gaussian.model import Model, settings_for
-from gramian._methods.gaussian.on_host import HostFit
+from gramian._methods.gaussian.fits import HostFit
+from gramian._methods.gaussian.model import Model, strategy_for
 from gramian._methods.gaussian.search.coordinates import Coordinates
 from gramian._methods.gaussian.search.descent import Sounding
 from gramian._methods.gaussian.search.guide import Guide
@@ -74,13 +74,13 @@ class Exact(Likelihood):
 
     def __init__(self, model: Model, coordinates: Coordinates, seed: int) -> None:
         super().__init__(model, coordinates)
-        self.seed, self._settings = seed, settings_for(model.matrix, "noise", seed)
+        self.seed, self._strategy = seed, strategy_for(model.matrix, "noise", seed)
         self._held: tuple[np.ndarray, Pattern] | None = None
         self._last: tuple[np.ndarray, HostFit] | None = None
 
     def estimate(self, model: Model, position: np.ndarray) -> Estimate:
         self._last = None  # there may be no room for two
-        fit = HostFit(model, self._settings, self._held and self._held[1])
+        fit = HostFit(model, self._strategy, self._held and self._held[1])
         self._last, self._held = (position, fit), self._held or (position, fit.system.pattern)
         return *fit.estimate(refined=False), self.coordinates.gradient(*log_gradients(fit))
 

@@ -18,10 +18,10 @@ from gramian._kernels.chi2 import Chi2
 from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.periodic import Periodic
 from gramian._kernels.rbf import RBF
-from gramian._methods.gaussian.controls import Block
 from gramian._methods.gaussian.model import Model
 from gramian._methods.gaussian.search.coordinates import Coordinates
 from gramian._methods.gaussian.search.host_gradients import by_leaves
+from gramian._methods.gaussian.slopes import Block
 
 _MOST_DRAWS, _DRAWN_ROWS = 8, 1000  # of which the likeliest is a start
 _REACH = 2.0  # of a random move, in logarithms
