@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gramian as gm
 from gramian._methods.gaussian.model import strategy_for
-from gramian._methods.gaussian.search.guide import Guide
+from gramian._methods.gaussian.search import guide
 from gramian._methods.solver import trial
 from gramian._methods.solver.neighbourhoods import BLOCK, Neighbourhoods
 from gramian._methods.solver.sparse_factor import SparseFactor
@@ -154,17 +154,17 @@ def test_gradients_on_tensors(rank):
 def test_the_guide_has_the_factors_deviance_and_its_slopes(backend):
     x, columns, noise = X[:300], np.c_[Y, X[:, 0]][:300], NOISE[:300]
     matrix = (1.0 * KERNEL).lazy(x, backend=backend)
-    guide = Guide(Neighbourhoods(matrix).sets(32))
+    sets = Neighbourhoods(matrix).sets(32)
 
     def deviance(logs):
         variance, lengthscale, factor = np.exp(logs)
-        inverse = vecchia(variance * dense(x, x, lengthscale) + factor * np.diag(noise), guide.sets)
+        inverse = vecchia(variance * dense(x, x, lengthscale) + factor * np.diag(noise), sets)
         return np.vdot(columns, inverse @ columns) - np.linalg.slogdet(inverse)[1]
 
-    value, by_leaves, by_noise = guide.deviance(matrix, noise, columns)
+    value, *found = guide.deviance(Stacks(matrix, noise), sets, noise, columns)
     slopes = [(deviance(nudge) - deviance(-nudge)) / 2e-5 for nudge in 1e-5 * np.eye(3)]
     assert value == pytest.approx(deviance(np.zeros(3)), rel=1e-10)
-    assert_allclose(np.sort([*by_leaves, by_noise]), np.sort(slopes), rtol=1e-6)
+    assert_allclose(np.sort(found), np.sort(slopes), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,8 @@ def theirs(x=X, y=Y, kernel=THEIRS, **options):
 def test_the_gradient_agrees_with_scikit_learn(backend):
     matrix = KERNEL.lazy(X, backend=backend, max_memory="2MB")
     fit = HostFit(model_of(matrix, NOISE, Y, 0.0, X), strategy_for(matrix, "noise", 0))
-    by_leaves, by_noise = log_gradients(fit)
     wanted = theirs(optimizer=None).log_marginal_likelihood(THEIRS.theta, eval_gradient=True)[1]
-    assert_allclose(np.hstack([*by_leaves, by_noise]) / -2, wanted, rtol=1e-8)
+    assert_allclose(log_gradients(fit) / -2, wanted, rtol=1e-8)
 
 
 @pytest.mark.parametrize("normalize_y", [False, True])
@@ -230,8 +229,7 @@ def test_estimated_gradients_have_no_bias_and_little_scatter(noise):
 
     def gradient(seed, rank):
         fit = HostFit(model, strategy_for(matrix, "noise", seed, rank=rank))
-        by_leaves, by_noise = log_gradients(fit)
-        return np.hstack([*by_leaves, by_noise])
+        return log_gradients(fit)
 
     errors = np.array([gradient(seed, 300) for seed in range(16)]) - gradient(0, None)
     assert np.all(np.abs(errors.mean(axis=0)) < errors.std(axis=0))

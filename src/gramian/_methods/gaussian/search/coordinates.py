@@ -89,10 +89,6 @@ class Coordinates:
         noise = np.full(len(like.noise), values[-1]) if self.fits_noise else like.noise
         return Model(like.matrix.with_kernel(kernel), noise, *like[2:])
 
-    def gradient(self, by_leaves: list[np.ndarray], by_noise: float) -> np.ndarray:
-        """From slopes in the logarithms of all entries."""
-        return np.concatenate([*map(np.ravel, by_leaves), [by_noise]])[self.free]
-
     def on_bounds(self, position: np.ndarray) -> list[str]:
         """The parameters that lie on a bound of the caller's."""
         is_on = np.isclose(np.exp(position), self._asked[:, self.free], rtol=1e-8, atol=0)

@@ -6,9 +6,11 @@ value. Here the gradient steers, and the value only vetoes a step that is worse 
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
+
+from gramian._methods.gaussian.search.objectives import Likelihood, Sounding
 
 MOST_STEPS = 300
 NEGLIGIBLE, _NO_GAIN = 0.01, 1e-5  # of a gain
@@ -22,25 +24,6 @@ _ON_BOUND = 1e-9
 _LEAST_INVERSE = 0.1
 
 
-class Sounding(NamedTuple):
-    position: np.ndarray
-    value: float
-    error: float  # the value's standard error
-    gradient: np.ndarray
-
-
-class Objective(Protocol):
-    lower: np.ndarray
-    upper: np.ndarray
-    size: int  # the value is a sum of so many terms, and curves about that much at most
-
-    def at(self, position: np.ndarray) -> Sounding | None:
-        """None where there is no value."""
-
-    def settled(self, reached: Sounding) -> Sounding:
-        """After each step, and so between comparisons, the objective may change its estimates."""
-
-
 class Descent(NamedTuple):
     end: Sounding
     inverse: np.ndarray | None  # of the Hessian
@@ -48,7 +31,7 @@ class Descent(NamedTuple):
 
 
 def descended(
-    objective: Objective,
+    objective: Likelihood,
     here: Sounding,
     inverse: np.ndarray | None,
     report: Callable[[Sounding], None],
@@ -56,14 +39,14 @@ def descended(
     flat, restarted_at = max(_FLAT, _FLAT_PER_ROOT * math.sqrt(objective.size)), math.inf
     is_handed_over = inverse is not None
     for steps_left in range(MOST_STEPS, -1, -1):
-        free = ~_leaves_bounds(objective, here.position, -here.gradient)
+        free = ~_is_blocked(objective, here.position, -here.gradient)
         steepest = float(np.abs(here.gradient[free]).max(initial=0))
         if steepest <= flat + here.error / 4:
             return Descent(here, inverse, 0.0)
         direction = -here.gradient * free / steepest
         if inverse is not None:
             direction[free] = -_reduced(inverse, free) @ here.gradient[free]
-            direction[_leaves_bounds(objective, here.position, direction)] = 0
+            direction[_is_blocked(objective, here.position, direction)] = 0
         # A gain that the Hessian promises is believed only if the slope could belong to it.
         is_slight = steepest <= _SLIGHT + math.sqrt(objective.size * here.error)
         gain = -direction @ here.gradient / 2
@@ -85,7 +68,7 @@ def descended(
     return Descent(here, inverse, steepest)
 
 
-def _leaves_bounds(objective: Objective, position: np.ndarray, direction: np.ndarray) -> np.ndarray:
+def _is_blocked(objective: Likelihood, position: np.ndarray, direction: np.ndarray) -> np.ndarray:
     room = np.where(direction > 0, objective.upper - position, position - objective.lower)
     return room <= _ON_BOUND
 
@@ -98,7 +81,7 @@ def _reduced(inverse: np.ndarray, free: np.ndarray) -> np.ndarray:
     return inverse[np.ix_(free, free)] - across @ np.linalg.lstsq(held, across.T, rcond=None)[0]
 
 
-def _searched(objective: Objective, here: Sounding, direction: np.ndarray) -> Sounding | None:
+def _searched(objective: Likelihood, here: Sounding, direction: np.ndarray) -> Sounding | None:
     """Wolfe's conditions, in Hager and Zhang's form that needs no exact difference of values."""
     slope, moving = direction @ here.gradient, direction != 0
     if not slope < 0:

@@ -1,6 +1,7 @@
 """A deviance's gradient in the kernel's parameters and the noise, with neither JAX nor PyTorch."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,45 +18,42 @@ _MOST_ENTRIES = 1 << 20
 _NUDGE = 1e-5  # near the cube root of ε, where a central difference is at its best
 
 
-def log_gradients(fit: HostFit) -> tuple[list[np.ndarray], float]:
-    """In the logarithm of each of the kernel's leaves, and of a factor on the noise."""
+def log_gradients(fit: HostFit) -> np.ndarray:
+    """In the logarithm of each entry of the kernel's leaves, and last of a factor on the noise."""
     system, entries = fit.system, entries_within(fit.system.strategy.workspace, _MOST_ENTRIES)
     solved, _, probed = ingredients(system, fit.evidence, entries)
     slope = slope_of(solved, fit.regression, probed, entries)
-    totals = [np.zeros(np.shape(leaf)) for leaf in system.matrix.kernel._leaves()]
-    for block in slope.blocks if totals else ():
-        for total, part in zip(totals, by_leaves(block, system.working), strict=True):
-            total += part
-    return totals, float(slope.by_noise @ system.ridge)
+    blocks = slope.blocks if system.matrix.kernel._leaves() else ()
+    parts = [by_leaves(block, system.working) for block in blocks]
+    return np.append(sum(parts) if parts else [], slope.by_noise @ system.ridge)
 
 
-def by_leaves(block: Block, matrix: KernelMatrix) -> list[np.ndarray]:
-    """The slope of the block's sum in the logarithm of each."""
+def by_leaves(block: Block, matrix: KernelMatrix) -> np.ndarray:
+    """The slope of the block's sum in the logarithm of each of their entries."""
     leaves, reduction = matrix.kernel._leaves(), Dense() if block.operand is None else Product()
     if not leaves:
-        return []
-    wanted = tuple(range(len(leaves)))
+        return np.empty(0)
     with block.within(matrix).job(reduction, operand=block.operand) as job:
         job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=None))
-        backward = route.prepare_backward(job, wanted)
+        backward = route.prepare_backward(job, tuple(range(len(leaves))))
         if isinstance(backward, Refusal):
-            return [_by_differences(block, matrix, place) for place in wanted]
+            return np.fromiter(_by_differences(block, matrix), float)
         found = backward.run(block.weights)
-    return [leaf * found[place] for place, leaf in enumerate(leaves)]
+    return np.concat([np.ravel(leaf * found[place]) for place, leaf in enumerate(leaves)])
 
 
-def _by_differences(block: Block, matrix: KernelMatrix, place: int) -> np.ndarray:
+def _by_differences(block: Block, matrix: KernelMatrix) -> Iterator[float]:
     """Where the kernel cannot be compiled."""
-    leaf = matrix.kernel._leaves()[place]
 
-    def values(index: tuple[int, ...], nudge: float) -> np.ndarray:
-        moved = np.array(leaf)
+    leaves = matrix.kernel._leaves()
+
+    def values(place: int, index: tuple[int, ...], nudge: float) -> np.ndarray:
+        moved = np.array(leaves[place])
         moved[index] *= np.exp(nudge)
         kernel = with_leaves(matrix.kernel, {place: moved if moved.ndim else float(moved)})
         return to_host(block.values(matrix.with_kernel(kernel)))
 
-    sums = [
-        np.vdot(block.weights, values(index, _NUDGE) - values(index, -_NUDGE))
-        for index in np.ndindex(np.shape(leaf))
-    ]
-    return np.reshape(sums, np.shape(leaf)) / (2 * _NUDGE)
+    for place, leaf in enumerate(leaves):
+        for index in np.ndindex(np.shape(leaf)):
+            change = values(place, index, _NUDGE) - values(place, index, -_NUDGE)
+            yield np.vdot(block.weights, change) / (2 * _NUDGE)

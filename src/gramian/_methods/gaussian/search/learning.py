@@ -17,14 +17,9 @@ from gramian._engines.blas import serial_blas
 from gramian._methods.gaussian.fits import HostFit
 from gramian._methods.gaussian.model import Model
 from gramian._methods.gaussian.search.coordinates import Coordinates
-from gramian._methods.gaussian.search.descent import (
-    MOST_STEPS,
-    NEGLIGIBLE,
-    Descent,
-    Sounding,
-    descended,
-)
-from gramian._methods.gaussian.search.objectives import Differenced, Exact, Guided, Likelihood
+from gramian._methods.gaussian.search.descent import MOST_STEPS, NEGLIGIBLE, Descent, descended
+from gramian._methods.gaussian.search.guide import Guided
+from gramian._methods.gaussian.search.objectives import Differenced, Exact, Likelihood, Sounding
 from gramian._methods.gaussian.search.starts import Scales, sample_of
 from gramian._methods.gaussian.trend import Regression, detrended
 
@@ -49,33 +44,28 @@ class Search(NamedTuple):
     progress: bool | None
 
 
-class Learnt(NamedTuple):
-    model: Model  # as it was given, but for the kernel and the noise
-    fit: HostFit | None
-    doubts: list[str]
-
-
 class Lead(NamedTuple):
     position: np.ndarray
     inverse: np.ndarray | None  # of the Hessian there, if it is known
 
 
-def learnt(given: Model, search: Search) -> Learnt:
-    """Raises if no start has a likelihood."""
+def learnt(given: Model, search: Search) -> tuple[Model, HostFit | None, list[str]]:
+    """The model with its new kernel and noise, its fit if that is at hand, and any doubts.
+
+    Raises if no start has a likelihood.
+    """
     model, trend = detrended(given, search.trend, np.zeros(()))
     rows, count = model.targets.shape
     coordinates = Coordinates(model, search.is_per_row, search.bounds, search.is_kernel_given)
     if np.abs(model.targets).max() <= _ROUNDINGS * np.spacing(np.abs(given.targets).max()):
         start = _starts(given, coordinates, search._replace(restarts=0))[0]
         doubt = "has nothing to learn from, since y does not vary about its mean or trend"
-        return Learnt(coordinates.final(given, start), None, [f"{doubt}; it keeps its start"])
+        return coordinates.final(given, start), None, [f"{doubt}; it keeps its start"]
     whole, starts = Exact(model, coordinates, search.seed), _starts(model, coordinates, search)
     report = _reporter(search.progress, -count / 2 * trend.constant(rows))
     best = (_on_few if rows <= FEW_ROWS else _on_many)(whole, starts, report)
     position = best.end.position
-    return Learnt(
-        coordinates.final(given, position), whole.fit_at(position), [*_doubts(whole, best)]
-    )
+    return coordinates.final(given, position), whole.fit_at(position), [*_doubts(whole, best)]
 
 
 def _starts(model: Model, coordinates: Coordinates, search: Search) -> list[np.ndarray]:

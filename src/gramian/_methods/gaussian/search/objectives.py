@@ -1,8 +1,7 @@
 """Minus the log likelihood of host arrays, less its constant, as `descent` needs it."""
 
-import contextlib
 import functools
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from gramian._core.options import Options
 from gramian._methods.gaussian.fits import HostFit
 from gramian._methods.gaussian.model import Model, strategy_for
 from gramian._methods.gaussian.search.coordinates import Coordinates
-from gramian._methods.gaussian.search.descent import Sounding
-from gramian._methods.gaussian.search.guide import Guide
 from gramian._methods.gaussian.search.host_gradients import log_gradients
 from gramian._methods.gaussian.trend import Regression
 from gramian._methods.solve import ConvergenceError
@@ -20,19 +17,26 @@ from gramian._methods.solver.strategy import Pattern
 
 _DRIFT = 1.0  # of a logarithm, after which a preconditioner's pattern no longer suits the kernel
 _NEAR = 0.25  # in each logarithm, of a point with no likelihood
-_GUIDE_ERROR = 2e-6  # of a deviance, a row: the guide's peak is not worth finding more closely
 _PER_CALL, _PER_ENGINE = 15_000, 1_000_000  # overheads, in passes of NumPy's over one number
 _LEAST_NUDGE, _MOST_NUDGE = 1e-5, 1e-3
 _NUDGE_PER_WEIGHT = 1e-13  # leaves an error of about 1e-3 in a slope
-_FAILURES = ValueError, ConvergenceError  # LinAlgError is a ValueError
+FAILURES = ValueError, ConvergenceError  # LinAlgError is a ValueError
 
 # A deviance, its standard error, and its gradient.
 Estimate: TypeAlias = tuple[float, float, np.ndarray]
 
 
+class Sounding(NamedTuple):
+    position: np.ndarray
+    value: float
+    error: float  # the value's standard error
+    gradient: np.ndarray
+
+
 class Likelihood:
     def __init__(self, model: Model, coordinates: Coordinates) -> None:
-        self.model, self.coordinates, self.size = model, coordinates, model.targets.size
+        self.model, self.coordinates = model, coordinates
+        self.size = model.targets.size  # the value has so many terms, and curves that much at most
         self.lower, self.upper = coordinates.lower, coordinates.upper
         self.failures: list[tuple[np.ndarray, Exception]] = []
 
@@ -40,6 +44,7 @@ class Likelihood:
         raise NotImplementedError
 
     def at(self, position: np.ndarray) -> Sounding | None:
+        """None where there is no value."""
         share = self.model.targets.shape[1] / 2
         try:
             with np.errstate(all="ignore"):
@@ -47,7 +52,7 @@ class Likelihood:
                 value, error, gradient = self.estimate(model, position)
             if not np.isfinite(value + gradient.sum()):
                 raise ValueError(f"the likelihood of {model.matrix.kernel!r} has no finite slope")
-        except _FAILURES as failure:
+        except FAILURES as failure:
             failure.__traceback__ = failure.__context__ = None  # which would keep a matrix alive
             self.failures.append((position, failure))
             return None
@@ -62,6 +67,7 @@ class Likelihood:
         return found
 
     def settled(self, reached: Sounding) -> Sounding:
+        """After each step, and so between comparisons, it may change its estimates."""
         return reached
 
     def failure_near(self, position: np.ndarray) -> Exception | None:
@@ -82,7 +88,7 @@ class Exact(Likelihood):
         self._last = None  # there may be no room for two
         fit = HostFit(model, self._strategy, self._held and self._held[1])
         self._last, self._held = (position, fit), self._held or (position, fit.system.pattern)
-        return *fit.estimate(refined=False), self.coordinates.gradient(*log_gradients(fit))
+        return *fit.estimate(refined=False), log_gradients(fit)[self.coordinates.free]
 
     def begun(self, position: np.ndarray) -> Sounding | None:
         self._held = None
@@ -148,33 +154,3 @@ class Differenced(Exact):
         if self.coordinates.fits_noise:
             slopes[-1] = by_matrix.diagonal() @ model.noise
         return 2 * np.log(factor.diagonal()).sum() + regression.misfit(model.targets), 0.0, slopes
-
-
-class Guided(Likelihood):
-    """That of the sparse factor alone."""
-
-    def __init__(self, model: Model, coordinates: Coordinates, guide: Guide) -> None:
-        super().__init__(model, coordinates)
-        self._guide = guide
-
-    @classmethod
-    def near(cls, model: Model, coordinates: Coordinates, position: np.ndarray) -> "Guided | None":
-        """None where the factor is far from the matrix."""
-        model = model._replace(matrix=model.matrix.with_options(progress=False))
-        there, guide = coordinates.model(model, position), None
-        with contextlib.suppress(*_FAILURES):
-            guide = Guide.of(there.matrix, there.noise)
-        return None if guide is None else cls(model, coordinates, guide)
-
-    def estimate(self, model: Model, position: np.ndarray) -> Estimate:
-        matrix, noise, targets, basis = model
-        columns, correction = targets / np.sqrt(targets.shape[1]), 0.0
-        if basis.size:
-            solved = self._guide.inverse(matrix, noise).solve(model.columns)
-            regression = Regression.of(basis, solved)
-            weights, coefficients = regression.balanced()
-            columns = np.hstack([columns, 0 * basis]) - basis @ coefficients
-            correction = regression.misfit(targets) - np.vdot(columns, weights)
-        value, by_leaves, by_noise = self._guide.deviance(matrix, noise, columns)
-        gradient = self.coordinates.gradient(by_leaves, by_noise)
-        return value + correction, _GUIDE_ERROR * len(noise), gradient

@@ -140,7 +140,7 @@ class Scales:
         block, position = Block(np.eye(count) / count, rows, None), coordinates.within(position)
         for _ in range(3):  # a sum of terms needs one round, and so does a product
             matrix = coordinates.model(self._sample, position).matrix
-            parts = coordinates.gradient(by_leaves(block, matrix), 0.0)
+            parts = np.append(by_leaves(block, matrix), 0.0)[coordinates.free]
             raises = (self._powers == 0) & (parts > 0) & (parts < math.inf)
             if not raises.any():
                 return position, np.zeros(len(position))
