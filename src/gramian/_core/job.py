@@ -131,6 +131,9 @@ class Job:
         """The same job on points with other values, for which what `Points` keeps is wrong."""
         return replace(self, x=x, y=y, x_cache=None, y_cache=None)
 
+    def with_options(self, **changes: Any) -> Self:
+        return replace(self, options=replace(self.options, **changes))
+
     def in_float64(self) -> Self:
         return replace(self, dtype=FLOAT64, kernel_cache=None)
 

@@ -16,14 +16,14 @@ def gradients_in(
     parts: Iterable[tuple[np.ndarray, np.ndarray]], job: Job, cotangent: Any, wanted: Slots
 ) -> Gradients:
     """Each row is in one part at most."""
-    options = dataclasses.replace(job.options, backend="compiled")  # however small a part is
+    compiled = job.with_options(backend="compiled")  # however small a part is
 
     def block(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, Gradients]:
         if job.skipped_diagonal is not None:  # which stays one if the columns begin with the rows
             columns = np.concat([rows, np.setdiff1d(columns, rows, assume_unique=True)])
         vectors = None if job.operand is None else job.operand[columns]
-        part = job.holding(job.x[rows], job.y[columns], vectors, shift=0)
-        part = dataclasses.replace(part, options=options, symmetric=False, finish=True)
+        part = compiled.holding(job.x[rows], job.y[columns], vectors, shift=0)
+        part = dataclasses.replace(part, symmetric=False, finish=True)
         backward = splitting.prepare_backward(part, in_a_block(job, wanted))
         assert isinstance(backward, Backward)
         return rows, columns, backward.run(cotangent[rows])

@@ -30,12 +30,9 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
 
     def run(job: Job) -> Any:
         # This branch is compiled for every traced sum and hardly ever runs, so it is the simplest.
-        plain = replace(job.options, formulation="cdist", fusion="never")
-        return sys.modules["jax"].lax.cond(
-            _in_any_batch(needed),
-            lambda: rest.run(replace(_apart(job), options=plain)),
-            lambda: rest.run(job),
-        )
+        plain = _apart(job).with_options(formulation="cdist", fusion="never")
+        cond = sys.modules["jax"].lax.cond
+        return cond(_in_any_batch(needed), lambda: rest.run(plain), lambda: rest.run(job))
 
     return Prepared(run, lambda: rest.prepare(job).plan(), read_values=True)
 

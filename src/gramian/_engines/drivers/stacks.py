@@ -70,8 +70,7 @@ def _groups(job: Job, rest: Route) -> tuple[Route, int]:
 def _run(job: Job, stacked: Route, together: int, rest: Route) -> Any:
     if together == job.members and job.out is None:
         return stacked.run(job)
-    quiet = replace(job, options=replace(job.options, progress=False))
-    out = job.out
+    quiet, out = job.with_options(progress=False), job.out
     if out is None and job.reduction.stores_matrix and job.lead is None:
         out = np.empty(job.shape, job.dtype)
 

@@ -1,7 +1,6 @@
 """Fills a host matrix block by block, for a driver whose own results would double its memory."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +12,7 @@ def in_blocks(job: Job, make: Callable[[Job], Array], alive: int = 1) -> np.ndar
     """The blocks that are `alive` at once take a quarter of the budget, and their engine half."""
     out = np.empty(job.shape, job.dtype) if job.out is None else job.out
     budget, stack = job.options.budget(1 / 8), job.stack
-    job = replace(job, options=replace(job.options, max_memory=budget // 2))
+    job = job.with_options(max_memory=budget // 2)
     side = int((budget / 4 / alive / FLOAT64.itemsize) ** 0.5)
     for rows in stack.strips((side, side)):
         top = rows.start % stack.rows

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse
+from gramian._arrays.libraries import FLOAT64, Array, is_sparse
 from gramian._core.expression import Unrecordable
 from gramian._core.formula import is_self_contained
 from gramian._core.job import Job
@@ -92,10 +92,9 @@ def prepare_backward(job: Job, wanted: Slots, engine: Engine) -> Backward | Refu
 @np.errstate(all="ignore")
 def _below_peaks(job: Job, cotangent: Array, engine: Engine) -> list[np.ndarray]:
     """The cotangent of the sums below the rows' peaks, and those peaks."""
-    options = dataclasses.replace(job.options, formulation="cdist", progress=False)
-    job = dataclasses.replace(job, options=options, finish=False)
+    job = dataclasses.replace(job.with_options(formulation="cdist", progress=False), finish=False)
     partial = engine(job).run(job)
-    if job.dtype == FLOAT32 and needs_float64(partial[0]):
+    if needs_float64(job, partial[0]):
         job = job.in_float64()
         partial = engine(job).run(job)
     reduction: Any = job.reduction

@@ -53,14 +53,12 @@ class Gradient:
             name: np.zeros(np.shape(arrays[name]), FLOAT64 if isinstance(name, int) else job.dtype)
             for name in self._names
         }
-        peaks = arrays.get(PEAKS, np.zeros(1))
-        is_far = job.dtype == FLOAT32 and needs_float64(peaks)
-        options = job.options
-        halved = options.max_memory and options.max_memory // 2
-        options = dataclasses.replace(options, max_memory=halved, backend=None, progress=False)
-        work = dataclasses.replace(job, options=options, dtype=FLOAT64 if is_far else job.dtype)
+        halved = job.options.max_memory and job.options.max_memory // 2
+        job = job.with_options(max_memory=halved, backend=None, progress=False)
+        if needs_float64(job, arrays.get(PEAKS, np.zeros(1))):
+            job = job.in_float64()
         for each in self._passes:
-            self._add(each, work.transposed() if each.is_transposed else work, arrays, found)
+            self._add(each, job.transposed() if each.is_transposed else job, arrays, found)
         return list(found.values())
 
     def _add(
@@ -114,8 +112,9 @@ class Gradient:
                 np.add.at(whole.reshape(len(whole), -1)[rows].T, np.asarray(places), part.T)
 
 
-def needs_float64(peaks: np.ndarray) -> bool:
-    return bool(np.max(abs(peaks), where=peaks > -math.inf, initial=0) > _FARTHEST_FLOAT32_PEAK)
+def needs_float64(job: Job, peaks: np.ndarray) -> bool:
+    farthest = np.max(abs(peaks), where=peaks > -math.inf, initial=0)
+    return job.dtype == FLOAT32 and bool(farthest > _FARTHEST_FLOAT32_PEAK)
 
 
 @functools.lru_cache(maxsize=64)

@@ -22,9 +22,7 @@ class Backward:
     """Any method raises `Obstacle` if one of its products should be exact."""
 
     def __init__(self, job: Job, cotangent: np.ndarray, wanted: Slots) -> None:
-        options = dataclasses.replace(job.options, skipping="never")  # as in an exact gradient
-        job = dataclasses.replace(job.in_float64(), options=options)
-        self._job = job
+        self._job = job = job.in_float64().with_options(skipping="never")  # as in an exact gradient
         self._cotangent, self._wanted, self._kernel = cotangent, wanted, kernel_of(job)
         self._metric, self._recipe = self._kernel.metric, recipe_for(job, self._kernel.target)
 

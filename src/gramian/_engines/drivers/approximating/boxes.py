@@ -53,7 +53,8 @@ class Curve:
     def __init__(self, side: Side, root: Root, threads: int) -> None:
         self.root, self.keys = root, np.empty(len(side), np.int64)
         self._each(lambda s: np.copyto(self.keys[s], _keys(side.points[:, s], root)), threads)
-        self._sort(len(side.points) * root.depth, threads)
+        self.order = np.argsort(self.keys)
+        self.keys = self.ordered(self.keys[None], threads)[0]
         self.points = self.ordered(side.points, threads)
 
     @classmethod
@@ -79,24 +80,6 @@ class Curve:
 
     def _each(self, function: Callable[[slice], None], threads: int) -> None:
         map_in_threads(function, spans(len(self.keys), _POINTS_AT_ONCE), threads, uses_blas=False)
-
-    def _sort(self, bits: int, threads: int) -> None:
-        """NumPy sorts values many times faster than their indices.
-
-        So an index takes the place of each key's last bits, and ties in the rest are mended after.
-        """
-        room = len(self.keys).bit_length()
-        dropped = max(0, bits + room - 63)
-        self.order = order = self.keys >> dropped
-        order <<= room
-        order |= np.arange(len(order))
-        order.sort()
-        order &= (1 << room) - 1
-        self.keys = keys = self.ordered(self.keys[None], threads)[0]
-        tied = (keys[1:] ^ keys[:-1]) < 1 << dropped
-        places = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
-        mended = places.take(np.argsort(keys.take(places)))
-        order[places], keys[places] = order.take(mended), keys.take(mended)
 
 
 def _keys(points: np.ndarray, root: Root) -> np.ndarray:

@@ -4,7 +4,6 @@ A method is off by at most share × (Σⱼ |Kᵢⱼ vⱼ| + floor × Σⱼ |vⱼ
 how low the floor must be. A skipped diagonal is subtracted afterwards, so its error stays.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -206,9 +205,8 @@ def _power_of_two(value: float) -> float:
 
 
 def _exact_rows(job: Job, chosen: np.ndarray, route: Route) -> np.ndarray:
-    budget = job.options.max_memory
-    options = dataclasses.replace(job.options, tolerance=None, max_memory=budget and budget // 8)
-    job, x = dataclasses.replace(job, options=options), job.x[chosen]
+    budget, x = job.options.max_memory, job.x[chosen]
+    job = job.with_options(tolerance=None, max_memory=budget and budget // 8)
     if job.skipped_diagonal is None:
         partial = route.run(job.holding(x, job.y, job.operand, None))
     else:  # among themselves, where the diagonal is, and against the others

@@ -51,8 +51,8 @@ def gradients(job: Job, cotangent: np.ndarray, wanted: Slots, route: Route) -> G
     loads = route.run(product.transposed(pulls))
     heaviest = max((weights * (loads - tolerance * loads.max())).max(), sums @ pulls[:, 0] / m)
     share = min(least / sums.max(), heaviest / loads.max() if loads.any() else 1)
-    options = dataclasses.replace(job.options, tolerance=tolerance * share)
-    found = Backward(dataclasses.replace(product, options=options), left, wanted).gradients(route)
+    product = product.with_options(tolerance=tolerance * share)
+    found = Backward(product, left, wanted).gradients(route)
     if "operand" in found:
         by_weights = np.sum(found["operand"] * right, axis=1, keepdims=True)
         by_weights *= weights if reduction.logarithmic else np.exp(-peak)

@@ -36,10 +36,8 @@ def check_points(kernel: Expression, block: np.ndarray, name: str, first_row: in
 def hollow(job: Job, task_memory: int) -> Job:
     """The job without its arrays, small enough to travel with every task."""
     # Dask runs a task on each of a worker's threads, so a task takes only one core.
-    options = replace(
-        job.options, max_memory=task_memory // 2, threads=1, progress=False, tile=None
-    )
-    return replace(job, x=None, y=None, operand=None, x_cache=None, y_cache=None, options=options)
+    job = job.with_options(max_memory=task_memory // 2, threads=1, progress=False, tile=None)
+    return replace(job, x=None, y=None, operand=None, x_cache=None, y_cache=None)
 
 
 def _block(work: Job, x: Array, y: Array | None, operand: Array | None) -> Job:

@@ -88,12 +88,7 @@ class SortedJob:
         def sort(points: Array) -> Leaves:
             return _sorted(self._placed(points), np.int32(len(points)), size, weights)
 
-        self.rows = layout.leaves(job.x_cache, job, weights, self.device, lambda: sort(job.x))
-        self.columns = self.rows
-        if not job.symmetric:
-            self.columns = layout.leaves(
-                job.y_cache, job, weights, self.device, lambda: sort(job.y)
-            )
+        self.rows, self.columns = layout.sides(job, weights, self.device, sort)
         operand = None if job.operand is None else self._placed(job.operand)
         self.problem = Problem(
             jax.device_put(DeviceFormula.of(job.kernel, job.dtype), self.device),

@@ -12,13 +12,13 @@ import numpy as np
 
 from gramian._arrays.libraries import even_step, length, spans
 from gramian._core.formula import Formula
-from gramian._core.job import Cache, Job
+from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.progress import progress_bar
 from gramian._core.reductions import Partial, Product
 from gramian._engines import host as engine
 from gramian._engines.drivers.skipping.layout import Layout
-from gramian._engines.drivers.skipping.leaves import Leaves, feature_weights, sort_into_leaves
+from gramian._engines.drivers.skipping.leaves import feature_weights, sort_into_leaves
 from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
 from gramian._engines.threads import available_threads, map_in_threads
 
@@ -78,9 +78,13 @@ class SortedJob:
         self.reduction = job.row_reduction
         self.threads = job.options.threads or available_threads()
         self.mirrors = _mirrors(job)
-        self.rows = self._sorted(job.x, job.x_cache)
-        self.columns = self.rows if job.symmetric else self._sorted(job.y, job.y_cache)
-        self.operand, self.vectors = self._sorted_operand(), job.vectors
+        weights = feature_weights(formula, job.features)
+        self.rows, self.columns = layout.sides(
+            job, weights, None, lambda side: sort_into_leaves(side, layout.leaf, weights, job.dtype)
+        )
+        self.operand, self.vectors = job.operand, job.vectors
+        if job.operand is not None:  # as (leaves, size, ...), in the order of the columns
+            self.operand = np.ascontiguousarray(job.operand[self.columns.order], job.dtype)
         # Half of the memory for the engines, and half for what goes in and out of them.
         share = layout.spare_memory // 2 // self.threads
         per_leaf = 8 * layout.leaf * (2 * job.features + 2 * self.vectors + 4)
@@ -88,23 +92,9 @@ class SortedJob:
         results = self.leaves_per_piece * self.vectors + max(2, job.partial_size)
         waiting = max(1, min(share // 2 // (8 * layout.leaf * results), _PIECES_PER_THREAD))
         self.wave = self.threads * waiting
-        options = dataclasses.replace(
-            job.options, max_memory=share, threads=1, progress=False, tile=None
-        )
+        alone = job.with_options(max_memory=share, threads=1, progress=False, tile=None)
         # No piece is symmetric: its columns are gathered, and may be put in another order.
-        self.whole = dataclasses.replace(job, options=options, symmetric=False, kernel_cache={})
-
-    def _sorted(self, points: np.ndarray, cache: Cache | None) -> Leaves:
-        job, size = self.job, self.layout.leaf
-        weights = feature_weights(self.formula, job.features)
-        return self.layout.leaves(
-            cache, job, weights, None, lambda: sort_into_leaves(points, size, weights, job.dtype)
-        )
-
-    def _sorted_operand(self) -> np.ndarray | None:
-        """(leaves, size, ...), in the order of the columns."""
-        operand, order = self.job.operand, self.columns.order
-        return None if operand is None else np.ascontiguousarray(operand[order], self.job.dtype)
+        self.whole = dataclasses.replace(alone, symmetric=False, kernel_cache={})
 
     def select(self, margin: float = 0) -> np.ndarray:
         """The mask of the leaf pairs to compute, with floors that are lower by `margin` in logs."""

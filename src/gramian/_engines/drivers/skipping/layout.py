@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramian._arrays.cache import remembered
-from gramian._arrays.libraries import library_of
-from gramian._core.job import Cache, Job
+from gramian._arrays.libraries import Array, library_of
+from gramian._core.job import Job
+from gramian._engines.drivers.skipping.leaves import Leaves
 
 _SMALLEST_LEAF = 256
 _NEAREST_LEAVES = 4
@@ -22,18 +23,15 @@ class Layout(NamedTuple):
     index_memory: int  # sorted copies, the mask of leaf pairs, and results in sorted order
     spare_memory: int  # what is left for computing
 
-    def leaves(
-        self,
-        cache: Cache | None,
-        job: Job,
-        weights: np.ndarray,
-        device: Any,
-        sort: Callable[[], Any],
-    ) -> Any:
-        """A side's leaves. `Points` keeps the latest, which serve any scalar lengthscale."""
-        return remembered(
-            cache, "leaves", (self.leaf, job.dtype, weights.tobytes(), device), sort, 1
-        )
+    def sides(
+        self, job: Job, weights: np.ndarray, device: Any, sort: Callable[[Array], Leaves]
+    ) -> tuple[Leaves, Leaves]:
+        """The rows and the columns. `Points` keeps the latest, for any scalar lengthscale."""
+        key = self.leaf, job.dtype, weights.tobytes(), device
+        rows = remembered(job.x_cache, "leaves", key, lambda: sort(job.x), 1)
+        if job.symmetric:
+            return rows, rows
+        return rows, remembered(job.y_cache, "leaves", key, lambda: sort(job.y), 1)
 
 
 def runs_on_jax(job: Job) -> bool:

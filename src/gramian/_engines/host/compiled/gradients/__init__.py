@@ -33,7 +33,7 @@ class Pass:
     """Making one raises `Obstacle` if it cannot be compiled. It takes no product's operand."""
 
     def __init__(self, job: Job, wanted: Slots) -> None:
-        kind, options = type(job.reduction), job.options
+        kind, memory = type(job.reduction), job.options.max_memory
         if kind not in (Dense, Product, LogSumExp, Average) or not job.finish:
             raise Obstacle(f"{kind.__name__} has no compiled gradient")
         if is_sparse(job.x) or is_sparse(job.y):
@@ -42,11 +42,10 @@ class Pass:
         has_shares = kind in (LogSumExp, Average)
         if has_shares:
             # Direct sums give a pair the same bits in both passes, however far below 0 its log is.
-            options = dataclasses.replace(options, formulation="cdist")
+            job = job.with_options(formulation="cdist")
         # Half of the memory is the loops', and half the tasks'.
-        halved = options.max_memory and options.max_memory // 2
-        options = dataclasses.replace(options, max_memory=halved, backend="compiled")
-        job = dataclasses.replace(job, options=options, finish=False, out=None, kernel_cache={})
+        job = job.with_options(max_memory=memory and memory // 2, backend="compiled")
+        job = dataclasses.replace(job, finish=False, out=None, kernel_cache={})
         self._job, self._wanted, forward = job, wanted, Loops(job)
         self._forward = forward if has_shares else None  # for the rows' peaks and sums
         self._derivation = derivation = _remembered(forward.recipe, in_a_block(job, wanted))
