@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
+from gramian._engines import threads
 from gramian._engines.drivers import remembering
+from tests import machine_code
 from tests.engine_fixtures import engine, host_backend  # noqa: F401
 
 # Sharding tests need several devices, and the count is fixed when JAX starts.
@@ -16,13 +19,14 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Users who set this must find gramian working, and it exposes accidental broadcasts.
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
-# Compiling is most of a JAX test's time, so workers and runs share what they have compiled.
-_CACHE = os.environ.get("GRAMIAN_TEST_CACHE", Path(__file__).parents[1] / ".pytest_cache" / "jax")
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
+# Compiling is most of the tests' time, so workers and runs share what they have compiled.
+_CACHE = Path(os.environ.get("GRAMIAN_TEST_CACHE", Path(__file__).parents[1] / ".pytest_cache"))
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # Idle threads of BLAS and OpenMP would otherwise spin, on the cores that the other workers need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+gc.set_threshold(100_000)  # importing and tracing make many objects, and few cycles
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,7 +58,27 @@ def has_gpu():
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that the libraries have imported
-    gc.set_threshold(20_000)  # tracing makes many objects, and few cycles
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _shared_machine_code():
+    with machine_code.kept_in(_CACHE / "llvm"):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _serial_blas(request):
+    """Threads of BLAS spin while they wait for each other, so a busy core slows them tenfold.
+
+    Gramian's own threads, which would follow the limit, stay as many as they were.
+    """
+    if request.node.get_closest_marker("threaded_blas"):
+        yield
+        return
+    allowed = threads.callers_blas_threads()
+    with threadpool_limits(1, "blas"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threads, "callers_blas_threads", lambda: allowed)
+        yield
 
 
 @pytest.fixture(autouse=True)

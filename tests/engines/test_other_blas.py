@@ -14,6 +14,8 @@ from gramian._engines.host.numpy.workspace import Workspace
 from gramian._engines.threads import available_threads, map_in_threads
 from tests import oracle
 
+pytestmark = pytest.mark.threaded_blas
+
 
 @pytest.fixture
 def use_blas(monkeypatch):

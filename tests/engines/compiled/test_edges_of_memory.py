@@ -1,6 +1,7 @@
 """A read or write past an array would kill the process, so these arrays end at unreadable pages."""
 
 import ctypes
+import functools
 import itertools
 import mmap
 import subprocess
@@ -16,6 +17,13 @@ from gramian._engines.host.compiled.frames import located
 from gramian._engines.host.compiled.registers import Registers
 from tests.engines.compiled.targets import TARGETS
 
+COLUMNS, FEATURES = (1, 3, 17, 64, 67), (1, 3, 5, 49, 67)
+
+
+@functools.cache
+def libc():
+    return ctypes.CDLL(None)
+
 
 def fenced(values, at_end=True):
     """A copy that touches an unreadable page."""
@@ -24,7 +32,7 @@ def fenced(values, at_end=True):
     memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
     for start in (0, page + inside):
         fence = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
+        assert libc().mprotect(fence, ctypes.c_size_t(page), 0) == 0
     start = page + (inside - values.nbytes) * at_end
     copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
     copy[...] = values
@@ -37,24 +45,31 @@ class FencedScratch(frames.Scratch):
         return self.keep(fenced(np.full(numbers * self._itemsize, 255, np.uint8))).ctypes.data
 
 
+def ragged_shapes():
+    """Rows (None for k(X)), columns, features, and which end is fenced. Any two values meet."""
+    for (i, m), (j, d) in itertools.product(enumerate(COLUMNS), enumerate(FEATURES)):
+        yield 7, m, d, True
+        n, at_end = [(1, True), (None, True), (1, False), (None, False), (7, False)][(i + j) % 5]
+        yield n, m, d, at_end
+
+
 def run_ragged_shapes(target):
     if target in TARGETS:
         of = Registers.of
         Registers.of = lambda _, dtype: of(TARGETS[target], dtype)
     call.Scratch = packed.Scratch = FencedScratch
     rng, kernel = np.random.default_rng(0), gm.Matern(nu=0.5)
-    sizes = (1, 7), (1, 3, 17, 64, 67), (1, 3, 5, 49, 67), ("f4", "f8"), (False, True)
-    for n, m, d, dtype, at_end in itertools.product(*sizes):
-        x, y, v, w = (fenced(rng.random(s, dtype), at_end) for s in ((n, d), (m, d), (m, 3), m))
+    for (n, m, d, at_end), dtype in itertools.product(ragged_shapes(), ("f4", "f8")):
+        shapes = (n or 1, d), (m, d), (m, 3), m
+        x, y, v, w = (fenced(rng.random(shape, dtype), at_end) for shape in shapes)
         y[-1] = x[-1]  # a pair to repair, in the last corner
-        with overridden(tile=(5, 64)):
-            matrices = kernel.lazy(x, y, backend="compiled"), kernel.lazy(y, backend="compiled")
-        for matrix in matrices:
-            dense = matrix.to_dense(fenced(np.empty(matrix.shape, dtype), at_end))
-            np.testing.assert_array_equal(matrix.to_dense(), dense)
-            np.testing.assert_allclose(matrix @ v, dense @ v, rtol=1e-4)
-            np.testing.assert_allclose(np.exp(matrix.logsumexp(weights=w)), dense @ w, rtol=1e-4)
-            np.testing.assert_allclose(matrix.topk(1)[0][:, 0], dense.max(axis=1), rtol=1e-4)
+        with overridden(tile=(5, 64), threads=1):
+            matrix = kernel.lazy(*((x, y) if n else (y,)), backend="compiled")
+        dense = matrix.to_dense(fenced(np.empty(matrix.shape, dtype), at_end))
+        np.testing.assert_array_equal(matrix.to_dense(), dense)
+        np.testing.assert_allclose(matrix @ v, dense @ v, rtol=1e-4)
+        np.testing.assert_allclose(np.exp(matrix.logsumexp(weights=w)), dense @ w, rtol=1e-4)
+        np.testing.assert_allclose(matrix.topk(1)[0][:, 0], dense.max(axis=1), rtol=1e-4)
 
 
 def run_past_the_end():

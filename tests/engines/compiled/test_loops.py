@@ -76,10 +76,12 @@ def test_the_guard_of_the_expansion(shapes, kind, features, dtype):
         assert gm.RBF(gamma=1).lazy(x, y, **COMPILED).plan.formulation == "expansion"
         distances = gm.sqdist(x, y, **COMPILED)
         oracle.assert_within(distances, exact, 10 * oracle.TOLERANCE[x.dtype] * exact)
-        for width in (0.15, 1.5, np.linspace(0.1, 1, features)):
-            oracle.assert_entries(
-                gm.RBF(lengthscale=width)(x, y, **COMPILED), oracle.rbf(x, y, width)
-            )
+        for width in (0.15, 1.5):
+            entries = gm.RBF(lengthscale=width)(x, y, **COMPILED)
+            oracle.assert_entries(entries, np.exp(-exact / width**2 / 2))
+        widths = np.linspace(0.1, 1, features)
+        entries = gm.RBF(lengthscale=widths)(x, y, **COMPILED)
+        oracle.assert_entries(entries, oracle.rbf(x, y, widths))
 
 
 @DTYPES
@@ -217,12 +219,14 @@ def test_sparse_points(shapes, tile, formulation, dtype):
     x[:, 0] += 2000
     x[7] = 0
     widths, vectors = np.linspace(0.5, 2, 4000), np.ones((75, 1), dtype)
+    used = x.any(axis=0)
+    z = x[:, used]  # the other features add nothing
     for kernel, exact in [
-        (gm.Matern(nu=0.5, lengthscale=3), oracle.matern(x, x, 0.5, 3)),
-        (gm.Matern(nu=0.5, lengthscale=0.3), oracle.matern(x, x, 0.5, 0.3)),
-        (gm.Matern(nu=0.5, lengthscale=widths), oracle.matern(x, x, 0.5, widths)),
-        (gm.Laplacian(gamma=0.3), oracle.laplacian(x, x, 0.3)),
-        (gm.Cosine(), oracle.cosine(x, x)),
+        (gm.Matern(nu=0.5, lengthscale=3), oracle.matern(z, z, 0.5, 3)),
+        (gm.Matern(nu=0.5, lengthscale=0.3), oracle.matern(z, z, 0.5, 0.3)),
+        (gm.Matern(nu=0.5, lengthscale=widths), oracle.matern(z, z, 0.5, widths[used])),
+        (gm.Laplacian(gamma=0.3), oracle.laplacian(z, z, 0.3)),
+        (gm.Cosine(), oracle.cosine(z, z)),
     ]:
         with overridden(tile=tile):
             matrix = kernel.lazy(scipy.sparse.csr_array(x), formulation=formulation, **COMPILED)

@@ -17,6 +17,8 @@ from gramian._engines.host import execution
 from gramian._engines.host.compiled import jit
 from tests import datasets, oracle
 
+pytestmark = pytest.mark.threaded_blas
+
 KERNEL = gm.RBF(lengthscale=1)
 X, Y = datasets.points("normal", 1400, 1300, 5, np.float64)
 

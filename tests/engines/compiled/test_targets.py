@@ -78,8 +78,10 @@ def modules_for(target, dtype, monkeypatch):
     return [write(*arguments) for write, arguments in modules]
 
 
-@pytest.mark.parametrize("name", TARGETS)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("name", "dtype"),  # each instruction set with both dtypes, and each system with one
+    [*zip(TARGETS, ["f4", "f8", "f8", "f4", "f4", "f4", "f8"], strict=True), ("SSE", "f8")],
+)
 def test_code_uses_the_widest_registers_and_calls_no_library(
     name, dtype, monkeypatch, compilations
 ):

@@ -15,6 +15,8 @@ from gramian._engines.host.numpy import choice
 from gramian._engines.threads import available_threads
 from tests import datasets
 
+pytestmark = pytest.mark.threaded_blas
+
 KERNEL = gm.RBF(lengthscale=1)
 X, Y = datasets.points("normal", 1500, 1300, 5, np.float64)
 
