@@ -248,7 +248,7 @@ def _suspects(batch: np.ndarray, holds: Callable[[np.ndarray], np.ndarray]) -> I
 def leading_array(arrays: Iterable[Array]) -> Array | None:
     """The first array that is not on the host: results take its library and device."""
     foreign = [array for array in arrays if library_of(array) != "host"]
-    for other in foreign[1:]:
+    for other in (array for array in foreign if type(array) is not type(foreign[0])):
         first, second = namespace_of(foreign[0]), namespace_of(other)
         if first is not second:
             names = " and ".join(_library_name(xp) for xp in (first, second))

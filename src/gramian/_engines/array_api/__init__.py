@@ -15,7 +15,6 @@ from gramian._arrays.libraries import (
     FLOAT32,
     Array,
     Namespace,
-    device_of,
     fold_pairwise,
     is_tracked,
     join,
@@ -24,6 +23,7 @@ from gramian._arrays.libraries import (
     namespace_of,
     spans,
 )
+from gramian._arrays.placement import Workspace
 from gramian._core.accuracy import allowance, centre_of, expansion_error
 from gramian._core.embeddings import Embedding
 from gramian._core.formula import Formula, evaluated
@@ -76,12 +76,11 @@ class _Run:
         lead = leading_array(job.arrays)
         if lead is None:
             lead = leading_array(job.kernel._leaves())
-        self.job, self.xp, self.device = job, namespace_of(lead), device_of(lead)
-        self.stack = job.stack
-        self.dtype = getattr(self.xp, job.dtype.name)
+        self.job, self.stack, self.space = job, job.stack, Workspace(lead, job.dtype)
+        self.xp, self.device = self.space.xp, self.space.device
         is_followed = any(map(is_tracked, [job.x, job.y, *job.kernel._leaves()]))
         formula = Formula(job.kernel._map(self._unrounded), smooth if is_followed else evaluated)
-        self.formula = formula.cast(self._parameter)
+        self.formula = formula.cast(self.space.parameter)
         self.has_moving_parameters = any(map(is_tracked, job.kernel._leaves()))
         self.plan = self._make_plan(lead is not None and array_api_compat.is_lazy_array(lead))
 
@@ -112,20 +111,14 @@ class _Run:
         )
 
     def _convert(self, array: Array) -> Array:
-        if library_of(array) == "host":
-            return self.xp.asarray(np.array(array, self.job.dtype, order="C"), device=self.device)
-        if namespace_of(array) is not self.xp:
-            return self._convert(np.asarray(array))
-        converted = self.xp.astype(array, self.dtype, copy=False)  # the device may lack its own
-        return array_api_compat.to_device(converted, self.device)
+        """A host array's layout must not change the order of a sum."""
+        is_host = library_of(array) == "host"
+        return self.space.array(np.ascontiguousarray(array) if is_host else array)
 
     def _unrounded(self, value: Any) -> Any:
         if self.xp is np or namespace_of(value) is not self.xp:
             return np.asarray(value, np.float64) if np.ndim(value) else float(value)
         return value if value.dtype == self.xp.float64 else self._convert(value)
-
-    def _parameter(self, value: Any) -> Any:
-        return value if isinstance(value, float) else self._convert(value)
 
     def _sides(self, rows: slice, points: slice, members: int) -> list[list[Array]]:
         """Both embedded for each statistic. A point meets only those of its own member."""
