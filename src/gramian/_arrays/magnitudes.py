@@ -45,7 +45,7 @@ def smallest_and_largest(points: Array, cache: Cache | None = None) -> tuple[Any
             ends = _ends(frozen(points))
             return number(ends[0]), number(ends[1])
         array = array.data if is_sparse(array) else array if array.ndim else array[None]
-        at_once = min(max(_FEWEST_AT_ONCE, array.size // 8), _MOST_AT_ONCE)
+        at_once = min(max(_FEWEST_AT_ONCE, math.prod(array.shape) // 8), _MOST_AT_ONCE)
         runs = spans(len(array), max(1, at_once // math.prod(array.shape[1:])))
         least, most = zip((math.inf, 0.0), *(_host_ends(array[run]) for run in runs), strict=True)
         return min(least), max(most)
