@@ -10,9 +10,9 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,59 +22,32 @@ from gramian._arrays.libraries import (
     frozen,
     host_block,
     is_sparse,
+    join,
     known,
     library_of,
     namespace_of,
 )
 from gramian._arrays.placement import Workspace, replicated
+from gramian._arrays.points import Points
 from gramian._core.formula import Use
 from gramian._core.monomials import Power
 from gramian._kernels.base import Kernel, whole_power
 from gramian._kernels.families import DotProduct
 from gramian._kernels.polynomial import Polynomial
 from gramian._kernels.sigmoid import Sigmoid
+from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.values import offsets, total
 
 # Each factor is given by the number of the kernel's term that it comes from.
 Factors: TypeAlias = tuple[int, ...]
 # The coefficient of each monomial, by its factors t, a and b.
 Monomials: TypeAlias = dict[tuple[Factors, Factors, Factors], Any]
-# k(x, y) @ V for some kernel, points and V.
-Multiply: TypeAlias = Callable[[Kernel, Array, Array, Array], Array]
+# A matrix times vectors.
+Multiply: TypeAlias = Callable[[KernelMatrix, Array], Array]
 
 _HARMLESS = 1e-3  # a polynomial that varies by this share of itself loses only three digits
 _UNRESOLVED = 1e-12
 _NUMBERS_PER_POWER = 6
-
-
-class Side(NamedTuple):
-    """A run of rows."""
-
-    points: Array
-    moved: Array | None = None  # u
-    along: dict[int, Array] | None = None  # a, for each power
-
-
-class Uncentred:
-    """The kernel as it is."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
-
-    def held(self, features: int, vectors: int) -> int:
-        """The numbers that `times` holds for each row."""
-        return 5 * vectors
-
-    def side(self, points: Array) -> Side:
-        return Side(points)
-
-    def times(self, x: Side, y: Side, vectors: Array, multiply: Multiply, distinct: bool) -> Array:
-        """The product with `vectors`, without the diagonal if `distinct`, as in `multiply`."""
-        return multiply(self._kernel, x.points, y.points, vectors)
-
-    def dropped(self, x: Side) -> Array | None:
-        """g(x), if `times` leaves g(x) + g(y) + a constant out of the kernel."""
-        return None
 
 
 @dataclass(frozen=True)
@@ -108,20 +81,20 @@ class _Split:
         )
 
 
-class Centred(Uncentred):
+class Centred:
     """k(x, y) − p(x, c) − p(c, y) + p(c, c), with p the polynomial part of k and c the `centre`."""
 
     def __init__(self, kernel: Kernel, centre: Array, space: Workspace) -> None:
         self._centre, self._space, self._uses = centre, space, kernel._uses()
         self._directions: dict[int, Array] = {}
         split = kernel._map(space.parameter)._combine(map(self._split, range(len(self._uses))), np)
-        self._rest, self._one_sided = split.rest, {}
+        self._rest, self.one_sided = split.rest, {}
         self._kept: dict[Factors, dict[Factors, dict[Factors, Any]]] = {}
         for (across, left, right), value in split.monomials.items():
             if across or (left and right):
                 self._kept.setdefault(across, {}).setdefault(left, {})[right] = value
             elif left:
-                self._one_sided[left] = value
+                self.one_sided[left] = value
 
     def _split(self, index: int) -> _Split:
         use = self._uses[index]
@@ -142,42 +115,43 @@ class Centred(Uncentred):
         return _Split(monomials, term, None)
 
     def held(self, features: int, vectors: int) -> int:
+        """The numbers that `times` holds for each row."""
         widest = max(map(len, self._kept.values()), default=1)
         return 3 * features + _NUMBERS_PER_POWER * (widest * vectors + len(self._directions))
 
-    def side(self, points: Array) -> Side:
-        if not self._directions:
-            return Side(points)
+    def times(self, matrix: KernelMatrix, vectors: Array, by: Multiply, distinct: bool) -> Array:
+        """In place of `by(matrix, vectors)`, which leaves the diagonal out if `distinct`."""
+        result = 0.0 if self._rest is None else by(matrix.with_kernel(self._rest), vectors)
+        if not self._kept:
+            return result
+        u, a = self._about_centre(matrix.x)
+        v, b = (None, a) if matrix.one_sided else self._about_centre(matrix.y)
+        moved, width = matrix.on_points(u, v), vectors.shape[1]
+        for across, lefts in self._kept.items():
+            parts = [vectors * _value(rights, b) for rights in lefts.values()]
+            stacked = join(parts, 1, namespace_of(parts[0]))
+            if across:
+                stacked = by(moved.with_kernel(self._kernel_of(across)), stacked)
+            else:
+                sums = total(stacked, 0)[None, :]
+                stacked = sums - stacked if distinct else sums
+            for at, left in enumerate(lefts):
+                result = result + stacked[:, at * width : (at + 1) * width] * _value({left: 1.0}, a)
+        return result
+
+    def dropped(self, points: Array) -> Array:
+        """g(x), where `times` leaves g(x) + g(y) + a constant out of the kernel."""
+        return _value(self.one_sided, self._about_centre(points)[1])[:, 0]
+
+    def _about_centre(self, points: Array) -> tuple[Points, dict[int, Array]]:
+        """u, and a column of a for each power."""
         if is_sparse(points):
             from scipy.sparse import csr_array
 
-            moved = points - csr_array(np.ones((points.shape[0], 1))) @ csr_array([self._centre])
+            u = points - csr_array(np.ones((points.shape[0], 1))) @ csr_array([self._centre])
         else:
-            moved = offsets(points, self._centre[None, :], self._space)
-        along = {index: _dots(moved, direction) for index, direction in self._directions.items()}
-        return Side(points, moved, along)
-
-    def times(self, x: Side, y: Side, vectors: Array, multiply: Multiply, distinct: bool) -> Array:
-        def products() -> Iterator[Array]:
-            if self._rest is not None:
-                yield multiply(self._rest, x.points, y.points, vectors)
-            width = vectors.shape[1]
-            for across, lefts in self._kept.items():
-                parts = [vectors * _value(rights, y) for rights in lefts.values()]
-                xp = namespace_of(parts[0])
-                stacked = parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
-                if across:
-                    stacked = multiply(self._kernel_of(across), x.moved, y.moved, stacked)
-                else:
-                    sums = total(stacked, 0)[None, :]
-                    stacked = sums - stacked if distinct else sums
-                for at, left in enumerate(lefts):
-                    yield stacked[:, at * width : (at + 1) * width] * _value({left: 1.0}, x)
-
-        return sum(products(), 0.0)
-
-    def dropped(self, x: Side) -> Array | None:
-        return _value(self._one_sided, x)[:, 0] if self._one_sided else None
+            u = offsets(points, self._centre[None, :], self._space)
+        return Points._wrap(u), {i: _dots(u, along) for i, along in self._directions.items()}
 
     def _kernel_of(self, factors: Factors) -> Kernel:
         def power(index: int, degree: int) -> Kernel:
@@ -189,12 +163,13 @@ class Centred(Uncentred):
         return functools.reduce(operator.mul, itertools.starmap(power, counts))
 
 
-def centred(kernel: Kernel, runs: Iterable[tuple[Array, Array]], space: Workspace) -> Uncentred:
-    """The form of the kernel that suits these runs of points and their shares, which sum to 1."""
+def centred(
+    kernel: Kernel, runs: Iterable[tuple[Array, Array]], space: Workspace
+) -> Centred | None:
+    """For these runs of points and their shares, which sum to 1; None if it does as it is."""
     uses = kernel._uses()
-    powers = list(map(power_of, uses))
     if not any(map(may_grow, uses)):
-        return Uncentred(kernel)
+        return None
     mean = square = 0.0
     for points, shares in runs:
         points, shares = frozen(_dense(points, space)), frozen(shares)
@@ -204,21 +179,17 @@ def centred(kernel: Kernel, runs: Iterable[tuple[Array, Array]], space: Workspac
     centre = replicated(xp.where(mean * mean > 0.8 * square, mean, xp.zeros_like(mean)))
     _require_resolvable(uses, centre, square, space)
 
-    def size(squares: Array) -> Array:
-        """Of the polynomial part, at a point with these squares."""
+    def size(squares: Array, use: Use) -> Any:
+        """Of the term, if it is a power, at a point with these squares."""
+        if (power := power_of(use)) is None:
+            return 0.0
+        gamma, coef0 = map(space.parameter, (power.gamma, power.coef0))
+        norm = total(squares * _mask(use, centre, space))
+        return whole_power(norm * gamma + abs(coef0), power.degree)
 
-        def of(use: Use, power: Power | None) -> Any:
-            if power is None:
-                return 0.0
-            gamma, coef0 = map(space.parameter, (power.gamma, power.coef0))
-            norm = total(squares * _mask(use, centre, space))
-            return whole_power(norm * gamma + abs(coef0), power.degree)
-
-        return kernel._combine(map(of, uses, powers), np)
-
-    if known(size(square) < (1 + _HARMLESS) * size(centre * centre)) is False:
-        return Uncentred(kernel)
-    return Centred(kernel, centre, space)
+    whole, far = (kernel._combine((size(s, u) for u in uses), np) for s in (square, centre**2))
+    is_harmless = known(whole < (1 + _HARMLESS) * far) is False
+    return None if is_harmless else Centred(kernel, centre, space)
 
 
 def may_grow(use: Use) -> bool:
@@ -280,8 +251,7 @@ def _dots(points: Array, vector: Array) -> Array:
     return (points @ vector if on_host else total(points * vector[None, :], 1))[:, None]
 
 
-def _value(polynomial: dict[Factors, Any], side: Side) -> Array:
-    along = side.along or {}
+def _value(polynomial: dict[Factors, Any], along: dict[int, Array]) -> Array:
     return sum(math.prod((along[i] for i in key), start=c) for key, c in polynomial.items())
 
 

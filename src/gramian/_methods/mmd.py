@@ -7,9 +7,8 @@ in float64 whatever the input's dtype, and polynomials are centred first.
 import functools
 import itertools
 import operator
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
@@ -20,6 +19,7 @@ from gramian._arrays.libraries import (
     FLOAT64,
     Array,
     fold_pairwise,
+    frozen,
     is_tracer,
     length,
     library_of,
@@ -43,7 +43,7 @@ from gramian._methods.blocks import Blocks
 from gramian._methods.sample_weights import checked_pair
 from gramian._methods.samples import Samples
 from gramian._methods.stacked_mmd import NUMBERS_PER_ROW, stacked_mmd2
-from gramian._methods.values import total
+from gramian._methods.values import rows_of, total
 
 _TIE = 1e-13  # statistics this close, relative to the kernel's values, differ only by rounding
 _NEAR_TIE = 10
@@ -108,7 +108,8 @@ def _mmd2(
 
     if space.dtype == FLOAT32 and any(map(is_tracer, [x, y, *pair, *kernel._leaves()])):
         # The constant that cancels has no derivative, so gradients keep float32's speed.
-        frozen = sys.modules["jax"].lax.stop_gradient
+        from gramian._engines.jax.sealing import in_float64
+
         narrow = estimate(space, kernel, x, y, *pair)
 
         def precise(kernel: Kernel, *passed: Array | None) -> Array:
@@ -117,22 +118,9 @@ def _mmd2(
 
         # As arguments, arrays from the host would be cut to 32 bits.
         passed = [None if library_of(array) == "host" else array for array in (x, y, *pair)]
-        arguments = frozen((kernel, *passed))
-        return (narrow - frozen(narrow)) + _batched_in_scope(precise)(*arguments)
+        exact = in_float64(precise, kernel._map(frozen), *map(frozen, passed))
+        return (narrow - frozen(narrow)) + exact
     return estimate(wide, kernel, x, y, *pair)
-
-
-def _batched_in_scope(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Makes `vmap` call `function` again: batching its trace later would narrow its float64."""
-    import jax
-
-    def rule(size: int, batched: list[Any], *arguments: Any) -> tuple[Array, bool]:
-        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-        return _batched_in_scope(jax.vmap(function, axes))(*arguments), True
-
-    wrapped = jax.custom_batching.custom_vmap(lambda *arguments: function(*arguments))
-    wrapped.def_vmap(rule)
-    return wrapped
 
 
 def _mean(samples: Samples, left: int, right: int, unbiased: bool) -> Array:
@@ -155,13 +143,15 @@ def _uncancelled(samples: Samples, side: int, blocks: Blocks) -> Any:
 
     So with unequal weights, something is left of what centring has dropped.
     """
-    weights, sums = samples.weights[side], [0.0] * 3
-    for rows in [] if weights.are_equal else blocks.runs(samples.points[side].shape[0]):
-        if (dropped := samples.form.dropped(samples.side(side, rows))) is not None:
-            (u, v), shares = weights.distinct(rows), weights.shares(rows)
-            excess = samples.place((u * (1 - v) + v * (1 - u)) / weights.apart - 2 * shares)
-            parts = excess * dropped, excess, samples.place(shares) * dropped
-            sums = [before + total(part) for before, part in zip(sums, parts, strict=True)]
+    weights, points, sums = samples.weights[side], samples.points[side], [0.0] * 3
+    if weights.are_equal or samples.centred is None or not samples.centred.one_sided:
+        return 0.0
+    for rows in blocks.runs(points.shape[0]):
+        dropped = samples.centred.dropped(rows_of(points, rows))
+        (u, v), shares = weights.distinct(rows), weights.shares(rows)
+        excess = samples.place((u * (1 - v) + v * (1 - u)) / weights.apart - 2 * shares)
+        parts = excess * dropped, excess, samples.place(shares) * dropped
+        sums = [before + total(part) for before, part in zip(sums, parts, strict=True)]
     return sums[0] - sums[1] * sums[2]  # the excess sums to 0, but for rounding
 
 

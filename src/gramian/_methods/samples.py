@@ -14,7 +14,7 @@ from gramian._engines import route
 from gramian._kernels.base import Kernel
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.blocks import Blocks
-from gramian._methods.centring import Side, centred, power_of
+from gramian._methods.centring import centred, power_of
 from gramian._methods.sample_weights import Weights
 from gramian._methods.values import rows_of, total
 
@@ -33,7 +33,7 @@ class Samples:
         space: Workspace,
         options: Options,
     ) -> None:
-        self.space, self._options = space, options
+        self.space, self._kernel, self._options = space, kernel, options
         points = [where_float64_is(side) if space.dtype == FLOAT64 else side for side in points]
         # Chunked, traced and sharded points are widened whole, and the others a block at a time.
         values = [*points, *weights, *kernel._leaves()]
@@ -52,12 +52,13 @@ class Samples:
             for side in (0, 1)
             for rows in runs[side]
         )
-        self.form = centred(kernel, halves, space)
+        self.centred = centred(kernel, halves, space)
 
     def blocks(self, vectors: int) -> Blocks:
         """For products with this many vectors."""
         copied = 2 * self._stored * any(map(is_sparse, self.points))  # a sparse slice is no view
-        return self._holding(self.form.held(self._stored, vectors) + copied)
+        held = self.centred.held(self._stored, vectors) if self.centred else 5 * vectors
+        return self._holding(held + copied)
 
     def _holding(self, numbers: int) -> Blocks:
         size = max(sample.shape[0] for sample in self.points)
@@ -65,9 +66,6 @@ class Samples:
 
     def place(self, values: Array) -> Array:
         return (self.space.cast if self.space.library == "dask" else self.space.array)(values)
-
-    def side(self, sample: int, rows: slice) -> Side:
-        return self.form.side(rows_of(self.points[sample], rows))
 
     def products(
         self, blocks: Blocks, left: int, right: int, vectors: Callable[[slice], Array], skips: bool
@@ -78,24 +76,18 @@ class Samples:
         """
         runs = (blocks.runs(self.points[sample].shape[0]) for sample in (left, right))
         for rows, columns in blocks.pairs(*runs):
-            x, same = self.side(left, rows), left == right and rows == columns
-            y, distinct = x if same else self.side(right, columns), same and skips
-            multiply = functools.partial(self._product, blocks.options, same, distinct)
-            yield rows, self.form.times(x, y, self.place(vectors(columns)), multiply, distinct)
+            same = left == right and rows == columns
+            x = Points._wrap(rows_of(self.points[left], rows))
+            y = None if same else Points._wrap(rows_of(self.points[right], columns))
+            matrix = KernelMatrix.between(self._kernel, x, y, blocks.options)
+            v, distinct = self.place(vectors(columns)), same and skips
+            by = functools.partial(self._product, distinct)
+            part = self.centred.times(matrix, v, by, distinct) if self.centred else by(matrix, v)
+            yield rows, part
 
-    def _product(
-        self,
-        options: Options,
-        same: bool,
-        distinct: bool,
-        kernel: Kernel,
-        x: Array,
-        y: Array,
-        v: Array,
-    ) -> Array:
-        other = None if same else Points._wrap(y)
-        matrix = KernelMatrix.between(kernel, Points._wrap(x), other, options)
-        if distinct and x.shape[0] > _FEWEST_TO_FACTOR and all(map(power_of, kernel._uses())):
+    def _product(self, distinct: bool, matrix: KernelMatrix, v: Array) -> Array:
+        is_large = len(matrix.rows) > _FEWEST_TO_FACTOR
+        if distinct and is_large and all(map(power_of, matrix.kernel._uses())):
             # Subtracting the diagonal lets polynomials sum in O(n), unless it dwarfs the rest.
             with matrix.job(Product(), operand=v) as job:
                 paired = replace(job, reduction=Paired(), operand=None)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gramian._arrays.libraries import Array, is_tracer
 from gramian._engines.jax.calculus import tangent_of
+from gramian._engines.jax.operations import outside_traces
 from gramian._engines.jax.sealing import in_float64, sealed
 from gramian._methods.gaussian import failures
 from gramian._methods.gaussian.evidence import Evidence, gathered, log_determinant
@@ -37,7 +38,7 @@ class JaxFit:
         self._value: tuple[Array, Array] | None = None
         # A process that was unpickled may first be used under a trace, which it will outlive.
         is_concrete = not any(map(is_tracer, model.arrays))
-        at_once = jax.ensure_compile_time_eval() if is_concrete else contextlib.nullcontext()
+        at_once = outside_traces() if is_concrete else contextlib.nullcontext()
         with jax.enable_x64(True), at_once:
             self._frozen = jax.lax.stop_gradient(self._model)
             self._kept = _fitted(self._frozen, strategy)

@@ -38,6 +38,7 @@ class Cholesky(NamedTuple):
         return product
 
     def inverted(self) -> np.ndarray:
+        """What lies below its diagonal means nothing."""
         with symmetric_update(len(self.lower)):
             return get_lapack_funcs("potri", (self.lower,))(self.lower, lower=True)[0].T
 

@@ -1,4 +1,4 @@
-"""What stands for A⁻¹, with A = K + ridge I: a factorisation, or a preconditioner P⁻¹."""
+"""What a preconditioner P of A = K + ridge I offers, and the simplest one."""
 
 import math
 from typing import NamedTuple, Protocol
@@ -8,30 +8,7 @@ import numpy as np
 from gramian._arrays.libraries import Array, Namespace, namespace_of
 
 
-class Inverse(Protocol):
-    """All that conjugate gradients and the likelihood know of A, or of P."""
-
-    def solve(self, vectors: Array) -> Array: ...
-    def log_determinant(self) -> Array: ...
-
-
-class Factorisation(Inverse, Protocol):
-    """LLᵀ = A, beside K itself. The host and JAX each have their own."""
-
-    @property
-    def lower(self) -> Array:
-        """L. What lies above its diagonal means nothing."""
-
-    @property
-    def diagonal(self) -> Array:
-        """Of K."""
-
-    def times_kernel(self, vectors: Array) -> Array: ...
-    def inverted(self) -> Array:
-        """A⁻¹. What lies below its diagonal means nothing."""
-
-
-class Preconditioner(Inverse, Protocol):
+class Preconditioner(Protocol):
     """`Diagonal`, `SparseFactor`, or `LowRank` on top of either."""
 
     @property
@@ -42,6 +19,8 @@ class Preconditioner(Inverse, Protocol):
     def sets(self) -> np.ndarray | None:
         """Those of its sparse factor."""
 
+    def solve(self, vectors: Array) -> Array: ...
+    def log_determinant(self) -> Array: ...
     def draws(self, signs: Array) -> Array:
         """R signs."""
 
