@@ -244,6 +244,14 @@ def by_logs(gaps, xp):
     return xp.exp(xp.sum(xp.log1p(gaps)) - xp.sum(gaps))
 
 
+def guarded_root(r2, xp):
+    return xp.sqrt(xp.where(r2 > 0, r2, 1.0)) * (r2 > 0)
+
+
+def sinc(t, xp):
+    return xp.where(t == 0, 1.0, xp.sin(t) / t)
+
+
 # Each is 1 − |x − y|²/2 beside x = y. With each, a width.
 SPELLINGS = {
     "two roots": (
@@ -261,6 +269,11 @@ SPELLINGS = {
     "hypot": (2, lambda x, y, xp: matern(*[xp.hypot(*(x - y))] * 2, xp)),
     "nested": (2, lambda x, y, xp: matern(*[2 * xp.linalg.vector_norm(abs(x - y) / 2)] * 2, xp)),
     "guarded": (2, lambda x, y, xp: matern(*[xp.sqrt(abs(xp.sum((x - y) ** 2)))] * 2, xp)),
+    "guarded root": (2, lambda x, y, xp: matern(*[guarded_root(xp.sum((x - y) ** 2), xp)] * 2, xp)),
+    "sinc": (2, lambda x, y, xp: sinc(3**0.5 * xp.linalg.vector_norm(x - y), xp)),
+    "long sinc": (13, lambda x, y, xp: sinc(3**0.5 * xp.linalg.vector_norm(x - y), xp)),
+    "sinc of hypot": (2, lambda x, y, xp: sinc(3**0.5 * xp.hypot(*(x - y)), xp)),
+    "signed sincs": (13, lambda x, y, xp: xp.exp(xp.sum(sinc(3**0.5 * (x - y), xp) - 1))),
     "long abs": (13, lambda x, y, xp: by_logs(abs(x - y), xp)),
     "many roots": (60, lambda x, y, xp: xp.prod(matern(abs(x - y), abs(x - y), xp))),
 }
@@ -268,7 +281,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [(name, "numpy") for name in SPELLINGS] + [("long abs", "compiled")],
+    [(name, "numpy") for name in SPELLINGS] + [("long abs", "compiled"), ("sinc", "compiled")],
 )
 def test_curvature_of_tensors_does_not_depend_on_the_spelling(name, backend):
     torch, (width, formula) = require_torch(), SPELLINGS[name]
@@ -282,6 +295,50 @@ def test_curvature_of_tensors_does_not_depend_on_the_spelling(name, backend):
         lambda x: Spelled().lazy(x, point, backend=backend).sum(), point.clone(), direction
     )
     assert_allclose(bend, -direction, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "exponent",
+    [
+        lambda gaps, p, xp: xp.sum(abs(gaps) ** p) / 2,
+        lambda gaps, p, xp: xp.sqrt(xp.sum(gaps**2)) ** p / 2,
+        lambda gaps, p, xp: (r := xp.sum(gaps**2) ** (1 / p)) - xp.log1p(r),
+        lambda gaps, p, xp: abs(xp.sum(gaps**2) / -p),
+        lambda gaps, p, xp: (r := xp.sqrt(abs(xp.sum(gaps**2 * 2 / p)))) - xp.log1p(r),
+    ],
+)
+def test_curvature_with_a_parameter_that_is_differentiated(exponent):
+    class Powered(gm.Pairwise):
+        p: float
+
+        def pair(self, x, y, xp):
+            return xp.exp(-exponent(x - y, self.p, xp))
+
+    torch = require_torch()
+    hessian = torch.autograd.functional.hessian(
+        lambda at: Powered(p=at[2]).lazy(at[None, :2], np.zeros((1, 2))).sum(),
+        torch.tensor([0.0, 0.0, 2.0]),
+    )
+    assert_allclose(hessian, np.diag([-1, -1, 0]), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "slope"),
+    [
+        (lambda t, xp: xp.where(t != 0, xp.expm1(t) / t, 1.0), 0.5),
+        (lambda t, xp: xp.where((r := xp.sqrt(t * t)) > 0, t / r * xp.tanh(r), 0.0), 1),
+        (lambda t, xp: xp.where(t != 0, xp.expm1(abs(t)) / abs(t), 1.0), 0),  # a cusp
+        (lambda t, xp: xp.where(t != 0, xp.exp(t), 0.0), 0),  # no limit
+    ],
+)
+def test_the_gradient_of_a_limit_that_is_filled_in(formula, slope, no_sweeps):
+    class Filled(gm.Pairwise):
+        def pair(self, x, y, xp):
+            return formula(x[0] - y[0], xp)
+
+    x = require_torch().zeros((1, 1), requires_grad=True)
+    Filled().lazy(x, np.zeros((1, 1))).sum().backward()
+    assert x.grad.item() == pytest.approx(slope)
 
 
 def test_tensors_in_a_batch_and_in_blocks(no_sweeps):

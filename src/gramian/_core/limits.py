@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from gramian._core.expression import CONSTANT, INPUT, Symbol, steps_of
+from gramian._core.expression import CONSTANT, INPUT, Fold, Symbol, steps_of
 from gramian._core.functions import FUNCTIONS, ONE
 
 ZERO = np.float64(0)
@@ -58,20 +58,41 @@ def _exact(coefficient: Any, power: float = 0) -> _Expansion:
     return _Expansion([(power, ONE * coefficient)], math.inf)
 
 
-def slope_beside_zero(profile: Symbol, r2: Symbol) -> Any:
-    """The coefficient of r²; None if the profile has no such expansion."""
-    for order in _ORDERS:
-        found = {r2.index: _Expansion([(2, ONE)], order)}
-        for index, (operation, places, is_mask) in steps_of(profile, [r2.index]):
-            if operation in (INPUT, CONSTANT):
-                number = profile.tape.value_of(index)
-                found[index] = _exact(Symbol(profile.tape, index) if number is None else number)
-            else:
-                found[index] = _applied(operation, [found[place] for place in places], is_mask)
-        if found[profile.index].order > 2:
-            slope = found[profile.index].terms.get(2, ZERO)
-            return slope if isinstance(slope, Symbol) or np.isfinite(slope) else None
-    return None
+def beside_zero(
+    profile: Symbol, variable: Symbol, power: int = 2, sign: int = 1
+) -> list[Any] | None:
+    """The coefficients of 1, r and r², if `variable` is `sign` × r ** `power`; None if unknown."""
+
+    def expanded(assumed: int | None) -> tuple[list[Any] | None, Any]:
+        """If each power of r that is a parameter is the `assumed` one; and the mask of that."""
+        for order in _ORDERS:
+            start = _Expansion([(power, ONE * sign)], order if sign else math.inf)
+            found, holds = {variable.index: start}, np.True_
+            for index, (operation, places, is_mask) in steps_of(profile, [variable.index]):
+                if _is_given(operation):
+                    number = profile.tape.value_of(index)
+                    found[index] = _exact(Symbol(profile.tape, index) if number is None else number)
+                    continue
+                parts = [found[place] for place in places]
+                base, exponent = parts[0].start, parts[-1].level
+                if assumed and operation is np.power and base and isinstance(exponent, Symbol):
+                    holds, parts[1] = holds & (exponent * base == assumed), _exact(assumed / base)
+                found[index] = _applied(operation, parts, is_mask)
+            if (result := found[profile.index]).order > 2:
+                terms = [result.terms.get(each, ZERO) for each in range(3)]
+                is_finite = isinstance(terms[2], Symbol) or np.isfinite(terms[2])
+                return terms if is_finite and result.start >= 0 else None, holds
+        return None, holds
+
+    terms = expanded(None)[0]
+    for assumed in () if terms else (3, 1, 2):  # case by case, as it may divide by such a power
+        if (case := expanded(assumed))[0]:
+            terms = [pick(case[1], a, b) for a, b in zip(case[0], terms or case[0], strict=True)]
+    return terms
+
+
+def _is_given(operation: Any) -> bool:
+    return operation in (INPUT, CONSTANT) or isinstance(operation, Fold)
 
 
 def _applied(operation: Any, parts: list[_Expansion], is_mask: bool = False) -> _Expansion:
@@ -111,8 +132,12 @@ def _applied(operation: Any, parts: list[_Expansion], is_mask: bool = False) -> 
         return _raised(a, FUNCTIONS[operation].powers[0])
     if operation is np.log and a.start and not may_vanish(a.terms.get(a.start, 0)):
         return np.log(a * _exact(1, -a.start)) + _exact(a.start, _LOG)
-    if operation is np.exp and a.start == _LOG and not isinstance(a.terms[_LOG], Symbol):
-        return np.exp(a - _exact(a.terms[_LOG], _LOG)) * _exact(1, a.terms[_LOG])
+    if operation is np.exp and a.start == _LOG:
+        power, rest = a.terms[_LOG], np.exp(a.each(lambda p, c: ZERO if p == _LOG else c))
+        if not isinstance(power, Symbol):
+            return rest * _exact(1, power)
+        # Any other power is a cusp, or adds nothing up to r².
+        return rest * _Expansion([(p, pick(power == p, ONE)) for p in (1, 2)], math.inf)
     if operation not in FUNCTIONS or min(part.start for part in parts) < 0:
         return _Expansion()
     return _integrated(operation, parts, order)
@@ -124,7 +149,7 @@ def _leading(a: _Expansion) -> Any:
     if not a.start or may_vanish(first) or not isinstance(first, Symbol):
         return first
     for index, (operation, places, _) in steps_of(first, ()):
-        if operation in (INPUT, CONSTANT):
+        if _is_given(operation):
             values[index] = ONE if (number := first.tape.value_of(index)) is None else number
         else:
             values[index] = operation(*(values[place] for place in places))

@@ -12,7 +12,7 @@ import numpy as np
 from gramian._core.derivative import Dual, pushed
 from gramian._core.expression import CONSTANT, INPUT, Symbol, Unrecordable, steps_of
 from gramian._core.functions import FUNCTIONS, ONE
-from gramian._core.limits import ZERO, is_zero, may_vanish, pick, slope_beside_zero
+from gramian._core.limits import ZERO, beside_zero, is_zero, may_vanish, pick
 
 _SINGULAR = {np.sqrt, np.power, np.log, np.divide, np.reciprocal}
 
@@ -59,8 +59,8 @@ def series_of(profile: Symbol, r2: Symbol, with_slope: bool = True) -> Series | 
             series = _composed(operation, level, arguments, tape.dtype)
             needs_limit |= series is None
             found[index] = series or Series(level)
-    if needs_limit and with_slope and (slope := slope_beside_zero(profile, r2)) is not None:
-        return found[profile.index]._replace(slope=slope)
+    if needs_limit and with_slope and (terms := beside_zero(profile, r2)):
+        return found[profile.index]._replace(slope=terms[2])
     return found[profile.index] if is_singular or needs_limit else None
 
 

@@ -11,6 +11,7 @@ from gramian._core.pairs.derivable import derivable
 from gramian._core.pairs.evaluation import evaluated
 from gramian._core.pairs.program import Program
 from gramian._core.pairs.tracing import bound
+from gramian._core.pairs.zeros import filled_in
 from gramian._core.pieces import forget_facts
 from gramian._core.statistics import COORDINATES, Pairs, Statistic
 from gramian._kernels.base import Kernel
@@ -77,14 +78,18 @@ class Written(Elementary):
         return self._given
 
     def profile(self, pairs: Pairs, xp: Namespace, /) -> Array:
-        program = self._binding.program
+        program = self._program(pairs)
         pieces = self._evaluated(program, pairs, xp)
         return join(pieces, 0, xp) if program.is_vector else pieces[0]
 
     def _split(self, pairs: Pairs, xp: Namespace) -> list[Array]:
         """Its value, the log of its size, and its sign unless that is always +1."""
-        program = rewrites.split(self._binding.program, self._binding.sums, self._binding.dtype)
+        program = rewrites.split(self._program(pairs), self._binding.sums, self._binding.dtype)
         return self._evaluated(program, pairs, xp)
+
+    def _program(self, pairs: Pairs) -> Program:
+        may_be_derived = pairs.may_be_derived and not isinstance(pairs.x, np.ndarray)
+        return filled_in(self._binding.program) if may_be_derived else self._binding.program
 
     def _evaluated(self, program: Program, pairs: Pairs, xp: Namespace) -> list[Array]:
         if xp is not np and pairs.may_be_derived:

@@ -9,7 +9,9 @@ from gramian._arrays.libraries import FLOAT64
 from gramian._core.derivative import times
 from gramian._core.expression import CONSTANT, INPUT, Fold, Node, Unrecordable
 from gramian._core.functions import FUNCTIONS, ONE
-from gramian._core.pairs.program import COUNTED, ONLY, SUMS, Piece, Program, Read, Source, Trace, X
+from gramian._core.limits import pick
+from gramian._core.pairs.program import COUNTED, ONLY, Piece, Program, Read, Trace
+from gramian._core.pairs.zeros import flat_at_zero, rates_of, with_plain_roots
 
 _POLYNOMIAL = np.add, np.subtract, np.multiply, np.square
 _STEPS = Read("first step", ONLY), Read("second step", ONLY)
@@ -24,8 +26,8 @@ def derivable(program: Program, masked: bool = False, once: bool = False) -> Pro
     `COUNTED`. A distance is level where it is 0. Unless the program is derived only `once`, it
     gets its curvature back there.
     """
-    program = program if once else _with_curvature(program)
-    trace, is_flat = Trace(FLOAT64), _flat_at_zero(program)
+    program = program if once else _with_curvature(with_plain_roots(program))
+    trace, is_flat = Trace(FLOAT64), flat_at_zero(program)
 
     def apply(node: Node, arguments: list[Any]) -> Any:
         value, first = trace.call(node, arguments), arguments[0]
@@ -73,7 +75,7 @@ def _with_curvature(program: Program) -> Program:
     Only roots of one distance have a mixed derivative, and they keep the ratios of their `rates`.
     So f″(r, r) is f″(rates, r²/rates).
     """
-    graph, is_flat = program.graph, _flat_at_zero(program)
+    graph, is_flat = program.graph, flat_at_zero(program)
     roots = [
         place
         for place, (operation, arguments, _) in enumerate(graph)
@@ -83,12 +85,14 @@ def _with_curvature(program: Program) -> Program:
         return program
     trace, lengths = Trace(FLOAT64), program.lengths
     values = program.values(trace.read, trace.call)
-    squares, rates = _squares(program, trace, values), _rates(program, trace, values)
+    squares, rates = _squares(program, trace, values), rates_of(program, trace, values)
     is_alone = len(roots) == lengths[roots[0]] == 1  # then most of f″ folds into a number
     moved, (first, second) = list(values), map(trace.read, _STEPS)
     for place, node in enumerate(graph[:-1]):
         if place in roots and is_alone:
             moved[place] = first + second
+        elif is_alone and graph[roots[0]] == Node(np.sqrt, (place,)):
+            moved[place] = np.float64(0)
         elif place in roots:
             is_zero, rate = values[place] == 0, rates[place]
             rate = np.where((rate > 0) & np.isfinite(rate), rate, 1.0)
@@ -107,7 +111,7 @@ def _with_curvature(program: Program) -> Program:
     for number, bend in enumerate(bends[place] for place in bent.results):
         if not isinstance(bend, float) or bend != 0:
             results[number] = results[number] + np.where(
-                has_zero & np.isfinite(bend), bend * half, 0
+                has_zero, pick(np.isfinite(bend), bend) * half, 0
             )
     return trace.program(map(Piece, results, program.pieces), program.is_vector)
 
@@ -129,24 +133,6 @@ def _squares(program: Program, trace: Trace, values: list[Any]) -> list[Any]:
     return squares
 
 
-def _rates(program: Program, trace: Trace, values: list[Any]) -> list[Any]:
-    """Each node, if the differences that are 0 were as they are once x has moved away."""
-
-    def read(read: Read) -> Any:
-        value, source = trace.read(read), read.source
-        side = source.side if isinstance(source, Source) else source
-        return value + np.maximum(value, -value) / 2 + 1 if side in (X, SUMS) else value
-
-    rates, away = list(values), program.values(read, trace.call)
-    for place, node in enumerate(program.graph[:-1]):
-        if node.operation not in (INPUT, CONSTANT):
-            rates[place] = trace.call(node, [rates[argument] for argument in node.arguments])
-        is_sum = node.operation is INPUT and program.reads[node.arguments[0]].source == SUMS
-        if is_sum or node.operation in (np.add, np.subtract):
-            rates[place] = np.where(rates[place] == 0, away[place], rates[place])
-    return rates
-
-
 def _pushed(program: Program, step: Read) -> Program:
     """The derivative of each result in that input, pushed from the first node to the last."""
     trace, slopes = Trace(FLOAT64), dict[int, Any]()
@@ -166,25 +152,10 @@ def _pushed(program: Program, step: Read) -> Program:
     return trace.like(program, [slopes.get(place, 0.0) for place in range(len(values))])
 
 
-def _flat_at_zero(program: Program) -> list[bool]:
-    """For each node, whether it is a sum of multiples of squares."""
-    flat: list[bool] = []
-    for operation, arguments, _ in program.graph:
-        if operation in (INPUT, CONSTANT):
-            flat.append(operation is INPUT and program.reads[arguments[0]].source == SUMS)
-        elif operation is np.multiply or operation is np.divide:
-            flat.append(flat[arguments[0]] or (operation is np.multiply and flat[arguments[1]]))
-        elif operation is np.add or isinstance(operation, Fold):
-            flat.append(all(flat[place] for place in arguments))
-        else:
-            flat.append(operation in (np.square, np.absolute))
-    return flat
-
-
 def _fenced(program: Program) -> Program:
     """Where a step is not needed, what enters it is replaced by 1, and so takes no derivative."""
     trace, graph, lengths = Trace(FLOAT64), program.graph, program.lengths
-    plain, finite = program.values(trace.read, trace.call), _always_finite(program)
+    plain, (level, finite) = program.values(trace.read, trace.call), _level_and_finite(program)
     # For each node that a derivative reaches, the mask of where it does; None for everywhere.
     needed: dict[int, Any] = dict.fromkeys(program.results)
     for place in reversed(range(len(graph) - 1)):
@@ -194,6 +165,8 @@ def _fenced(program: Program) -> Program:
         masks = [needed[place]] * len(arguments)
         if operation is np.where:
             chosen, own = plain[arguments[0]], needed[place]
+            if level[place] and graph[arguments[0]].operation is np.isfinite:
+                own = None  # it fences itself, and so is worked out once and not for each pair
             masks = [m if own is None else m & own for m in (chosen, chosen, ~chosen)]
         for argument, mask in zip(arguments, masks, strict=True):
             known = needed.get(argument, mask)
@@ -215,10 +188,10 @@ def _fenced(program: Program) -> Program:
     return trace.like(program, values)
 
 
-def _always_finite(program: Program) -> list[bool]:
-    """For each node, whether it is a polynomial in the points."""
+def _level_and_finite(program: Program) -> tuple[list[bool], list[bool]]:
+    """For each node, whether it is the same for every pair; and a polynomial in the points."""
     finite: list[bool] = []
-    level: list[bool] = []  # the same for every pair
+    level: list[bool] = []
     for operation, arguments, _ in program.graph:
         if operation in (INPUT, CONSTANT):
             level.append(operation is CONSTANT or program.reads[arguments[0]].is_level)
@@ -228,4 +201,4 @@ def _always_finite(program: Program) -> list[bool]:
         is_polynomial = operation in _POLYNOMIAL or isinstance(operation, Fold)
         is_polynomial = is_polynomial or (operation is np.divide and level[arguments[1]])
         finite.append(is_polynomial and all(finite[place] for place in arguments))
-    return finite
+    return level, finite

@@ -106,7 +106,11 @@ def hoisted(
 def _traced(
     view: Callable[[list[Any]], Any], statistics: Sequence[Statistic], width: int, trace: Trace
 ) -> Program:
-    pairs = Pairs(Symbolic.reading(trace, X, (width,)), Symbolic.reading(trace, Y, (width,)))
+    pairs = Pairs(
+        Symbolic.reading(trace, X, (width,)),
+        Symbolic.reading(trace, Y, (width,)),
+        may_be_derived=False,
+    )
     tiles = Symbolic.reading(trace, _TILES, (len(statistics),))
     given = [pairs if type(s) is Coordinates else tiles[n] for n, s in enumerate(statistics)]
     try:
