@@ -63,6 +63,17 @@ def test_topk_orders_entries_that_underflow(engine, kernel):
     np.testing.assert_allclose(values, [[kernel([1.0], [2.0]), 0, 0]], rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+def test_the_root_of_a_negative_parameter_is_nan(engine):
+    class Shifted(gm.Radial):
+        shift: float
+
+        def profile(self, r2, xp):
+            return r2 + self.shift**0.5
+
+    assert np.isnan(engine.dense(Shifted(shift=-4), column(0, 1))).all()
+
+
 class Differentiator:
     """Of a function of arrays in float64, by one library and one of its routes."""
 
@@ -147,6 +158,25 @@ def test_a_removable_singularity_has_its_curvature(way):
         return Wave(rate=at[1] + 3)(at[:1, None], column(0), **way.options).sum()
 
     np.testing.assert_allclose(way.second(total, np.zeros(2)), [[-3, 0], [0, 0]], 1e-12, 1e-12)
+
+
+def test_a_guarded_power_of_a_parameter_has_its_curvature(way):
+    class Guarded(gm.Radial):
+        power: float
+
+        def profile(self, r2, xp):
+            s = xp.where(r2 > 0, xp.where(r2 > 0, r2, 1.0) ** (self.power / 2), 0.0)
+            return (1 + s) * xp.exp(-s) + xp.exp(-xp.exp(self.power * xp.log(r2)))
+
+    class Wave(Guarded):
+        def profile(self, r2, xp):
+            return xp.where(r2 > 0, xp.sin(s := r2 ** (self.power / 2)) / s * 3, 3.0)
+
+    def total(at):
+        kernel = Guarded(power=at[1] + 1) + Wave(power=at[1] + 1)
+        return kernel(at[:1, None], column(0), **way.options).sum()
+
+    np.testing.assert_allclose(way.second(total, np.zeros(2)), [[-4, 0], [0, 0]], 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize("name", ["xla", "torch-autograd"])

@@ -61,14 +61,15 @@ def is_on_cpu(array: Array) -> bool:
 
 
 def is_host_parameter(value: Any) -> bool:
-    return type(value) is float or (
+    return type(value) in (float, np.float64) or (
         type(value) is np.ndarray and value.ndim > 0 and value.dtype == FLOAT64
     )
 
 
 def host_parameter(value: Any) -> Any:
+    """An array's value is not checked, so unless positive it keeps an array's arithmetic."""
     array = np.asarray(to_host(value), dtype=np.float64)
-    return array if array.ndim else float(array)
+    return float(array) if type(value) is float or (not array.ndim and array > 0) else array[()]
 
 
 def sent_like(result: Any, home: Array) -> Any:

@@ -24,7 +24,7 @@ _HIGH_POWER = 32
 PROFILE, LOG, DERIVATIVE = "profile", "log_profile", "profile_derivative"
 MOST_TERMS = 32  # with more, compiling a kernel in one piece takes seconds
 _WIDEST_SHARED_RATIO = 1e6  # of two scales; the driver `separating` checks those that are arrays
-_PLAIN_PARAMETERS = frozenset({float, np.ndarray})
+_PLAIN_PARAMETERS = frozenset({float, np.float64, np.ndarray})
 _reads_columns = operator.attrgetter("_reads_columns")
 
 
@@ -170,6 +170,8 @@ def evaluated(term: Term, hook: str, statistic: Array, xp: Namespace) -> Array:
     """
     if is_built_in(term):
         return getattr(term, hook)(statistic, xp)
+    if xp.__name__ == "numpy":  # Python's floats would raise or turn complex; others refuse these
+        term = term._map(lambda leaf: np.float64(leaf) if type(leaf) is float else leaf)
     value = getattr(term, hook)(xp.astype(statistic, statistic.dtype, copy=True), xp)
     if value is None:
         raise TypeError(f"{type(term).__name__}.{hook} returned None; it must return its values")
@@ -177,6 +179,8 @@ def evaluated(term: Term, hook: str, statistic: Array, xp: Namespace) -> Array:
         return xp.full_like(statistic, float(value))
     if value.ndim < statistic.ndim:
         value = xp.zeros_like(statistic) + value
+    if value.dtype != statistic.dtype and xp.isdtype(value.dtype, "complex floating"):
+        value = xp.where(xp.imag(value) == 0, xp.real(value), math.nan)
     return value if value.dtype == statistic.dtype else xp.astype(value, statistic.dtype)
 
 

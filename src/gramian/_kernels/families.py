@@ -12,7 +12,7 @@ from gramian._core.pieces import forget_facts
 from gramian._core.recorder import Recorder
 from gramian._core.statistics import Dot, SquaredDistance, Statistic
 from gramian._kernels.base import Kernel
-from gramian._kernels.parameters import require_number
+from gramian._kernels.parameters import inverse, require_number
 
 _FACTS_ABOUT_PROFILE = (
     "log_profile",
@@ -128,7 +128,7 @@ class Radial(Elementary):
     _per_feature: ClassVar[tuple[str, ...]] = ("lengthscale",)
 
     def _statistic(self) -> Statistic:
-        return SquaredDistance(1 / self.lengthscale)
+        return SquaredDistance(inverse(self.lengthscale))
 
 
 class DotProduct(Elementary):

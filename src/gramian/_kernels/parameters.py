@@ -224,6 +224,12 @@ def continuous(value: Any, name: str) -> Any:
     return array
 
 
+def inverse(width: Any) -> Any:
+    """A traced width is not checked, and a line search counts on NaN where it reaches 0."""
+    has_zero = isinstance(width, (np.float64, np.ndarray)) and np.count_nonzero(width) < width.size
+    return width * np.nan if has_zero else 1 / width
+
+
 def require_number(
     owner: Parameterised, name: str, *, positive: bool = True, per_feature: bool = False
 ) -> None:

@@ -4,6 +4,7 @@ from gramian._arrays.libraries import Array, Namespace, namespace_of
 from gramian._core.embeddings import Circle
 from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._kernels.families import Elementary
+from gramian._kernels.parameters import inverse
 
 
 class Periodic(Elementary):
@@ -23,7 +24,7 @@ class Periodic(Elementary):
         return xp.exp(-0.5 * r2)
 
     def _statistic(self) -> Statistic:
-        scale = 1 / self.lengthscale
+        scale = inverse(self.lengthscale)
         if getattr(scale, "ndim", 0):
             scale = namespace_of(scale).concat([scale, scale])
         return SquaredDistance(scale, Circle(self.period))

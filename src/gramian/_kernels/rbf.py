@@ -1,4 +1,3 @@
-import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -39,9 +38,7 @@ class RBF(Radial):
 
     def _statistic(self) -> Statistic:
         if "gamma" in vars(self):
-            scale = (2 * self.gamma) ** 0.5
-            # A traced gamma is not checked, and may reach the host as a negative float.
-            return SquaredDistance(math.nan if type(scale) is complex else scale)
+            return SquaredDistance((2 * self.gamma) ** 0.5)
         return super()._statistic()
 
     def _validate(self) -> None:

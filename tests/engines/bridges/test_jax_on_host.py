@@ -175,6 +175,22 @@ def test_a_traced_parameter_out_of_range_raises_nothing():
     assert np.isnan(jax.jit(lambda gamma: gm.RBF(gamma=gamma).lazy(X, Y) @ V)(-1.0)).all()
 
 
+def test_traced_parameters_have_the_arithmetic_of_arrays():
+    class Rooted(gm.Radial):
+        a: float
+
+        def profile(self, r2, xp):
+            return xp.exp(-r2 / self.a**2) + (self.a - 2) ** 0.5
+
+    rooted = jax.jit(lambda a: Rooted(a=a).lazy(X.astype(a.dtype), Y).sum(axis=1))
+    assert np.isnan(rooted(WIDTH)).all()
+    with jax.enable_x64():
+        np.testing.assert_allclose(rooted(1e200), len(Y) * 1e100)
+    total = jax.jit(lambda gamma: gm.Laplacian(gamma=gamma).lazy(X, Y).logsumexp().sum())
+    assert total(0.0) == pytest.approx(len(X) * np.log(len(Y)))
+    assert not np.isfinite(jax.jit(jax.grad(lambda c: (gm.RBF(gamma=1) / c)(X, Y).sum()))(0.0))
+
+
 def test_subnormal_numbers_are_not_flushed_on_the_host(monkeypatch):
     seen, prepare = [], compiled.prepare
     monkeypatch.setattr(

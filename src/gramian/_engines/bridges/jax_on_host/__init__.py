@@ -1,9 +1,8 @@
 """JAX arrays on a CPU: the host's engines compute, eagerly and inside a caller's `jit`."""
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -110,7 +109,7 @@ class _Bridge:
         self, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray], **fields: Any
     ) -> None:
         job = self._on_host(inputs)
-        with _spoiling_at_zero(job, results):
+        with np.errstate(all="ignore"):
             if job.reduction.stores_matrix:
                 self.host.run(dataclasses.replace(job, out=results[0], **fields))
             else:
@@ -128,7 +127,7 @@ class _Bridge:
 
         def fill(inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
             job = self._on_host(inputs[: len(self.shapes)])
-            with _spoiling_at_zero(job, results):
+            with np.errstate(all="ignore"):
                 if isinstance(run := self._derivative(job, orders), Refusal):
                     raise ValueError(f"no gradient, as {run.reason}; use backend='jax'")
                 _copy(run(inputs), results)
@@ -167,17 +166,6 @@ class _Bridge:
         if trace.eqns:
             return "the kernel's code calls JAX"
         return answers[0].reason or "it is too small" if isinstance(answers[0], Refusal) else None
-
-
-@contextlib.contextmanager
-def _spoiling_at_zero(job: Job, results: Sequence[np.ndarray]) -> Iterator[None]:
-    """A traced parameter is not checked, and a line search counts on NaN from a width of 0."""
-    try:
-        yield
-    except ZeroDivisionError:
-        if all(np.all(leaf) for leaf in job.kernel._leaves()):
-            raise
-        _copy([np.nan if result.dtype.kind == "f" else 0 for result in results], results)
 
 
 def _copy(parts: Sequence[Any], results: Sequence[np.ndarray]) -> None:
