@@ -251,6 +251,11 @@ def test_logs_and_ranks_beyond_the_cap_of_float64_are_refused(engine):
             call()
 
 
+class Level(gm.Pairwise):
+    def pair(self, x, y, xp):
+        return 1 + x[0]
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -258,8 +263,17 @@ def test_logs_and_ranks_beyond_the_cap_of_float64_are_refused(engine):
         lambda x, y: (RBF * gm.Linear()).lazy(x - 1, y).topk(1),
         lambda x, y: gm.RationalQuadratic(alpha=2).lazy(x, y).logsumexp(log_weights=[2e3, 0]),
         lambda x, y: gm.RationalQuadratic(alpha=0.2).lazy(x, y).sum(),
+        lambda x, y: (gm.Matern(nu=0.5) * Level()).lazy(x, y).logsumexp(),
+        lambda x, y: (gm.RationalQuadratic(alpha=0.01) * Level())(x, y),
     ],
-    ids=["blocks", "negative entries", "weights", "a sum"],
+    ids=[
+        "blocks",
+        "negative entries",
+        "weights",
+        "a sum",
+        "logs with a formula",
+        "a tail with a formula",
+    ],
 )
 def test_other_results_that_the_cap_would_decide(call):
     with pytest.raises(ValueError, match="drop any fill values, or rescale"):

@@ -31,14 +31,17 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
     if job.dtype == FLOAT32 and any(term._is_steep for term in terms):
         return widening.widened(job, rest, "the kernel tells apart gaps whose squares underflow")
     has_tail = any(map(_may_have_tail, terms))
-    # Logs and ranks tell far points apart under any kernel. Traced ones are checked as they run.
-    sees_far = job.reduces_rows and not job.row_reduction.underflows
-    if not (has_tail or (sees_far and not is_tracer(job.lead))):
+    if not (has_tail or (_sees_far(job) and not is_tracer(job.lead))):  # XLA checks traced ones
         return Refusal()
     statistics = [s for term in terms for s in (term._statistic(), *term._sums) if s.grows_with_gap]
     if not statistics:
         return Refusal()
     return rest.prepare_unless(job, _Guard(job, rest, statistics, has_tail).mended)
+
+
+def _sees_far(job: Job) -> bool:
+    """Logs and ranks tell far points apart under any kernel."""
+    return job.reduces_rows and not job.row_reduction.underflows
 
 
 def _may_have_tail(term: Term) -> bool:
@@ -128,6 +131,9 @@ class _Guard:
     def _cap_decides(self, job: Job) -> bool | None:
         """Far points may lose to nearer ones, so this takes a run of its own."""
         space, formula = self._space, self._formula(job)
+        if reads_columns(job.kernel):  # which cannot be tried at the cap, so other terms must fade
+            others = [term for term in formula.terms if term._statistic().grows_with_gap]
+            return any(_sees_far(job) or _may_have_tail(term) for term in others)
         if not cap.may_decide(job.reduction, formula):
             return False
         arrays = (a if a is None else frozen(a) for a in (job.x, job.y, job.operand))
