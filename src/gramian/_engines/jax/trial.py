@@ -70,7 +70,7 @@ class _Gaussian(Formula):
     is_distance = False
 
     def __init__(self) -> None:
-        self.statistics = [SquaredDistance()]
+        self.statistics, self.terms = [SquaredDistance()], ()
 
     def log_slope(self, index: int) -> float:
         return 0.5
