@@ -366,6 +366,18 @@ def test_the_gradient_of_tensors_far_from_every_column(no_sweeps):
     assert_allclose((y.grad[:, 6] * y[:, 6]).sum().item(), len(x), 1e-5)  # the shares add up to 1
 
 
+@pytest.mark.parametrize(("dtype", "weight"), [(np.float32, 1e-36), (np.float64, 1e-306)])
+def test_a_tiny_weight_may_carry_a_whole_row(dtype, weight, no_sweeps):
+    class Bell(gm.Pairwise):
+        def pair(self, x, y, xp):
+            return xp.exp(-((x[0] - y[0]) ** 2) / 2)
+
+    torch, y = require_torch(), dtype([[1], [60], [0]])
+    x, w = (torch.tensor(dtype(a), requires_grad=True) for a in ([[0]], [weight, 1, 0]))
+    Bell().lazy(x, y).logsumexp(weights=w).backward()
+    assert_allclose([x.grad.item(), w.grad[0].item() * weight], 1, 1e-4)
+
+
 def test_forward_mode_of_tensors_far_from_every_column():
     require_compiler()
     torch, kernel = require_torch(), gm.RBF(lengthscale=0.3)

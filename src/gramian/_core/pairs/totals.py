@@ -22,6 +22,7 @@ from gramian._core.slots import with_leaves
 
 # Arrays go by their slot in the job, or by one of these.
 COTANGENT, PEAKS = "cotangent", "peaks"
+_TINY_WEIGHT = 2.0**-64
 _MOST_DERIVED_STEPS = 2000  # its gradient has several times as many, and compiles for seconds
 
 
@@ -122,8 +123,11 @@ def _of_shares(job: Outline, log: Symbolic, read: Callable[..., Symbolic]) -> Sy
     below = log - np.maximum(peak, np.finfo(job.dtype).min)  # −inf, in a row without weight
     if weights is None or reduction.logarithmic:
         share = np.exp(below)
-    else:  # only a term without weight can lie far above the peak
-        share = weights[0] * np.exp(np.minimum(below, math.log(np.finfo(job.dtype).max) - 9))
+    else:
+        # Once tiny weights are lifted, only a term without any can lie far above the peak.
+        lift = np.where((weights[0] > 0) & (weights[0] < _TINY_WEIGHT), 1 / _TINY_WEIGHT, 1.0)
+        highest = math.log(np.finfo(job.dtype).max) - 9
+        share = weights[0] * lift * np.exp(np.minimum(below - np.log(lift), highest))
     cotangent = read(COTANGENT, X, 1 + (0 if vectors is None else vectors.size))
     return share * (cotangent[0] if vectors is None else cotangent[0] + cotangent[1:] @ vectors[0])
 
