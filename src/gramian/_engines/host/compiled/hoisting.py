@@ -17,8 +17,8 @@ from gramian._core.expression import (
     Fold,
     Node,
     Recording,
-    Unrecordable,
     pruned,
+    recording,
 )
 from gramian._core.functions import FUNCTIONS, is_nonnegative
 from gramian._core.pairs.program import Program, Trace, X, Y, selected
@@ -113,12 +113,8 @@ def _traced(
     )
     tiles = Symbolic.reading(trace, _TILES, (len(statistics),))
     given = [pairs if type(s) is Coordinates else tiles[n] for n, s in enumerate(statistics)]
-    try:
+    with recording():
         result = lifted(trace, view(given))
-    except Unrecordable:
-        raise
-    except Exception as error:  # if it is a real fault, real arrays will meet it too
-        raise Unrecordable(f"raises {type(error).__name__} on a symbolic array") from error
     return trace.program(result.pieces(), is_vector=result.ndim == 1)
 
 

@@ -55,9 +55,8 @@ class Pass:
         reducer = dataclasses.replace(derivation.reducer, vectors=vectors * (1 + half))
         self._loops = loops = Loops(job, reducer=reducer)
         self._task, held = _task(job, derivation, loops.layout.schedule.threads, half)
-        self.memory = held + max(
-            each.layout.schedule.memory for each in (self._forward or loops, loops)
-        )
+        schedules = (each.layout.schedule for each in (self._forward, loops) if each)
+        self.memory = held + max(schedule.memory for schedule in schedules)
 
     def run(self, cotangent: Array) -> Gradients:
         return added_up(self._job, self._wanted, self._blocks(cotangent))
