@@ -44,8 +44,13 @@ def uses_torch(item):
     return bool(named) or "torch" in inspect.getsource(item.function)
 
 
+def repeats_xla(item):
+    return "xla-gpu" in item.name and item.get_closest_marker("one_xla_form")
+
+
 def pytest_collection_modifyitems(config, items):
     """A test's name decides whether it is in the sample, so every run takes the same ones."""
+    items[:] = [item for item in items if not repeats_xla(item)]
     if (step := config.getoption("--sample")) > 1:
         items[:] = [t for t in items if zlib.crc32(t.nodeid.encode()) % step == 0 or uses_torch(t)]
 

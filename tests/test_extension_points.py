@@ -19,6 +19,8 @@ from tests import oracle
 from tests.engine_fixtures import host
 from tests.engines.jax.fused.jobs import needs_mosaic
 
+pytestmark = pytest.mark.one_xla_form
+
 RANDOM = np.random.default_rng(0)
 # Nineteen features leave a ragged block on XLA.
 X, Y = (RANDOM.random((n, 19)) * (RANDOM.random((n, 19)) < 0.6) for n in (37, 50))

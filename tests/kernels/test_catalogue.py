@@ -13,6 +13,8 @@ from gramian.testing import check_kernel
 from tests import oracle
 from tests.engine_fixtures import Engine
 
+pytestmark = pytest.mark.one_xla_form
+
 X, Y = np.split(np.random.default_rng(0).random((30, 3)), [17])
 X[0] = 0
 WIDTHS = [0.5, 1, 2]

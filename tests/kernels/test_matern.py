@@ -11,6 +11,8 @@ from gramian.testing import check_kernel
 from tests import datasets, oracle
 from tests.engine_fixtures import host, optional, require_torch
 
+pytestmark = pytest.mark.one_xla_form
+
 SQUARES = np.float32([1e-28, 1e-12, 1e-5, *np.geomspace(2e-3, 150, 14), 3e3, 1e8, 1e30])
 # Each side of every change of method, whole numbers and their neighbours, and both ends.
 ORDERS = 1e-4, 0.14, 0.16, 0.8, 1, 1 + 1e-9, 1.16, 1.9, 3.5, 6.9, 7.1, 15.8, 16.2, 50.3

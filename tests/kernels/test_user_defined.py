@@ -9,6 +9,8 @@ from gramian.testing import check_kernel
 from tests import oracle
 from tests.engine_fixtures import host, require_torch
 
+pytestmark = pytest.mark.one_xla_form
+
 X = np.random.default_rng(0).random((20, 2))
 
 

@@ -50,6 +50,7 @@ def test_log_weights_where_every_entry_underflows(engine, dtype):
     assert_both(matrix, logs, *operands(59, dtype), engine.array, host)
 
 
+@pytest.mark.one_xla_form
 def test_plain_weights_no_weights_and_rows_without_weight(engine):
     x, _ = datasets.points("normal", 40, 1, 3, np.float64)
     matrix, logs = engine.lazy(gm.Matern(nu=0.5), x, tile=(16, 24)), -np.sqrt(oracle.sqdist(x, x))
@@ -174,6 +175,7 @@ def test_bad_input(kernel, given, message):
         kernel.lazy([[0.0], [1.7]]).average(**{"V": [1, 2], **given})
 
 
+@pytest.mark.one_xla_form
 @pytest.mark.parametrize("scale", [1e306, 1e-312])
 def test_weights_of_any_size(engine, scale):
     x, _ = datasets.points("normal", 40, 1, 3, np.float64)

@@ -12,6 +12,8 @@ from tests import oracle
 from tests.engine_fixtures import host
 from tests.methods.test_invariance import K, draw
 
+pytestmark = pytest.mark.one_xla_form
+
 POLYNOMIAL = gm.Polynomial(degree=3, gamma=0.5)
 
 rational = np.vectorize(lambda value: Fraction(float(value)), otypes=[object])

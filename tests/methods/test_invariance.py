@@ -126,10 +126,11 @@ def test_integers_that_float32_would_round(name):
 def test_the_gradient_of_an_mmd_between_times():
     times = np.arange(0, 40, 10)[:, None]
 
-    def slope(t):
-        return float(jax.grad(lambda width: gm.mmd2(gm.RBF(lengthscale=width), t, t + 15))(10.0))
+    def loss(width, t):
+        return gm.mmd2(gm.RBF(lengthscale=width), t, t + 15)
 
-    assert slope(times + 1_700_000_000_000) == pytest.approx(slope(np.float32(times)), rel=1e-4)
+    slope = jax.jit(jax.grad(functools.partial(loss, t=times + 1_700_000_000_000)))(10.0)
+    assert slope == pytest.approx((loss(10.001, times) - loss(9.999, times)) / 0.002, rel=1e-4)
 
 
 SCALES = [(np.float32, 1e25), (np.float32, 1e-25), (np.float64, 1e200), (np.float64, 1e-200)]

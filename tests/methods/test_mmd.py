@@ -14,6 +14,8 @@ import gramian as gm
 from tests import oracle
 from tests.engine_fixtures import host, require_torch
 
+pytestmark = pytest.mark.one_xla_form
+
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((32, 3)).astype(np.float32)
 Y = (RANDOM.standard_normal((24, 3)) + 0.4).astype(np.float32)
@@ -195,19 +197,19 @@ def test_traced_weights_stay_accurate_for_a_wide_kernel():
     np.testing.assert_allclose(jax.vmap(one)(stack), exact, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("scale", "last"), [(1, 1), (1e-25, 1e5)])
-def test_jax_gradients_reach_the_weights(optimised, scale, last):
-    b = np.r_[B[1:], last]
-
-    def loss(lengthscale, x, a, b):
+def test_jax_gradients_reach_the_weights(optimised):
+    def loss(lengthscale, x, a, b, scale):
         return gm.mmd2(gm.RBF(lengthscale=lengthscale), x, Y, weights=(a * scale, b))
 
-    found = jax.jit(jax.grad(loss, range(4)))(1.5, X, A, b)
-    with jax.enable_x64(True):
-        dense = jax.jit(jax.grad(functools.partial(dense_mmd2, jnp), range(4)))
-        expected = jax.tree.map(np.asarray, dense(1.5, X.astype(float), A, b))
-    for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-7)
+    lazy, dense = (
+        jax.jit(jax.grad(f, range(4))) for f in (loss, functools.partial(dense_mmd2, jnp))
+    )
+    for scale, last in (1.0, 1), (1e-25, 1e5):
+        b = np.r_[B[1:], last]
+        with jax.enable_x64(True):
+            expected = jax.tree.map(np.asarray, dense(1.5, X.astype(float), A, b))
+        for ours, theirs in zip(lazy(1.5, X, A, b, scale), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-7)
 
 
 def test_torch_gradients_reach_the_weights():

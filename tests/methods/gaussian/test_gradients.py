@@ -81,7 +81,9 @@ class TestJax:
     def test_gradients(self, exact, options, share):
         with jax.enable_x64(True):
             value, found = jax.jit(jax.value_and_grad(ours(**options), ALL))(*POINT)
-            assert_allclose(value, ours(**options)(*map(jnp.asarray, POINT)), rtol=1e-9)
+            # An estimate is the same with and without a trace.
+            wanted = ours(**options)(*jax.device_put(POINT)) if options else by_hand(np)(*POINT)
+        assert_allclose(value, wanted, rtol=1e-9)
         assert_near(found, exact, share)
 
     def test_float32_with_x64_off_under_vmap(self, exact):

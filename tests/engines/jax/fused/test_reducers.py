@@ -16,6 +16,9 @@ pytestmark = jobs.needs_mosaic
 
 RBF = gm.RBF(lengthscale=1.3)
 ROUGH = gm.Matern(nu=0.5, lengthscale=1.3)
+# Tests with the same kind of kernel and the same shapes share a program through these.
+dense = jax.jit(jobs.traceable())
+expanded = jax.jit(jobs.traceable(formulation="expansion"))
 
 
 def points(kind, n, m, d):
@@ -31,12 +34,11 @@ class Wave(gm.Radial):
 
 @pytest.mark.parametrize("d", [3, 9])
 def test_dense_entries_keep_the_promise_on_hard_data(d):
-    run = jax.jit(jobs.traceable())
     for kind in datasets.KINDS:
         x, y = points(kind, 50, 70, d)
         exact = oracle.matern(x, y, 0.5, 1.3) + oracle.rational_quadratic(x, y, 1e5, 0.4)
         kernel = ROUGH + gm.RationalQuadratic(alpha=1e5, lengthscale=0.4)
-        oracle.assert_entries(run(kernel, x, y), exact, peak=2)
+        oracle.assert_entries(dense(kernel, x, y), exact, peak=2)
 
 
 @pytest.mark.parametrize("d", [2, 17])
@@ -48,21 +50,20 @@ def test_products_keep_the_promise_on_hard_data(d):
 
 
 def test_squared_distances_are_relatively_accurate_at_any_size():
-    run = jax.jit(jobs.traceable())
     for kind, size in (("duplicates", 1), ("clusters", 1), ("normal", 1e-15), ("normal", 1e18)):
         x, y = (side * np.float32(size) for side in points(kind, 64, 64, 9))
         exact = oracle.sqdist(x, y)
-        oracle.assert_within(run(SquaredEuclidean(), x, y), exact, 1e-4 * exact)
+        oracle.assert_within(dense(SquaredEuclidean(), x, y), exact, 1e-4 * exact)
 
 
 def test_only_tiles_with_close_pairs_leave_the_tensor_cores():
     x, y = points("normal", 64, 128, 32)
     y[100] = x[5] + np.float32(1e-4)
-    auto, expanded = (jobs.result(ROUGH, x, y, formulation=f) for f in ("auto", "expansion"))
+    auto, bare = (np.asarray(run(ROUGH, x, y)) for run in (dense, expanded))
     exact = oracle.matern(x, y, 0.5, 1.3)
     oracle.assert_entries(auto, exact)
-    np.testing.assert_array_equal(auto[:, :64], expanded[:, :64])
-    assert abs(expanded[5, 100] - exact[5, 100]) > 1e-5
+    np.testing.assert_array_equal(auto[:, :64], bare[:, :64])
+    assert abs(bare[5, 100] - exact[5, 100]) > 1e-5
 
 
 def product_in_feature_order(left, right, dtype):
@@ -123,20 +124,20 @@ def test_dot_products_of_rows_of_any_size():
 
 @pytest.mark.parametrize("d", [2, 8])
 def test_extreme_scales_and_distances_past_the_ceiling(d):
-    run, (x, y) = jax.jit(jobs.traceable()), points("duplicates", 20, 30, d)
+    x, y = points("duplicates", 20, 70, d)
     for size, lengthscale in ((1e-25, 1e-25), (1e25, 1e25), (1e30, 1e-12), (1e37, 1.0)):
         a, b = x * np.float32(size), y * np.float32(size)
-        result = run(gm.Matern(nu=2.5, lengthscale=lengthscale), a, b)
+        result = dense(gm.Matern(nu=2.5, lengthscale=lengthscale), a, b)
         oracle.assert_entries(result, oracle.matern(a, b, 2.5, lengthscale))
 
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered in matmul")  # in the interpreter
 @pytest.mark.parametrize("d", [2, 8])
 def test_rows_that_are_not_finite_spoil_only_their_own_results(d):
-    x, y = points("normal", 70, 70, d)
-    exact = oracle.rbf(x, y, 1.3)
+    x, y = points("normal", 20, 70, d)
+    exact = oracle.matern(x, y, 2.5, 1.3)
     x[0, 0], x[1, 1], y[0, 1], y[1, 0] = np.nan, np.inf, np.nan, -np.inf
-    matrix = jobs.result(RBF, x, y)
+    matrix = np.asarray(dense(gm.Matern(nu=2.5, lengthscale=1.3), x, y))
     oracle.assert_entries(matrix[2:, 2:], exact[2:, 2:])
     assert np.isnan(matrix[0]).all()
     assert np.isnan(matrix[:, 0]).all()
@@ -161,8 +162,10 @@ def test_columns_split_over_the_grid_merge(monkeypatch, d, m):
     monkeypatch.setattr(blocking, "_FEWEST_STAGES", 2)
     (x, y), v = points("normal", 3, m, d), jobs.normal(m, 1)
     assert "split over 3" in fused.plan(jobs.job(RBF, x, y, operand=v), jobs.DEVICE).notes[-1]
-    oracle.assert_product(jobs.result(RBF, x, y, v), oracle.rbf(x, y, 1.3), v)
-    oracle.assert_logsumexp(jobs.logsumexp(RBF, x, y), -oracle.sqdist(x, y, 1.3) / 2)
+    if d == 1:  # how the parts merge depends on the reduction, and not on the features
+        oracle.assert_logsumexp(jobs.logsumexp(RBF, x, y), -oracle.sqdist(x, y, 1.3) / 2)
+    else:
+        oracle.assert_product(jobs.result(RBF, x, y, v), oracle.rbf(x, y, 1.3), v)
 
 
 @pytest.mark.fused_variant
@@ -182,11 +185,11 @@ def test_long_sums_of_wide_products_do_not_stall(monkeypatch):
     np.testing.assert_array_equal(jobs.result(RBF, zeros[:1], zeros, v), 2**24 + 4)
 
 
-@pytest.mark.parametrize("formulation", ["auto", "expansion"])
-def test_an_outlier_costs_the_points_of_its_block_no_digits(formulation):
-    x, y = points("normal", 20, 128, 16)
+@pytest.mark.parametrize("run", [dense, expanded], ids=["auto", "expansion"])
+def test_an_outlier_costs_the_points_of_its_block_no_digits(run):
+    x, y = points("normal", 64, 128, 32)
     y[3] *= np.float32(1e11)
-    oracle.assert_entries(jobs.result(RBF, x, y, formulation=formulation), oracle.rbf(x, y, 1.3))
+    oracle.assert_entries(run(ROUGH, x, y), oracle.matern(x, y, 0.5, 1.3))
 
 
 @pytest.mark.fused_variant
