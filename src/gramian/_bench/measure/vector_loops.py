@@ -1,18 +1,17 @@
 """Compiled loops that do one thing over and over on cached data, to measure how fast it can go."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from gramian._arrays.memory import CACHE_LINE
-from gramian._engines.host.compiled import jit
-from gramian._engines.host.compiled.frames import INTEGER, MATRIX, Frame, located
-from gramian._engines.host.compiled.ir import Module, Pointer
+from gramian._engines.host.compiled.frames import INTEGER, MATRIX, Frame, on_cache_line
+from gramian._engines.host.compiled.ir import Code
 from gramian._engines.host.compiled.maths.exponential import exp_of_minus
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
 
-_FRAME = Frame(passes=INTEGER, size=INTEGER, rows=MATRIX)
+_FRAME = Frame(passes=INTEGER, size=INTEGER, rows=MATRIX[2, "size"])
 
 
 def loop(
@@ -25,13 +24,10 @@ def loop(
     dtype, size, registers = values.dtype, len(values), Registers.of(target, values.dtype)
     if not size or size % registers.step:
         raise ValueError(f"the loop takes whole steps of {registers.step} values, not {size}")
-    # A vector that straddles two cache lines costs two accesses.
-    memory = np.empty(2 * values.nbytes + CACHE_LINE, np.uint8)
-    aligned = memory[-memory.ctypes.data % CACHE_LINE :][: 2 * values.nbytes]
-    rows = aligned.view(dtype).reshape(2, size)
+    rows = on_cache_line((2, size), dtype)
     rows[0] = values
-    routine = jit.compiled(_write, registers, exponentiates)
-    frame = _FRAME.pack(passes, size, *located(rows, dtype, (2, size)))
+    routine = _FRAME.routine(_write, registers, exponentiates)
+    frame = _FRAME.fill(dtype, rows, passes=passes)
 
     def run() -> np.ndarray:
         routine.run(frame)
@@ -40,14 +36,10 @@ def loop(
     return run
 
 
-def _write(registers: Registers, exponentiates: bool) -> Module:
-    module, step = registers.module(), registers.step
-    with module.function("run") as (code, (address,)):
-        given = _FRAME.read(Pointer(address, "i64"), registers.element)
-        source, out = given.rows.row(0), given.rows.row(1)
-        with code.loop(0, given.passes), code.loop(0, given.size, step, never_empty=True) as j:
-            if exponentiates:
-                (out + j).store(exp_of_minus((source + j).load(step)))
-            else:
-                (out + j).store(code.like(1, registers.vector(step)))
-    return module
+def _write(code: Code, given: Any, registers: Registers, exponentiates: bool) -> None:
+    source, out, step = given.rows.row(0), given.rows.row(1), registers.step
+    with code.loop(0, given.passes), code.loop(0, given.size, step, never_empty=True) as j:
+        if exponentiates:
+            (out + j).store(exp_of_minus((source + j).load(step)))
+        else:
+            (out + j).store(code.like(1, registers.vector(step)))

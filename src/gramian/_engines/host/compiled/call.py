@@ -1,5 +1,6 @@
 """One job's tiles from compiled code. A call runs it on a strip of rows and a piece of columns."""
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from gramian._arrays.libraries import fold_pairwise, host_block
 from gramian._core.job import Job
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled import nest
-from gramian._engines.host.compiled.frames import Scratch
+from gramian._engines.host.compiled.frames import Frame, Scratch
 from gramian._engines.host.compiled.recipe import Recipe
 from gramian._engines.host.schedule import Schedule
 from gramian._engines.host.tiles import Tiles
@@ -46,10 +47,8 @@ class Strip:
         self._reducer.store(Call(self, columns), out, mirror)
 
     def reduce(self, pieces: Iterable[slice]) -> Partial:
-        return fold_pairwise(self._merged, map(self._partial, pieces))
-
-    def _merged(self, a: Partial, b: Partial) -> Partial:
-        return self.setting.job.row_reduction.merge(a, b, np)
+        merge = functools.partial(self.setting.job.row_reduction.merge, xp=np)
+        return fold_pairwise(merge, map(self._partial, pieces))
 
     def _partial(self, columns: slice) -> Partial:
         call, operand = Call(self, columns), self.setting.job.operand
@@ -63,7 +62,7 @@ class Strip:
 
 
 class Call:
-    """A reducer makes its frame from these attributes, and then calls this with it."""
+    """A reducer gives it its frames, and then runs it."""
 
     def __init__(self, strip: Strip, columns: slice) -> None:
         raise_if_stopped()
@@ -76,18 +75,24 @@ class Call:
         if self._members > 1 and self._shape != (stack.rows, stack.columns):
             raise AssertionError(f"a call takes whole members of {stack}, got {self.shape}")
         self._scratch = Scratch(setting.layout.scratch_bytes, self.dtype)
+        self._given = b""
 
     def scratch(self, rows: int) -> tuple[int, int]:
         """A matrix field with room for a block of columns."""
         pitch = self._strip.setting.layout.pitch
         return self._scratch.take(rows * pitch), pitch
 
-    def __call__(self, reducer_frame: bytes, upper: bool = False) -> None:
+    def give(self, frame: Frame, *matrices: Any, **named: Any) -> None:
+        """In its shapes, n counts the rows of X, m those of Y, and `width` a member's columns."""
+        (n, width), m = self.shape, self.points.stop - self.points.start
+        self._given += frame.fill(self.dtype, *matrices, n=n, m=m, width=width, **named)
+
+    def run(self, upper: bool = False) -> None:
         """With `upper`, entries left of the matrix's diagonal may be left out."""
         strip, setting = self._strip, self._strip.setting
         sizes = self._members, *self._shape
         frame = head_of(setting.job, setting.schedule, sizes, self._shift, upper)
-        frame += reducer_frame + setting.recipe.constants
+        frame += self._given + setting.recipe.constants
         for feed, rows in zip(setting.feeds, strip.points, strict=True):
             frame += feed.frame(rows, self.points, self._shape, self._scratch)
         setting.layout.routine.run(frame)

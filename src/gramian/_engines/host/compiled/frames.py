@@ -7,23 +7,39 @@ import ctypes
 import math
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gramian._arrays.libraries import FLOAT64, INT64
 from gramian._arrays.memory import CACHE_LINE
-from gramian._engines.host.compiled.ir import ADDRESS, Pointer, Type, Value
+from gramian._engines.host.compiled import jit
+from gramian._engines.host.compiled.ir import Module, Pointer, Type, Value
+from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.tiles import is_passable
 
-# A field is an index, a number or a function; or a matrix, which is an address and a row stride.
+
+@dataclass(frozen=True)
+class Rows:
+    """The kind of a matrix field, which is an address and a row stride."""
+
+    dtype: np.dtype | None = None  # if not that of the numbers
+    shape: tuple[int | str, ...] = ()
+
+    def __getitem__(self, shape: tuple[int | str, int | str]) -> "Rows":
+        """Each size is a number, or a name that stands for one size throughout the frame."""
+        return Rows(self.dtype, shape)
+
+
 INTEGER, NUMBER, WIDE_NUMBER, FUNCTION = "integer", "number", "wide number", "function"
-MATRIX, WIDE_MATRIX, INDEX_MATRIX = "matrix", "double", "i64"
+MATRIX, WIDE_MATRIX, INDEX_MATRIX = Rows(), Rows(FLOAT64), Rows(INT64)
 ABSENT = 0, 0
 T = TypeVar("T")
 
-_FORMATS = {INTEGER: "q", NUMBER: "d", WIDE_NUMBER: "d", FUNCTION: "Q"}
+_FORMATS: dict[str | Rows, str] = {INTEGER: "q", NUMBER: "d", WIDE_NUMBER: "d", FUNCTION: "Q"}
 _MOST_KEPT_BYTES = 4 << 20
 
 
@@ -34,32 +50,66 @@ class Matrix(NamedTuple):
     def row(self, index: Any) -> Pointer:
         return self.start + self.stride * index
 
+    def numbers(self, count: int, row: Any = 0) -> list[Value]:
+        return [(self.row(row) + column).load() for column in range(count)]
+
     @property
     def is_given(self) -> Value:
         return self.start.is_given
 
 
 class Frame:
-    def __init__(self, **fields: str) -> None:
-        self._fields = fields
-        layout = struct.Struct("=" + "".join(_FORMATS.get(kind, "Qq") for kind in fields.values()))
-        self.pack, self.slots = layout.pack, layout.size // 8
+    def __init__(self, **fields: str | Rows) -> None:
+        self._fields, formats = fields, ""
+        self._scalars, self._matrices = list[tuple[int, str]](), list[tuple[Any, ...]]()
+        for name, kind in fields.items():
+            if isinstance(kind, Rows):
+                self._matrices.append((kind.dtype, *(kind.shape or ((name, 0), (name, 1)))))
+            else:
+                self._scalars.append((len(formats), name))
+            formats += _FORMATS.get(kind, "Qq")
+        self._fixed = {n: n for _, *shape in self._matrices for n in shape if isinstance(n, int)}
+        self.pack, self.slots = struct.Struct(f"={formats}").pack, len(formats)
+
+    def fill(self, dtype: np.dtype, *matrices: Any, **named: Any) -> bytes:
+        """A matrix is an array, None or a field. Others are `named`, or a size of the arrays."""
+        known, slots = self._fixed | named, list[Any]()
+        for (own, rows, columns), array in zip(self._matrices, matrices, strict=True):
+            if isinstance(array, np.ndarray):
+                height, width = array.shape
+                shape = known.setdefault(rows, height), known.setdefault(columns, width)
+                array = located(array, dtype if own is None else own, shape)
+            slots += array or ABSENT
+        for slot, name in self._scalars:
+            slots.insert(slot, known[name])
+        return self.pack(*slots)
 
     def read(self, frame: Pointer, element: str) -> SimpleNamespace:
-        """`element` is the type of numbers, and of matrices that do not name another."""
-        fields, slots = {}, (frame + slot for slot in range(self.slots))
+        """`element` is the type of numbers. `end` points to whatever follows the frame."""
+        fields, slots = dict[str, Any](), (frame + slot for slot in range(self.slots))
         for name, kind in self._fields.items():
-            slot = next(slots)
-            value: Any = slot.load()
+            is_address = kind == FUNCTION or isinstance(kind, Rows)
+            fields[name] = value = Pointer(
+                next(slots).address, "ptr" if is_address else "i64"
+            ).load()
             if kind in (NUMBER, WIDE_NUMBER):
-                value = value.reinterpreted().to(element if kind == NUMBER else "double")
-            elif kind != INTEGER:
-                value = slot.address.code.value(ADDRESS, f"load ptr, {slot.address}, align 1")
-            if kind not in _FORMATS:
-                start = Pointer(value, element if kind == MATRIX else kind)
-                value = Matrix(start, next(slots).load())
-            fields[name] = value
-        return SimpleNamespace(**fields)
+                fields[name] = value.reinterpreted().to(element if kind == NUMBER else "double")
+            elif isinstance(kind, Rows):
+                own = element if kind.dtype is None else Type.of(kind.dtype).element
+                fields[name] = Matrix(Pointer(value, own), next(slots).load())
+        return SimpleNamespace(**fields, end=frame + self.slots)
+
+    def routine(
+        self, write: Callable[..., None], registers: Registers, *form: Hashable
+    ) -> jit.Routine:
+        """The code that write(code, fields, registers, *form) makes, for this frame."""
+        return jit.compiled(self._module, write, registers, *form)
+
+    def _module(self, write: Callable[..., None], registers: Registers, *form: Hashable) -> Module:
+        module = registers.module()
+        with module.function("run") as (code, (address,)):
+            write(code, self.read(Pointer(address, "i64"), registers.element), registers, *form)
+        return module
 
 
 def numbers(frame: Pointer, count: int, kind: Type) -> list[Value]:

@@ -74,7 +74,7 @@ class Layout:
         # Not a cached_property: in Python 3.11 that holds a lock, which a fork could inherit.
         if self._routine is None:
             profile, registers = self._structure.profile, self._structure.registers
-            self._routine = jit.compiled(nest.write, profile, self.reducer.code, registers)
+            self._routine = nest.FRAME.routine(nest.write, registers, profile, self.reducer.code)
         return self._routine
 
     def plan(self, instruction_set: str) -> Plan:

@@ -7,17 +7,20 @@ of its rows, and meets the profile's values in registers.
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramian._core.expression import Graph
 from gramian._core.pairs.program import X, Y
 from gramian._engines.host.compiled import statistics
 from gramian._engines.host.compiled.frames import INTEGER, MATRIX, Frame, numbers
 from gramian._engines.host.compiled.hoisting import Slots
-from gramian._engines.host.compiled.ir import Code, Module, Pointer, Type, Value, Variable
+from gramian._engines.host.compiled.ir import Code, Pointer, Type, Value, Variable
 from gramian._engines.host.compiled.operations import emit
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.runs import Run
+
+if TYPE_CHECKING:
+    from gramian._engines.host.compiled.reducers import Reducer
 
 # It is followed by the reducer's frame, the profile's constants, and each statistic's frame.
 FRAME = Frame(
@@ -47,8 +50,9 @@ class Profile(NamedTuple):
 class Emitter:
     """A reducer's part of the code. Making one reads its frame."""
 
-    def __init__(self, nest: "Nest", frame: Pointer) -> None:
+    def __init__(self, nest: "Nest", reducer: Any) -> None:
         self.nest, self.code, self.registers = nest, nest.code, nest.registers
+        self.reducer, self.given = reducer, nest.read(reducer.frame)
 
     def begin_block(self, first: Value, width: Value) -> None:
         """`first` is a row of Y."""
@@ -63,30 +67,22 @@ class Emitter:
         pass
 
 
-class Emits(Protocol):
-    @property
-    def frame(self) -> Frame: ...
-    def emitter(self, nest: "Nest", frame: Pointer) -> Emitter: ...
-
-
-def write(profile: Profile, reducer: Emits, registers: Registers) -> Module:
-    module = registers.module()
-    with module.function("run") as (code, (address,)):
-        Nest(code, Pointer(address, "i64"), profile, reducer, registers).write()
-    return module
+def write(
+    code: Code, given: Any, registers: Registers, profile: Profile, reducer: "Reducer"
+) -> None:
+    Nest(code, given, registers, profile, reducer).write()
 
 
 class Nest:
     def __init__(
-        self, code: Code, frame: Pointer, profile: Profile, reducer: Emits, registers: Registers
+        self, code: Code, given: Any, registers: Registers, profile: Profile, reducer: "Reducer"
     ) -> None:
-        self.code, self.profile, self.registers = code, profile, registers
-        self.given = FRAME.read(frame, registers.element)
-        self._emitter = reducer.emitter(self, frame + FRAME.slots)
-        start = frame + (FRAME.slots + reducer.frame.slots)
-        self.constants = numbers(start, profile.constants, registers.vector(0))
+        self.code, self.given, self.registers, self.profile = code, given, registers, profile
+        self._unread: Pointer = given.end
+        self._emitter = reducer.emitter(self, reducer)
+        self.constants = numbers(self._unread, profile.constants, registers.vector(0))
         # Frames of statistics differ in size, so each says how many slots it has.
-        self._frames, self.sources, start = [], [], start + profile.constants
+        self._frames, self.sources, start = [], [], self._unread + profile.constants
         for _ in profile.distances:
             self._frames.append(start)
             self.sources.append(_HEAD.read(start, registers.element))
@@ -95,6 +91,12 @@ class Nest:
         self.caps = [source.cap if is_distance else None for source, is_distance in pairs]
         if profile.slots:
             self.sides = SLOTS_FRAME.read(self._frames[profile.slots.statistic], registers.element)
+
+    def read(self, frame: Frame) -> Any:
+        """The next of the reducer's frames."""
+        fields = frame.read(self._unread, self.registers.element)
+        self._unread = fields.end
+        return fields
 
     def write(self) -> None:
         with self.code.loop(0, self.given.members, never_empty=True) as member:
@@ -159,7 +161,7 @@ class Sweep(NamedTuple):
     @contextlib.contextmanager
     def steps(self, masked: float) -> Iterator[tuple[Value, Value]]:
         """A loop over each step's place and values. `masked` fills the lanes that do not count."""
-        code, mask = self.nest.code, self.masking()
+        code, mask = self.nest.code, Masking(self)
         with code.loop(0, self.width, self.nest.registers.step, never_empty=True) as j:
             values = code.variable(self.values(j))
             mask(j, [values], masked)
@@ -185,9 +187,6 @@ class Sweep(NamedTuple):
 
     def values(self, j: Value) -> Value:
         return emit(self.nest.profile.graph, self.inputs(j), self.nest.constants, self.nest.caps)
-
-    def masking(self) -> "Masking":
-        return Masking(self)
 
 
 class Masking:

@@ -181,33 +181,20 @@ def instructions(graph: Graph) -> int:
 
 
 def emit(
-    graph: Graph,
-    inputs: Sequence[Value],
-    constants: Sequence[Value],
-    caps: Sequence[Value | None] = (),
+    graph: Graph, inputs: Sequence[Value], constants: Sequence[Value], caps: Sequence[Any] = ()
 ) -> Value:
     """The graph's value on vectors. An input with a cap counts as at most that."""
-    return _last(graph, inputs, constants, caps).wide(_widest(inputs).type.lanes)
-
-
-def emit_each(
-    graph: Graph,
-    inputs: Sequence[Value],
-    constants: Sequence[Value],
-    caps: Sequence[Value | None] = (),
-) -> Sequence[Value]:
-    """The same for a graph that ends in `RESULTS`."""
-    return _last(graph, inputs, constants, caps)
+    return emit_each(graph, inputs, constants, caps).wide(_widest(inputs).type.lanes)
 
 
 def _widest(inputs: Sequence[Any]) -> Value:
     return max((i for i in inputs if isinstance(i, Value)), key=lambda value: value.type.lanes)
 
 
-def _last(
-    graph: Graph, inputs: Sequence[Any], constants: Sequence[Value], caps: Sequence[Value | None]
+def emit_each(
+    graph: Graph, inputs: Sequence[Any], constants: Sequence[Value], caps: Sequence[Any] = ()
 ) -> Any:
-    """An input may be a `Run`, and so is then all that follows from it until a fold."""
+    """A graph's `RESULTS`. An input may be a `Run`, and so is all that follows, until a fold."""
     widest, values = _widest(inputs), list[Any]()
 
     def applied(operation: Any, places: tuple[int, ...], index: Any = None) -> Value:

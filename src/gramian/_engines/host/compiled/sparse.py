@@ -20,19 +20,12 @@ from gramian._engines.host.compiled.operations import emit
 from gramian._engines.host.compiled.registers import Registers
 
 _MATRICES = "x", "y", "left", "right"  # the points; and for products, X's and Y's by feature
+_PARTS = {"starts": INDEX_MATRIX, "places": INDEX_MATRIX, "values": WIDE_MATRIX}
 FRAME = Frame(
     **statistics.HEAD,
     n=INTEGER,
     sums=WIDE_MATRIX,
-    **{
-        f"{matrix}_{part}": kind
-        for matrix in _MATRICES
-        for part, kind in (
-            ("starts", INDEX_MATRIX),
-            ("places", INDEX_MATRIX),
-            ("values", WIDE_MATRIX),
-        )
-    },
+    **{f"{matrix}_{part}": kind for matrix in _MATRICES for part, kind in _PARTS.items()},
     x_norms=WIDE_MATRIX,  # if given, products make the norm expansion
     y_norms=WIDE_MATRIX,
     weights=WIDE_MATRIX,

@@ -18,7 +18,8 @@ from gramian._engines.host.compiled.transposing import each_column
 
 FUNCTIONS = {"rows": 1, "columns": 2, "tile": 4}  # and how many indices each takes
 # How the frame of any statistic starts. Without functions, `out` is a whole finished tile.
-HEAD = {"out": MATRIX, "slots": INTEGER, "cap": NUMBER, **dict.fromkeys(FUNCTIONS, FUNCTION)}
+HEAD: dict[str, Any] = {"out": MATRIX, "slots": INTEGER, "cap": NUMBER}
+HEAD |= dict.fromkeys(FUNCTIONS, FUNCTION)
 FRAME = Frame(
     **HEAD,  # the scratch memory follows `out`
     n=INTEGER,

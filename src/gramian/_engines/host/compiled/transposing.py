@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gramian._engines.host.compiled.frames import Matrix
-from gramian._engines.host.compiled.ir import Code, Pointer, Type, Value, joined
+from gramian._engines.host.compiled.ir import Code, Pointer, Type, Value
+from gramian._engines.host.compiled.ir.values import joined
 
 
 def each_column(

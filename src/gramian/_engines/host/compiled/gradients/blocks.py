@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, length, spans
+from gramian._arrays.libraries import length, spans
 from gramian._core.slots import Gradients, Slots
 from gramian._engines.host.compiled.call import Call, Setting, Strip
-from gramian._engines.host.compiled.frames import ABSENT, located
 from gramian._engines.host.compiled.gradients import chain
 from gramian._engines.host.compiled.gradients.cotangents import Factors
-from gramian._engines.host.compiled.gradients.loops import Backward, Summed
+from gramian._engines.host.compiled.gradients.loops import CHANNEL, Backward, Summed
 from gramian._engines.host.compiled.gradients.pulls import Pull, pull_of
 from gramian._engines.host.compiled.gradients.slopes import Slopes
 from gramian._engines.host.compiled.recipe import Recipe
@@ -43,7 +42,6 @@ class Derivation:
             by_operand,
             widths=tuple(part.features for part in parts),
         )
-        self.frame = self.reducer.frame
 
 
 class _Sums(NamedTuple):
@@ -92,41 +90,19 @@ class Block:
     def _add(
         self, call: Call, reducer: Backward, factors: Factors, by_operand: Any, i: slice, j: slice
     ) -> None:
-        n, m, r = length(i), length(j), reducer.vectors
-        dtype, derivation = call.dtype, self._derivation
-
-        def part(array: Any, span: slice, width: int) -> tuple[int, int]:
-            return ABSENT if array is None else located(array[span], dtype, (length(span), width))
-
-        left = (
-            factors.left[i, _within(self._columns, call.columns)]
-            if reducer.is_dense
-            else factors.left[i]
-        )
-        if not is_passable(left, dtype):
-            left = np.array(left, dtype, order="C")
-        fields = [
-            *call.scratch(reducer.scratch_rows(self._setting.recipe.registers)),
-            *located(derivation.constants, dtype, (1, reducer.constants)),
-            *located(self._totals, FLOAT64, self._totals.shape),
-            r,
-            *located(left, dtype, call.shape if reducer.is_dense else (n, r)),
-            *part(factors.right, j, r),
-            *part(factors.peaks, i, 1),
-            *part(factors.log_weights, j, 1),
-            *(located(by_operand, FLOAT64, (r, m)) if reducer.by_operand else ABSENT),
-        ]
-        for width, pull, sums in zip(reducer.widths, derivation.pulls, self._sums, strict=True):
-            fields += [
-                width,
-                *located(pull.scale, dtype, (1, width)),
-                *part(sums.x, i, width),
-                *part(sums.y, j, width),
-                *located(sums.by_x[i], FLOAT64, (n, width)),
-                *located(sums.by_y[:, j], FLOAT64, (width, m)),
-                *located(sums.by_scale, FLOAT64, (1, width)),
-            ]
-        call(derivation.frame.pack(*fields))
+        derivation, (left, right, peaks, log_weights) = self._derivation, factors
+        left = left[i, _within(self._columns, call.columns)] if reducer.is_dense else left[i]
+        if not is_passable(left, call.dtype):
+            left = np.array(left, call.dtype, order="C")
+        parts = (a if a is None else a[at] for a, at in ((right, j), (peaks, i), (log_weights, j)))
+        scratch = call.scratch(reducer.scratch_rows(self._setting.recipe.registers))
+        by_operand = by_operand if reducer.by_operand else None
+        matrices = derivation.constants, self._totals, left, *parts, by_operand
+        terms = call.shape[1] if reducer.is_dense else reducer.vectors
+        call.give(reducer.frame, scratch, *matrices, vectors=reducer.vectors, terms=terms)
+        for pull, (x, y, by_x, by_y, by_scale) in zip(derivation.pulls, self._sums, strict=True):
+            call.give(CHANNEL, pull.scale, x[i], y[j], by_x[i], by_y[:, j], by_scale)
+        call.run()
 
     def _chained(self) -> Gradients:
         """The gradients in the points and the leaves, from the sums."""

@@ -10,36 +10,38 @@ from typing import Any, NamedTuple, Self
 
 from gramian._core.expression import Graph, Recording
 from gramian._engines.host.compiled.frames import INTEGER, MATRIX, WIDE_MATRIX, Frame, Matrix
-from gramian._engines.host.compiled.ir import Pointer, Value
+from gramian._engines.host.compiled.ir import Value
 from gramian._engines.host.compiled.maths.exponential import exp, exp_of_minus
-from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
+from gramian._engines.host.compiled.nest import Emitter, Masking, Nest, Sweep
 from gramian._engines.host.compiled.operations import emit_each, instructions
 from gramian._engines.host.compiled.reducers.base import Reducer, pack_operand
 from gramian._engines.host.compiled.reducers.product import add_to_totals, clear_sums
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.schedule import Appetite
 
+_LARGEST = {32: 1e38, 64: 1e308}
 # The cotangent of pair (i, j) is left[i, j] if there are no `vectors`, and else left[i] · right[j].
-_HEAD = {
-    "scratch": MATRIX,
-    "constants": MATRIX,
-    "totals": WIDE_MATRIX,
-    "vectors": INTEGER,
-    "left": MATRIX,
-    "right": MATRIX,
-    "peaks": MATRIX,
-    "log_weights": MATRIX,
-    "by_operand": WIDE_MATRIX,  # a row for the weights, and one for each vector but the first
-}
-_CHANNEL = {
-    "features": INTEGER,
-    "scale": MATRIX,
-    "x": MATRIX,
-    "y": MATRIX,
-    "by_x": WIDE_MATRIX,
-    "by_y": WIDE_MATRIX,  # transposed
-    "by_scale": WIDE_MATRIX,
-}
+_FRAME = Frame(
+    scratch=MATRIX,
+    constants=MATRIX,
+    totals=WIDE_MATRIX,
+    vectors=INTEGER,
+    left=MATRIX["n", "terms"],
+    right=MATRIX["m", "vectors"],
+    peaks=MATRIX["n", 1],
+    log_weights=MATRIX["m", 1],
+    by_operand=WIDE_MATRIX["vectors", "m"],  # for the weights, then each vector but the first
+)
+# One follows for each channel.
+CHANNEL = Frame(
+    features=INTEGER,
+    scale=MATRIX[1, "features"],
+    x=MATRIX["n", "features"],
+    y=MATRIX["m", "features"],
+    by_x=WIDE_MATRIX["n", "features"],
+    by_y=WIDE_MATRIX["features", "m"],
+    by_scale=WIDE_MATRIX[1, "features"],
+)
 
 
 class Summed(NamedTuple):
@@ -51,78 +53,19 @@ class Summed(NamedTuple):
     by_scale: bool
 
 
-@dataclass(frozen=True)
-class Backward(Reducer):
-    """`graph` gives a slope for each channel, and then for each total."""
-
-    graph: Graph
-    constants: int
-    channels: tuple[Summed, ...]
-    is_dense: bool
-    logarithm: bool  # the slopes are the log's, and a pair counts by its share of the row
-    by_operand: str | None = None  # with `logarithm`: "logs" or "weights", as they were given
-    vectors: int = 0
-    widths: tuple[int, ...] = ()
-
-    @property
-    def code(self) -> Self:
-        return replace(self, vectors=0, widths=())
-
-    @property
-    def frame(self) -> Frame:  # type: ignore[override]
-        each = range(len(self.channels))
-        return Frame(**_HEAD, **{f"{k}{c}": kind for c in each for k, kind in _CHANNEL.items()})
-
-    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
-        return _Backward(nest, frame, self)
-
-    def scratch_rows(self, registers: Registers) -> int:
-        return 1 + 2 * (self.vectors + sum(self.widths)) + registers.rows * len(self.channels)
-
-    def appetite(self, registers: Registers) -> Appetite:
-        features = sum(self.widths)
-        operations = instructions(self.graph) + 2 * self.vectors + 20 * self.logarithm
-        return Appetite(
-            pair_nanoseconds=registers.nanoseconds(operations + 3 * features),
-            column_nanoseconds=features + self.vectors,
-            streamed_numbers=2 * features + self.vectors,
-            operand_numbers=self.vectors,
-            block_numbers=self.scratch_rows(registers),
-            entry_bytes=registers.itemsize * self.is_dense,  # a cotangent may have to be copied
-            tile_entries=self.is_dense << 20,
-            sums_columns=True,
-        )
-
-
-class _Channel(NamedTuple):
-    summed: Summed
-    features: Value
-    scale: Matrix
-    x: Matrix
-    y: Matrix
-    by_x: Matrix
-    by_y: Matrix
-    by_scale: Matrix
-    weights: Matrix
-    packed: Matrix
-    column_sums: Matrix
-
-
 class _Backward(Emitter):
-    def __init__(self, nest: Nest, frame: Pointer, reducer: Backward) -> None:
-        super().__init__(nest, frame)
-        self.reducer = reducer
-        self.given = given = reducer.frame.read(frame, self.registers.element)
-        self.constants = [(given.constants.start + k).load() for k in range(reducer.constants)]
+    def __init__(self, nest: Nest, reducer: "Backward") -> None:
+        super().__init__(nest, reducer)
+        given = self.given
+        self.constants = given.constants.numbers(reducer.constants)
         self._free = given.scratch
         self.log_weights, self.right, self.operand_sums = map(
             self._take, (1, given.vectors, given.vectors)
         )
-        self.channels = []
-        for number, summed in enumerate(reducer.channels):
-            fields = [getattr(given, f"{name}{number}") for name in _CHANNEL]
-            scratch = map(self._take, (self.registers.rows, fields[0], fields[0]))
-            self.channels.append(_Channel(summed, *fields, *scratch))
+        self.channels = [nest.read(CHANNEL) for _ in reducer.channels]
+        for channel, summed in zip(self.channels, reducer.channels, strict=True):
+            channel.summed, channel.weights = summed, self._take(self.registers.rows)
+            channel.packed, channel.column_sums = map(self._take, [channel.features] * 2)
 
     def _take(self, rows: Any) -> Matrix:
         taken, self._free = self._free, Matrix(self._free.row(rows), self._free.stride)
@@ -156,7 +99,7 @@ class _Backward(Emitter):
         places = [channel.weights.row(sweep.row - sweep.top) for channel in self.channels]
         outputs = self.reducer.graph[-1].arguments
         totals = [code.variable(0, registers.vector(registers.lanes)) for _ in outputs[count:]]
-        mask = sweep.masking()
+        mask = Masking(sweep)
         with code.loop(0, sweep.width, registers.step, never_empty=True) as j:
             factor = self._cotangent(sweep, j)
             if self.reducer.logarithm:
@@ -190,7 +133,7 @@ class _Backward(Emitter):
             value.value += (self.right.row(k) + at).load(step) * (left + k).load()
         return value.value
 
-    def _shared(self, sweep: Sweep, j: Value, factor: Value, mask: Any) -> Value:
+    def _shared(self, sweep: Sweep, j: Value, factor: Value, mask: Masking) -> Value:
         """`factor` times each pair's share. Its log has the bits that the peak was found among."""
         code, given, step, at = self.code, self.given, self.registers.step, sweep.offset + j
         logs, peak = code.variable(sweep.values(j)), given.peaks.row(sweep.row).load()
@@ -217,9 +160,7 @@ class _Backward(Emitter):
             with code.loop(0, channel.features, never_empty=True) as k:
                 self._pull(channel, rows, k, offset, width)
 
-    def _pull(
-        self, channel: _Channel, rows: list[Value], k: Value, offset: Value, width: Value
-    ) -> None:
+    def _pull(self, channel: Any, rows: list[Value], k: Value, offset: Value, width: Value) -> None:
         code, lanes = self.code, self.registers.lanes
         (graph, numbers), by_x, by_y, by_scale = channel.summed
         vector = self.registers.vector(lanes)
@@ -239,7 +180,7 @@ class _Backward(Emitter):
                 if by_y:
                     down = weight.intrinsic("fmuladd", slopes[1], down)
                 if by_scale:  # a far pair's square may overflow where its weight is 0
-                    stretched += weight * slopes[2].at_most(self._largest)
+                    stretched += weight * slopes[2].at_most(_LARGEST[vector.bits])
             if by_y:
                 (column_sums + j).store(down)
             if by_scale:
@@ -250,6 +191,40 @@ class _Backward(Emitter):
         if by_scale:
             (channel.by_scale.start + k).increase(stretch.value.sum())
 
+
+@dataclass(frozen=True)
+class Backward(Reducer):
+    """`graph` gives a slope for each channel, and then for each total."""
+
+    graph: Graph
+    constants: int
+    channels: tuple[Summed, ...]
+    is_dense: bool
+    logarithm: bool  # the slopes are the log's, and a pair counts by its share of the row
+    by_operand: str | None = None  # with `logarithm`: "logs" or "weights", as they were given
+    vectors: int = 0
+    widths: tuple[int, ...] = ()
+
+    frame = _FRAME
+    emitter = _Backward
+
     @property
-    def _largest(self) -> float:
-        return 1e38 if self.registers.itemsize == 4 else 1e308
+    def code(self) -> Self:
+        return replace(self, vectors=0, widths=())
+
+    def scratch_rows(self, registers: Registers) -> int:
+        return 1 + 2 * (self.vectors + sum(self.widths)) + registers.rows * len(self.channels)
+
+    def appetite(self, registers: Registers) -> Appetite:
+        features = sum(self.widths)
+        operations = instructions(self.graph) + 2 * self.vectors + 20 * self.logarithm
+        return Appetite(
+            pair_nanoseconds=registers.nanoseconds(operations + 3 * features),
+            column_nanoseconds=features + self.vectors,
+            streamed_numbers=2 * features + self.vectors,
+            operand_numbers=self.vectors,
+            block_numbers=self.scratch_rows(registers),
+            entry_bytes=registers.itemsize * self.is_dense,  # a cotangent may have to be copied
+            tile_entries=self.is_dense << 20,
+            sums_columns=True,
+        )

@@ -5,25 +5,6 @@ the loops here are unrolled. The only fast-math flag is `contract`.
 """
 
 from gramian._engines.host.compiled.ir.code import Code, Module, Variable
-from gramian._engines.host.compiled.ir.values import (
-    ADDRESS,
-    DOUBLE,
-    INDEX,
-    Pointer,
-    Type,
-    Value,
-    joined,
-)
+from gramian._engines.host.compiled.ir.values import DOUBLE, INDEX, Pointer, Type, Value
 
-__all__ = [
-    "ADDRESS",
-    "DOUBLE",
-    "INDEX",
-    "Code",
-    "Module",
-    "Pointer",
-    "Type",
-    "Value",
-    "Variable",
-    "joined",
-]
+__all__ = ["DOUBLE", "INDEX", "Code", "Module", "Pointer", "Type", "Value", "Variable"]

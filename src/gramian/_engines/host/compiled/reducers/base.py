@@ -18,15 +18,13 @@ class Reducer:
     """Equal reducers share their code, so a size that is an operand must not be compared."""
 
     frame: ClassVar[Frame]
+    emitter: ClassVar[type[Emitter]]
     uses_blas: ClassVar[bool] = False
 
     @property
     def code(self) -> "Reducer":
         """The reducer whose code this one runs."""
         return self
-
-    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
-        raise NotImplementedError
 
     def appetite(self, registers: Registers) -> Appetite:
         raise NotImplementedError

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import ABSENT, MATRIX, NUMBER, Frame, located
+from gramian._engines.host.compiled.frames import MATRIX, NUMBER, Frame
 from gramian._engines.host.compiled.ir import Pointer, Value
-from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
+from gramian._engines.host.compiled.nest import Emitter, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.transposing import each_column
@@ -16,30 +16,7 @@ from gramian._engines.host.schedule import Appetite
 _MIRRORED_AT_ONCE = 16  # columns, each of which is a row being written
 
 
-@dataclass(frozen=True)
-class Store(Reducer):
-    frame = Frame(out=MATRIX, masked=NUMBER, mirror=MATRIX)
-
-    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
-        return _Store(nest, frame)
-
-    def appetite(self, registers: Registers) -> Appetite:
-        return Appetite(pair_nanoseconds=0.02 * registers.itemsize, row_nanoseconds=5)
-
-    @classmethod
-    def store(
-        cls, call: Call, out: np.ndarray, mirror: np.ndarray | None = None, masked: float = 0.0
-    ) -> None:
-        image = ABSENT if mirror is None else located(mirror, call.dtype, call.shape[::-1])
-        frame = cls.frame.pack(*located(out, call.dtype, call.shape), masked, *image)
-        call(frame, upper=mirror is not None)
-
-
 class _Store(Emitter):
-    def __init__(self, nest: Nest, frame: Pointer) -> None:
-        super().__init__(nest, frame)
-        self.given = Store.frame.read(frame, self.registers.element)
-
     def row(self, sweep: Sweep) -> None:
         out = self.given.out.row(sweep.row) + sweep.column
         with sweep.steps(self.given.masked) as (j, values):
@@ -67,3 +44,19 @@ class _Store(Emitter):
             place.store(values)
         with self.code.branch(ragged, rarely=True):
             place.store(values, self.code.first_lanes(count, values.type))
+
+
+@dataclass(frozen=True)
+class Store(Reducer):
+    frame = Frame(out=MATRIX["n", "width"], masked=NUMBER, mirror=MATRIX["width", "n"])
+    emitter = _Store
+
+    def appetite(self, registers: Registers) -> Appetite:
+        return Appetite(pair_nanoseconds=0.02 * registers.itemsize, row_nanoseconds=5)
+
+    @classmethod
+    def store(
+        cls, call: Call, out: np.ndarray, mirror: np.ndarray | None = None, masked: float = 0.0
+    ) -> None:
+        call.give(cls.frame, out, mirror, masked=masked)
+        call.run(upper=mirror is not None)

@@ -6,74 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, length
 from gramian._core.reductions import LogSumExp, Partial
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import (
-    ABSENT,
-    MATRIX,
-    WIDE_MATRIX,
-    Frame,
-    Matrix,
-    located,
-)
-from gramian._engines.host.compiled.ir import Pointer, Value
+from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, Matrix
+from gramian._engines.host.compiled.ir import Value
 from gramian._engines.host.compiled.maths.exponential import exp_of_minus
-from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
+from gramian._engines.host.compiled.nest import Emitter, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer, add_products, pack_operand
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.schedule import Appetite
 
 
-@dataclass(frozen=True)
-class SumExponentials(Reducer):
-    reduction: LogSumExp = field(compare=False)
-    columns: int = 0  # of V, if it is averaged
-
-    frame = Frame(state=WIDE_MATRIX, weights=MATRIX, vectors=MATRIX, logs=MATRIX, packed=MATRIX)
-
-    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
-        return _SumExponentials(nest, frame, self.columns)
-
-    def appetite(self, registers: Registers) -> Appetite:
-        return Appetite(
-            pair_nanoseconds=registers.nanoseconds(20 + 1.5 * self.columns),
-            row_nanoseconds=40 + 2 * self.columns,
-            streamed_numbers=1 + self.columns,
-            operand_numbers=2 + self.columns,
-            block_numbers=2 + self.columns,
-            row_bytes=128 * (2 + self.columns),
-        )
-
-    def reduce(self, call: Call, operand: Any) -> Partial:
-        n, m, r, dtype = call.shape[0], length(call.points), self.columns, call.dtype
-        state = np.zeros((n, 2 + r))
-        state[:, 0] = -math.inf
-        logs, vectors = self.reduction.log_weights(operand, np), self.reduction.split(operand)[1]
-        call(
-            self.frame.pack(
-                *located(state, FLOAT64, (n, 2 + r)),
-                *(ABSENT if logs is None else located(logs[:, None], dtype, (m, 1))),
-                *(ABSENT if vectors is None else located(vectors, dtype, (m, r))),
-                *call.scratch(1),
-                *call.scratch(1 + r),
-            )
-        )
-        peak, total = state[:, 0], state[:, 1]
-        return np.where(np.isnan(total), total, peak), total if vectors is None else state[:, 1:]
-
-
 class _SumExponentials(Emitter):
-    def __init__(self, nest: Nest, frame: Pointer, columns: int) -> None:
-        super().__init__(nest, frame)
-        self.given = given = SumExponentials.frame.read(frame, self.registers.element)
-        self.columns, self.vectors = columns, Matrix(given.packed.row(1), given.packed.stride)
-
     def begin_block(self, first: Value, width: Value) -> None:
         with self.code.branch(self.given.weights.is_given):
             pack_operand(self.nest, self.given.weights, 1, self.given.packed, first, width)
-        if self.columns:
-            pack_operand(self.nest, self.given.vectors, self.columns, self.vectors, first, width)
+        if columns := self.reducer.columns:
+            below = Matrix(self.given.packed.row(1), self.given.packed.stride)
+            pack_operand(self.nest, self.given.vectors, columns, below, first, width)
 
     def row(self, sweep: Sweep) -> None:
         code, given, step = self.code, self.given, self.registers.step
@@ -88,8 +38,8 @@ class _SumExponentials(Emitter):
             peaks.value = peaks.value.at_least(logs.value)
         peak = peaks.value.folded(Value.at_least)
         shift, lanes = (peak == -math.inf).select(0, peak), self.registers.lanes
-        sums = [code.variable(0, self.registers.vector(lanes)) for _ in range(1 + self.columns)]
-        vectors = [self.vectors.row(k) + sweep.offset for k in range(self.columns)]
+        vectors = [given.packed.row(1 + k) + sweep.offset for k in range(self.reducer.columns)]
+        sums = [code.variable(0, self.registers.vector(lanes)) for _ in range(1 + len(vectors))]
         with code.loop(0, sweep.width, step, never_empty=True) as j:
             shares = exp_of_minus(shift - (given.logs.start + j).load(step))
             sums[0].value += shares.sum(lanes)
@@ -102,3 +52,38 @@ class _SumExponentials(Emitter):
                 (state + at).store((state + at).load() * shrinking)
         for k, total in enumerate(sums, 1):
             (state + k).increase(total.value.sum())
+
+
+@dataclass(frozen=True)
+class SumExponentials(Reducer):
+    reduction: LogSumExp = field(compare=False)
+    columns: int = 0  # of V, if it is averaged
+
+    frame = Frame(
+        state=WIDE_MATRIX,
+        weights=MATRIX["m", 1],
+        vectors=MATRIX["m", "r"],
+        logs=MATRIX,
+        packed=MATRIX,
+    )
+    emitter = _SumExponentials
+
+    def appetite(self, registers: Registers) -> Appetite:
+        return Appetite(
+            pair_nanoseconds=registers.nanoseconds(20 + 1.5 * self.columns),
+            row_nanoseconds=40 + 2 * self.columns,
+            streamed_numbers=1 + self.columns,
+            operand_numbers=2 + self.columns,
+            block_numbers=2 + self.columns,
+            row_bytes=128 * (2 + self.columns),
+        )
+
+    def reduce(self, call: Call, operand: Any) -> Partial:
+        r, state = self.columns, np.zeros((call.shape[0], 2 + self.columns))
+        state[:, 0] = -math.inf
+        logs, vectors = self.reduction.log_weights(operand, np), self.reduction.split(operand)[1]
+        weights = None if logs is None else logs[:, None]
+        call.give(self.frame, state, weights, vectors, call.scratch(1), call.scratch(1 + r), r=r)
+        call.run()
+        peak, total = state[:, 0], state[:, 1]
+        return np.where(np.isnan(total), total, peak), total if vectors is None else state[:, 1:]

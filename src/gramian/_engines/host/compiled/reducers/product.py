@@ -5,24 +5,49 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, length, rounded_up
+from gramian._arrays.libraries import rounded_up
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import (
-    ABSENT,
-    MATRIX,
-    WIDE_MATRIX,
-    Frame,
-    Matrix,
-    located,
-)
-from gramian._engines.host.compiled.ir import Pointer, Value
+from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, Matrix
+from gramian._engines.host.compiled.ir import Value
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer, add_products, pack_operand
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.schedule import Appetite
 
 MOST_COLUMNS = 16  # beyond this a matrix product with the stored tile is faster
+
+
+class _Multiply(Emitter):
+    def begin_block(self, first: Value, width: Value) -> None:
+        given = self.given
+        pack_operand(self.nest, given.vectors, self.reducer.columns, given.packed, first, width)
+        if self.reducer.both_ways:
+            clear_sums(self.nest, given.column_sums, self.reducer.columns, width)
+
+    def row(self, sweep: Sweep) -> None:
+        code, given = self.code, self.given
+        lanes = self.registers.lanes * (2 if self.reducer.columns < 3 else 1)
+        each = range(self.reducer.columns)
+        sums = [code.variable(0, self.registers.vector(lanes)) for _ in each]
+        vectors = [given.packed.row(k) + sweep.offset for k in each]
+        mirrors = [
+            (given.column_sums.row(k) + sweep.offset, (given.row_vectors.row(sweep.row) + k).load())
+            for k in each
+            if self.reducer.both_ways
+        ]
+        with sweep.steps(0.0) as (j, values):
+            add_products(sums, values, [vector + j for vector in vectors])
+            for column_sums, weight in mirrors:
+                (column_sums + j).increase(values * weight)
+        for k, total in enumerate(sums):
+            (given.totals.row(sweep.row) + k).increase(total.value.sum())
+
+    def end_block(self, first: Value, width: Value) -> None:
+        if self.reducer.both_ways:
+            sums, totals = self.given.column_sums, self.given.column_totals
+            with self.code.branch(totals.is_given):
+                add_to_totals(self.nest, sums, self.reducer.columns, totals, first, width)
 
 
 @dataclass(frozen=True)
@@ -33,16 +58,14 @@ class Multiply(Reducer):
     both_ways: bool = False
 
     frame = Frame(
-        totals=WIDE_MATRIX,
-        vectors=MATRIX,
+        totals=WIDE_MATRIX["n", "r"],
+        vectors=MATRIX["m", "r"],
         packed=MATRIX,
-        row_vectors=MATRIX,
+        row_vectors=MATRIX["n", "r"],
         column_sums=MATRIX,
-        column_totals=WIDE_MATRIX,
+        column_totals=WIDE_MATRIX["r", "m"],
     )
-
-    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
-        return _Multiply(nest, frame, self)
+    emitter = _Multiply
 
     def appetite(self, registers: Registers) -> Appetite:
         ways = self.columns * (1 + self.both_ways)
@@ -60,56 +83,12 @@ class Multiply(Reducer):
         self, call: Call, operand: Any, row_operand: Any = None, mirrored: np.ndarray | None = None
     ) -> Partial:
         """Both ways, (Kᵀ @ row_operand)ᵀ is added to `mirrored` if that is given."""
-        n, m, r, dtype = call.shape[0], length(call.points), self.columns, call.dtype
-        totals = np.zeros((n, r))
-        fields = (
-            *located(totals, FLOAT64, (n, r)),
-            *located(operand, dtype, (m, r)),
-            *call.scratch(r),
-        )
-        backward: tuple[int, ...] = ABSENT * 3
-        if self.both_ways:
-            image = ABSENT if mirrored is None else located(mirrored, FLOAT64, (r, m))
-            backward = *located(row_operand, dtype, (n, r)), *call.scratch(r), *image
-        call(self.frame.pack(*fields, *backward))
+        totals, packed = np.zeros((call.shape[0], self.columns)), call.scratch(self.columns)
+        assert row_operand is not None or not self.both_ways
+        sums = call.scratch(self.columns) if self.both_ways else None
+        call.give(self.frame, totals, operand, packed, row_operand, sums, mirrored)
+        call.run()
         return (totals,)
-
-
-class _Multiply(Emitter):
-    def __init__(self, nest: Nest, frame: Pointer, reducer: Multiply) -> None:
-        super().__init__(nest, frame)
-        self.given = Multiply.frame.read(frame, self.registers.element)
-        self.columns, self.both_ways = reducer.columns, reducer.both_ways
-
-    def begin_block(self, first: Value, width: Value) -> None:
-        given = self.given
-        pack_operand(self.nest, given.vectors, self.columns, given.packed, first, width)
-        if self.both_ways:
-            clear_sums(self.nest, given.column_sums, self.columns, width)
-
-    def row(self, sweep: Sweep) -> None:
-        code, given = self.code, self.given
-        lanes = self.registers.lanes * (2 if self.columns < 3 else 1)
-        each = range(self.columns)
-        sums = [code.variable(0, self.registers.vector(lanes)) for _ in each]
-        vectors = [given.packed.row(k) + sweep.offset for k in each]
-        mirrors = [
-            (given.column_sums.row(k) + sweep.offset, (given.row_vectors.row(sweep.row) + k).load())
-            for k in each
-            if self.both_ways
-        ]
-        with sweep.steps(0.0) as (j, values):
-            add_products(sums, values, [vector + j for vector in vectors])
-            for column_sums, weight in mirrors:
-                (column_sums + j).increase(values * weight)
-        for k, total in enumerate(sums):
-            (given.totals.row(sweep.row) + k).increase(total.value.sum())
-
-    def end_block(self, first: Value, width: Value) -> None:
-        if self.both_ways:
-            sums, totals = self.given.column_sums, self.given.column_totals
-            with self.code.branch(totals.is_given):
-                add_to_totals(self.nest, sums, self.columns, totals, first, width)
 
 
 def clear_sums(nest: Nest, sums: Matrix, rows: Any, width: Value) -> None:

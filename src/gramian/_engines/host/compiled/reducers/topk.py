@@ -10,78 +10,15 @@ import numpy as np
 from gramian._arrays.libraries import INT64
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame, located
+from gramian._engines.host.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame
 from gramian._engines.host.compiled.ir import INDEX, Pointer, Type, Value
-from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
+from gramian._engines.host.compiled.nest import Emitter, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.schedule import Appetite
 
 _GATHERED = 3
 _WIDEST_STEP = 64
-
-
-@dataclass(frozen=True)
-class Select(Reducer):
-    count: int = field(compare=False)
-
-    frame = Frame(
-        scores=MATRIX,
-        columns=INDEX_MATRIX,
-        thresholds=MATRIX,
-        counts=INDEX_MATRIX,
-        sweep=MATRIX,
-        wanted=INTEGER,
-        first_column=INTEGER,
-    )
-
-    @property
-    def _capacity(self) -> int:
-        """A step may add all its lanes to a full row, and a vector load may pass the last one."""
-        return _GATHERED * self.count + 2 * _WIDEST_STEP
-
-    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
-        return _Select(nest, frame)
-
-    def appetite(self, registers: Registers) -> Appetite:
-        return Appetite(
-            pair_nanoseconds=registers.nanoseconds(4),
-            row_nanoseconds=100 * self.count,
-            block_numbers=1,
-            row_bytes=16 * self._capacity + 160 * self.count,
-        )
-
-    def reduce(self, call: Call, operand: Any) -> Partial:
-        (n, m), dtype = call.shape, call.dtype
-        scores, columns = (
-            np.empty((n, min(self._capacity, m + _WIDEST_STEP)), kind) for kind in (dtype, INT64)
-        )
-        thresholds, counts = np.full((n, 1), -math.inf, dtype), np.zeros((n, 1), INT64)
-        arrays = scores, columns, thresholds, counts
-        fields = (field for a in arrays for field in located(a, a.dtype, a.shape))
-        call(self.frame.pack(*fields, *call.scratch(1), self.count, call.columns.start))
-        return _descending(np.ascontiguousarray(scores[:, : min(m, self.count)]), columns)
-
-
-def _descending(scores: np.ndarray, columns: np.ndarray) -> Partial:
-    """Each row in order, with ties left as they are.
-
-    NumPy sorts integers several times faster than it finds an order. So each score becomes one,
-    with its place in the lowest bits. The rare row where those bits mattered is sorted again.
-    """
-    count, places = scores.shape[1], 1 << scores.shape[1].bit_length()
-    keys = np.subtract(0, scores, dtype=np.float64).view(INT64)
-    keys ^= (keys >> 63) & np.iinfo(INT64).max
-    keys &= -places
-    keys |= np.arange(count)
-    keys.sort(axis=1)
-    keys &= places - 1
-    rows = np.arange(len(keys))[:, None]
-    ranked = scores.take(keys + rows * count)
-    wrong = ~(ranked[:, :-1] >= ranked[:, 1:]).all(axis=1)
-    keys[wrong] = np.argsort(-scores[wrong], axis=1, stable=True)
-    ranked[wrong] = scores[rows[wrong], keys[wrong]]
-    return ranked, columns.take(keys + rows * columns.shape[1]).astype(np.intp, copy=False)
 
 
 def _comparable(scores: Value) -> Value:
@@ -101,10 +38,6 @@ def _score_of(rank: Value, like: Value) -> Value:
 
 
 class _Select(Emitter):
-    def __init__(self, nest: Nest, frame: Pointer) -> None:
-        super().__init__(nest, frame)
-        self.given = Select.frame.read(frame, self.registers.element)
-
     def row(self, sweep: Sweep) -> None:
         code, given, step = self.code, self.given, self.registers.step
         peaks = code.variable(-math.inf, self.registers.vector(step))
@@ -207,3 +140,63 @@ class _Select(Emitter):
             reaching.value = enough.select(found, reaching.value)
             above.value = enough.select(above.value, found)
         return _score_of(low.value, lowest), _score_of(high.value, lowest), wanted - above.value
+
+
+@dataclass(frozen=True)
+class Select(Reducer):
+    count: int = field(compare=False)
+
+    frame = Frame(
+        scores=MATRIX,
+        columns=INDEX_MATRIX,
+        thresholds=MATRIX,
+        counts=INDEX_MATRIX,
+        sweep=MATRIX,
+        wanted=INTEGER,
+        first_column=INTEGER,
+    )
+    emitter = _Select
+
+    @property
+    def _capacity(self) -> int:
+        """A step may add all its lanes to a full row, and a vector load may pass the last one."""
+        return _GATHERED * self.count + 2 * _WIDEST_STEP
+
+    def appetite(self, registers: Registers) -> Appetite:
+        return Appetite(
+            pair_nanoseconds=registers.nanoseconds(4),
+            row_nanoseconds=100 * self.count,
+            block_numbers=1,
+            row_bytes=16 * self._capacity + 160 * self.count,
+        )
+
+    def reduce(self, call: Call, operand: Any) -> Partial:
+        (n, m), dtype = call.shape, call.dtype
+        shape = n, min(self._capacity, m + _WIDEST_STEP)
+        scores, columns = np.empty(shape, dtype), np.empty(shape, INT64)
+        thresholds, counts = np.full((n, 1), -math.inf, dtype), np.zeros((n, 1), INT64)
+        matrices = scores, columns, thresholds, counts, call.scratch(1)
+        call.give(self.frame, *matrices, wanted=self.count, first_column=call.columns.start)
+        call.run()
+        return _descending(np.ascontiguousarray(scores[:, : min(m, self.count)]), columns)
+
+
+def _descending(scores: np.ndarray, columns: np.ndarray) -> Partial:
+    """Each row in order, with ties left as they are.
+
+    NumPy sorts integers several times faster than it finds an order. So each score becomes one,
+    with its place in the lowest bits. The rare row where those bits mattered is sorted again.
+    """
+    count, places = scores.shape[1], 1 << scores.shape[1].bit_length()
+    keys = np.subtract(0, scores, dtype=np.float64).view(INT64)
+    keys ^= (keys >> 63) & np.iinfo(INT64).max
+    keys &= -places
+    keys |= np.arange(count)
+    keys.sort(axis=1)
+    keys &= places - 1
+    rows = np.arange(len(keys))[:, None]
+    ranked = scores.take(keys + rows * count)
+    wrong = ~(ranked[:, :-1] >= ranked[:, 1:]).all(axis=1)
+    keys[wrong] = np.argsort(-scores[wrong], axis=1, stable=True)
+    ranked[wrong] = scores[rows[wrong], keys[wrong]]
+    return ranked, columns.take(keys + rows * columns.shape[1]).astype(np.intp, copy=False)

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64
 from gramian._arrays.memory import CACHE_LINE
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, located, on_cache_line
-from gramian._engines.host.compiled.ir import Pointer, Value
-from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
+from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, on_cache_line
+from gramian._engines.host.compiled.ir import Value
+from gramian._engines.host.compiled.nest import Emitter, Masking, Sweep
 from gramian._engines.host.compiled.operations import emit_each
 from gramian._engines.host.compiled.reducers.base import Reducer
 from gramian._engines.host.compiled.registers import Registers
@@ -20,40 +19,9 @@ from gramian._engines.host.compiled.runs import entry_of
 from gramian._engines.host.schedule import Appetite
 
 
-@dataclass(frozen=True)
-class AddVectors(Reducer):
-    """A short sum in each lane for each entry, added to the row's in float64 after each tile."""
-
-    length: int
-
-    frame = Frame(totals=WIDE_MATRIX, sums=MATRIX)
-
-    def emitter(self, nest: Nest, frame: Pointer) -> Emitter:
-        return _AddVectors(nest, frame, self.length)
-
-    def appetite(self, registers: Registers) -> Appetite:
-        return Appetite(
-            pair_nanoseconds=registers.nanoseconds(1.5 * self.length),
-            row_nanoseconds=5 + 2 * self.length,
-            row_bytes=128 * self.length,
-        )
-
-    def reduce(self, call: Call, operand: Any) -> Partial:
-        totals = np.zeros((call.shape[0], self.length))
-        # No vector register is wider than a cache line.
-        sums = on_cache_line((1, CACHE_LINE // call.dtype.itemsize * self.length), call.dtype)
-        fields = *located(totals, FLOAT64, totals.shape), *located(sums, call.dtype, sums.shape)
-        call(self.frame.pack(*fields))
-        return (totals,)
-
-
 class _AddVectors(Emitter):
-    def __init__(self, nest: Nest, frame: Pointer, length: int) -> None:
-        super().__init__(nest, frame)
-        self.given, self.length = AddVectors.frame.read(frame, self.registers.element), length
-
     def row(self, sweep: Sweep) -> None:
-        code, lanes, masking = self.code, self.registers.lanes, sweep.masking()
+        code, lanes, masking = self.code, self.registers.lanes, Masking(sweep)
         # The step is written twice: a mask between a product and its sum would keep them apart.
         with code.loop(0, sweep.width, self.registers.step, never_empty=True) as j:
             is_masked = masking.is_needed(j)
@@ -61,7 +29,7 @@ class _AddVectors(Emitter):
                 self._step(sweep, j, masking.counted(j))
             with code.branch(~is_masked):
                 self._step(sweep, j, None)
-        with code.loop(0, self.length, never_empty=True) as k:
+        with code.loop(0, self.reducer.length, never_empty=True) as k:
             sums = self.given.sums.start + k * lanes
             (self.given.totals.row(sweep.row) + k).increase(sums.load(lanes).sum())
             sums.store(code.like(0, self.registers.vector(lanes)))
@@ -87,3 +55,28 @@ class _AddVectors(Emitter):
         for start in range(0, step, lanes):
             total += values.pick(range(start, start + lanes))
         sums.store(total)
+
+
+@dataclass(frozen=True)
+class AddVectors(Reducer):
+    """A short sum in each lane for each entry, added to the row's in float64 after each tile."""
+
+    length: int
+
+    frame = Frame(totals=WIDE_MATRIX, sums=MATRIX)
+    emitter = _AddVectors
+
+    def appetite(self, registers: Registers) -> Appetite:
+        return Appetite(
+            pair_nanoseconds=registers.nanoseconds(1.5 * self.length),
+            row_nanoseconds=5 + 2 * self.length,
+            row_bytes=128 * self.length,
+        )
+
+    def reduce(self, call: Call, operand: Any) -> Partial:
+        totals = np.zeros((call.shape[0], self.length))
+        # No vector register is wider than a cache line.
+        sums = on_cache_line((1, CACHE_LINE // call.dtype.itemsize * self.length), call.dtype)
+        call.give(self.frame, totals, sums)
+        call.run()
+        return (totals,)

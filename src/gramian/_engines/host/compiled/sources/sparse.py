@@ -9,8 +9,8 @@ from gramian._arrays.libraries import FLOAT64, INT64, Array, host_block
 from gramian._core.accuracy import allowance
 from gramian._core.job import Job
 from gramian._core.statistics import Dot, SquaredDistance
-from gramian._engines.host.compiled import jit, sparse, statistics
-from gramian._engines.host.compiled.frames import ABSENT, Scratch, located
+from gramian._engines.host.compiled import jit, sparse
+from gramian._engines.host.compiled.frames import Scratch
 from gramian._engines.host.compiled.recipe import Ingredient, Recipe, summand_of
 from gramian._engines.host.compiled.sources.base import Feed, Source
 from gramian._engines.host.numpy import points, sides
@@ -65,38 +65,23 @@ class Sparse(Source):
         return _Entries(self, job, schedule)
 
 
-class _Fields(NamedTuple):
-    """Matrix fields, and the arrays that they point into."""
+def _as_row(array: np.ndarray | None) -> np.ndarray | None:
+    if array is None:
+        return None
+    return host_block(array, slice(None), FLOAT64 if array.dtype.kind == "f" else INT64)[None]
 
-    fields: list[int]
-    arrays: list[np.ndarray]
 
-    @classmethod
-    def of(cls, *arrays: np.ndarray | None) -> "_Fields":
-        fields, kept = list[int](), []
-        for array in arrays:
-            if array is None:
-                fields += ABSENT
-                continue
-            dtype = FLOAT64 if array.dtype.kind == "f" else INT64
-            row = host_block(array, slice(None), dtype)[None]
-            fields += located(row, row.dtype, row.shape)
-            kept.append(row)
-        return cls(fields, kept)
-
-    @classmethod
-    def of_rows(cls, matrix: Array | None) -> "_Fields":
-        """Of a CSR matrix; or of a CSC one, as the rows of its transpose."""
-        if matrix is None:
-            return cls.of(None, None, None)
-        return cls.of(matrix.indptr, matrix.indices, matrix.data)
+def _as_rows(matrix: Array | None) -> list[np.ndarray | None]:
+    """Of a CSR matrix; or of a CSC one, as the rows of its transpose."""
+    parts = [None] * 3 if matrix is None else [matrix.indptr, matrix.indices, matrix.data]
+    return list(map(_as_row, parts))
 
 
 class _Side(NamedTuple):
     block: Block
-    points: _Fields
-    factor: _Fields  # of the products
-    norms: _Fields
+    points: list[np.ndarray | None]
+    factor: list[np.ndarray | None]  # of the products
+    norms: np.ndarray | None
 
 
 class _Entries:
@@ -106,23 +91,15 @@ class _Entries:
         self._multiplies = tiler.formulation == "expansion"
         statistic, target = ingredient.statistic, tiler.target
         self._routine = jit.compiled(sparse.write, source.contribution, ingredient.registers)
-        self._weights = _Fields.of(target.weights)
+        self._weights = _as_row(target.weights)
         # Direct sums scale each term, and products their total.
-        scale = (
-            ingredient.prescale
-            if ingredient.weights is None or target.weights is not None
-            else statistic.scale
-        )
-        self._numbers: tuple[float, ...] = scale, 1.0, 0, 0, 0
+        is_scaled = ingredient.weights is None or target.weights is not None
+        self._numbers = {"scale": ingredient.prescale if is_scaled else statistic.scale, "gain": 1}
+        self._numbers |= {"safe_norms": 0, "close_ratio": 0, "underflow": 0}
         if isinstance(tiler, SparseExpansion):
             guard, gain = tiler.guard, target.gain
-            self._numbers = (
-                scale,
-                gain,
-                guard.safe_norms / gain,
-                guard.close_ratio,
-                guard.underflow / gain,
-            )
+            self._numbers.update(gain=gain, safe_norms=guard.safe_norms / gain)
+            self._numbers.update(close_ratio=guard.close_ratio, underflow=guard.underflow / gain)
         self._shared = shared(self._columns, job, schedule)
 
     def _read(self, side: Array, span: slice) -> Array:
@@ -138,8 +115,8 @@ class _Entries:
     def _side(self, block: Block, factor: Array | None) -> _Side:
         step, is_distance = self._ingredient.registers.step, self._ingredient.statistic.is_distance
         norms = None if block.norms is None else np.concatenate([block.norms, np.zeros(2 * step)])
-        entries = _Fields.of_rows(block.points if is_distance else None)
-        return _Side(block, entries, _Fields.of_rows(factor), _Fields.of(norms))
+        entries = _as_rows(block.points if is_distance else None)
+        return _Side(block, entries, _as_rows(factor), _as_row(norms))
 
     def _columns(self, span: slice) -> _Side:
         block = self._tiler.columns(self._read(self._job.y, span))
@@ -156,18 +133,14 @@ class _Entries:
         left = (
             on_features_of(rows.block.operand, columns.block.operand) if self._multiplies else None
         )
-        parts = [rows.points, columns.points, _Fields.of_rows(left), columns.factor]
-        parts += rows.norms, columns.norms, self._weights
-        scratch.keep(parts)
+        matrices = *rows.points, *columns.points, *_as_rows(left), *columns.factor
+        matrices = scratch.keep((*matrices, rows.norms, columns.norms, self._weights))
         assert shape == (rows.block.points.shape[0], columns.block.points.shape[0])
         assert left is None or left.shape[1] == columns.block.operand[1].shape[1]
         assert shape[1] <= self._schedule.chunk
         pitch = self._schedule.block + registers.step
         start = scratch.take(self._source.reserve(self._schedule))
-        return sparse.FRAME.pack(
-            *(start, pitch, sparse.FRAME.slots, ingredient.cap),
-            *map(self._routine.addresses.get, statistics.FUNCTIONS),
-            *(shape[0], start + registers.rows * pitch * registers.itemsize, 0),
-            *(field for part in parts for field in part.fields),
-            *self._numbers,
-        )
+        out, sums = (start, pitch), (start + registers.rows * pitch * registers.itemsize, 0)
+        named = {"n": shape[0], "slots": sparse.FRAME.slots, "cap": ingredient.cap}
+        named |= self._routine.addresses | self._numbers
+        return sparse.FRAME.fill(self._job.dtype, out, sums, *matrices, **named)
