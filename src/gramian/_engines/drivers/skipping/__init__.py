@@ -4,13 +4,15 @@ Both sides are sorted into leaves, `selection` finds the pairs of leaves that th
 needs, and `host` or `device` computes those and returns rows in the caller's order.
 """
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import is_sparse, is_tracer, library_of
+from gramian._arrays.libraries import is_sparse, is_tracer, keeping_float64, library_of
 from gramian._arrays.moving import host_parameter
 from gramian._core.formula import Formula
 from gramian._core.job import Job
@@ -35,27 +37,23 @@ def prepare(job: Job, rest: Route) -> Prepared | Refusal:
 
 def share_of_time(job: Job) -> float:
     """Beside computing every tile, by a sample; 1 if skipping does not pay."""
-    if not _is_candidate(job):
+    if not (_is_candidate(job) and (layout := layout_for(job)).fits):
         return 1
     forced = _is_forced(job)
-    layout, backend = layout_for(job), _backend(job)
-    most = None if layout is None else backend.break_even(job, layout)
-    if layout is None or most is None or not (forced or most > 0):
-        return 1
-    formula = _host_formula(job)
-    with np.errstate(all="ignore"), backend.scope(job):
-        if not _has_bounds(formula, job):
+    with _backend(job) as backend:
+        overhead, worth = backend.overhead(job, layout), backend.worth_finishing(job)
+        if overhead is None or not (forced or overhead < worth):
+            return 1
+        if not _has_bounds(formula := _host_formula(job), job):
             return 1
         if forced:
             return 0
-        spare = most - kept_share(job, formula, layout.leaf, most)
-    return min(1, 1 - spare / backend.worth_finishing(job))
+        return min(1, (overhead + kept_share(job, formula, layout.leaf, worth - overhead)) / worth)
 
 
 def _plan(job: Job) -> Plan:
-    layout, backend = layout_for(job), _backend(job)
-    assert layout is not None
-    with np.errstate(all="ignore"), backend.scope(job):
+    layout = layout_for(job)
+    with _backend(job) as backend:
         share = kept_share(job, _host_formula(job), layout.leaf, give_up_above=1.0)
         local = backend.plan(job, layout)
     note = (
@@ -67,10 +65,8 @@ def _plan(job: Job) -> Plan:
 
 
 def _run(rest: Route, job: Job) -> Any:
-    layout, backend = layout_for(job), _backend(job)
-    assert layout is not None
-    with np.errstate(all="ignore"), backend.scope(job):
-        sorted_job = backend.SortedJob(job, _host_formula(job), layout)
+    with _backend(job) as backend:
+        sorted_job = backend.SortedJob(job, _host_formula(job), layout_for(job))
         kept = sorted_job.select()
         # The sample knows nothing of V, and may have promised too much.
         if kept is not None and (_is_forced(job) or kept.mean() <= backend.worth_finishing(job)):
@@ -115,9 +111,15 @@ def _is_forced(job: Job) -> bool:
     return job.options.skipping == "always"
 
 
-def _backend(job: Job) -> Any:
-    if not runs_on_jax(job):
-        return host
-    from gramian._engines.drivers.skipping import device
+@contextlib.contextmanager
+def _backend(job: Job) -> Iterator[Any]:
+    with np.errstate(all="ignore"):
+        if not runs_on_jax(job):
+            yield host
+            return
+        from gramian._engines.drivers.skipping import device
+        from gramian._engines.jax.operations import outside_traces
 
-    return device
+        # The job's arrays are concrete, and must stay so even if a caller's trace is open.
+        with keeping_float64("jax", job.dtype), outside_traces():
+            yield device

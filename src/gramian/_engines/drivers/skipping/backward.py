@@ -25,9 +25,7 @@ def gradients(job: Job, cotangent: Array, wanted: Slots, route: Route) -> Gradie
     """None if every tile should be computed."""
     if job.members > 1 or skipping.share_of_time(job) >= 1 or not _values_bound_slopes(job, wanted):
         return None
-    layout = layout_for(job)
-    assert layout is not None
-    sorted_job = SortedJob(job, Formula(job.kernel), layout)
+    sorted_job = SortedJob(job, Formula(job.kernel), layout_for(job))
     with np.errstate(all="ignore"):
         kept = sorted_job.select(_MARGIN)
     groups = spans(len(kept), _LEAVES_AT_ONCE)

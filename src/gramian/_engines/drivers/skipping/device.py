@@ -1,17 +1,16 @@
 """Sorting, selecting and reducing on a JAX device. Only a few numbers ever come to the host."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gramian._arrays.libraries import Array, even_step, keeping_float64, library_of
+from gramian._arrays.libraries import Array, even_step, library_of
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.options import Options
@@ -20,10 +19,9 @@ from gramian._core.progress import progress_bar
 from gramian._core.reductions import Partial, RowReduction
 from gramian._engines.drivers.skipping.layout import Layout
 from gramian._engines.drivers.skipping.leaves import Boxes, Leaves, feature_weights
-from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
+from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector
 from gramian._engines.jax import devices, fusion, local, sparse_tiles
 from gramian._engines.jax.formula import DeviceFormula
-from gramian._engines.jax.operations import outside_traces
 from gramian._engines.jax.tiles import Problem
 
 # What sorting and selecting cost, counted in pairs of the plain engine: per point, and per call.
@@ -35,16 +33,11 @@ _LAUNCHES = 8
 _FEWEST_GROUPS = 16
 _WIDEST_STEP = 2048
 
-
-@contextlib.contextmanager
-def scope(job: Job) -> Iterator[None]:
-    """The job's arrays are concrete, and must stay so even if a caller's trace is open."""
-    with keeping_float64("jax", job.dtype), outside_traces():
-        yield
+Sides = tuple[Boxes, Leaves]  # the rows, and the columns
 
 
-def break_even(job: Job, layout: Layout) -> float | None:
-    """The share of tiles up to which skipping is faster; None if the job is not for one device."""
+def overhead(job: Job, layout: Layout) -> float | None:
+    """Of sorting and selecting, as a share of computing every tile; None unless on one device."""
     arrays = [array for array in job.arrays if library_of(array) == "jax"]
     if any(len(array.sharding.device_set) > 1 for array in arrays):
         return None
@@ -54,12 +47,11 @@ def break_even(job: Job, layout: Layout) -> float | None:
     per_point, per_call = _OVERHEAD_ON_CPU if device.platform == "cpu" else _OVERHEAD_ON_GPU
     rows, columns = job.shape
     points = rows if job.symmetric else rows + columns
-    overhead = (points * per_point + per_call) / (rows * columns)
-    return 0.0 if overhead > 0.5 else worth_finishing(job) - overhead
+    return (points * per_point + per_call) / (rows * columns)
 
 
 def worth_finishing(job: Job) -> float:
-    """The same share, once the points are sorted."""
+    """The share of tiles up to which sorted points are faster."""
     on_gpu = devices.device_for(job).platform != "cpu"
     return 0.2 if on_gpu and job.features > _MOST_FEATURES_WITHOUT_TENSOR_CORES else 0.5
 
@@ -72,11 +64,10 @@ def plan(job: Job, layout: Layout) -> Plan:
 
 
 def _fused_options(job: Job, layout: Layout) -> Options | None:
-    options = dataclasses.replace(job.options, formulation="cdist", tile=None, progress=False)
-    direct = dataclasses.replace(job, options=options)
+    direct = job.with_options(formulation="cdist", tile=None, progress=False)
     formula = DeviceFormula.of(job.kernel, job.dtype)
     fuses = isinstance(fusion.plan(direct, formula, job.shape, devices.device_for(job)), Plan)
-    return options if fuses and layout.leaf % _FUSED_LEAF_UNIT == 0 else None
+    return direct.options if fuses and layout.leaf % _FUSED_LEAF_UNIT == 0 else None
 
 
 class SortedJob:
@@ -104,18 +95,14 @@ class SortedJob:
 
     def select(self) -> Array | None:
         """The mask of the leaf pairs to compute; None if the input allows no bounds."""
-        job, problem = self.job, self.problem
-        sides = self.rows.boxes, self.columns.boxes
+        job, problem, sides = self.job, self.problem, (self.rows.boxes, self.columns)
         at_once = self.layout.spare_memory // BYTES_PER_BOUND // len(self.columns.order)
-        batch = even_step(len(self.rows.order), max(1, at_once))
-        near, masses, sound = _nearest(
-            job.reduction, problem, *sides, batch, self.layout.nearest, job.symmetric
-        )
+        given = job.reduction, even_step(len(self.rows.order), max(1, at_once)), problem, sides
+        near, sound = _nearest(*given, self.layout.nearest, job.symmetric)
         if not sound:
             return None
         magnitudes = job.row_reduction.without_cancelling(problem.operand, jnp)
-        first_pass = self._reduce(problem._replace(operand=magnitudes), near, False)
-        return _needed(job.reduction, problem, *sides, batch, masses, first_pass, near)
+        return near | _needed(*given, self._reduce(problem._replace(operand=magnitudes), near))
 
     def result(self, kept: Array) -> Any:
         job = self.job
@@ -128,24 +115,20 @@ class SortedJob:
             return result
         return jax.tree.map(lambda a: np.array(a, np.intp if a.dtype.kind == "i" else None), result)
 
-    def _reduce(self, problem: Problem, kept: Array, progress: bool) -> Partial:
+    def _reduce(self, problem: Problem, kept: Array, progress: bool = False) -> Partial:
         """The partial of the sorted rows, as (leaves, size, ...)."""
         job, size, leaves = self.job, self.layout.leaf, len(kept)
         if self.fused is not None:  # one launch, so there is no progress to show
             return sparse_tiles.reduce_chosen_fused(job.reduction, self.fused, problem, kept)
         memory = job.options.max_memory and self.layout.spare_memory
-        options = dataclasses.replace(
-            job.options, max_memory=memory, tile=None, formulation="cdist", fusion="never"
-        )
+        direct = job.with_options(max_memory=memory, tile=None, formulation="cdist", fusion="never")
         shape = len(problem.x), len(problem.y)
-        plain, _ = local.lay_out(
-            dataclasses.replace(job, options=options), problem.formula, shape, self.device
-        )
+        plain, _ = local.lay_out(direct, problem.formula, shape, self.device)
         width = size * max(1, min(plain.tile[1], _WIDEST_STEP, shape[1] // 8) // size)
         group = max(1, min(math.prod(plain.tile) // (size * width), leaves // _FEWEST_GROUPS))
         layout = dataclasses.replace(plain, tile=(size, width))
         # Leaves with about as much to do share a group, so that little of it is padding.
-        counts = np.asarray(_counts(kept))
+        counts = np.asarray(kept.sum(axis=1, dtype=jnp.int32))
         by_work = np.argsort(-counts, stable=True).astype(np.int32)
         per_launch = group * math.ceil(leaves / group / _LAUNCHES)
         launches = np.pad(by_work, (0, -leaves % per_launch), "edge").reshape(-1, per_launch)
@@ -174,59 +157,38 @@ def _sorted_operand(operand: Array | None, order: Array, count: Array) -> Array 
     return jnp.where(real, operand[order.reshape(-1)].T, 0).T
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4, 5, 6))
+@functools.partial(jax.jit, static_argnums=(0, 1, 4, 5))
 def _nearest(
-    reduction: RowReduction,
-    problem: Problem,
-    rows: Boxes,
-    columns: Boxes,
-    batch: int,
-    count: int,
-    symmetric: bool,
-) -> tuple[Array, Array, Array]:
-    """The leaves of the first pass, the masses, and whether every number is in its range."""
-    real = (jnp.arange(len(problem.y)) < problem.extent.columns).reshape(len(columns.low), -1)
-    masses = leaf_masses(reduction, problem.operand, real, problem.y.dtype, jnp)
-    selector = Selector(problem.formula, reduction, columns, masses, jnp)
+    reduction: RowReduction, batch: int, problem: Problem, sides: Sides, count: int, same: bool
+) -> tuple[Array, Array]:
+    """The leaves of the first pass, and whether every number is in its range."""
+    (rows, columns), (formula, x, y, operand, extent, _) = sides, problem
+    selector = Selector(formula, reduction, columns, extent.columns, operand, jnp)
     near = _in_batches(
-        lambda own: selector.nearest(rows.select(own), own if symmetric else None, count),
-        len(rows.low),
-        batch,
+        lambda own: selector.nearest(rows.select(own), own if same else None, count), rows, batch
     )
     # A mass is NaN or infinite where the operand is, or where a weight is negative.
-    sound = [jnp.isfinite(problem.x), jnp.isfinite(problem.y), masses < math.inf]
-    sound += [~jnp.isnan(operand) for operand in jax.tree.leaves(problem.operand)]
-    return near, masses, jnp.stack([each.all() for each in sound]).all()
+    sound = [jnp.isfinite(x), jnp.isfinite(y), selector.masses < math.inf]
+    sound += [~jnp.isnan(array) for array in jax.tree.leaves(operand)]
+    return near, jnp.stack([each.all() for each in sound]).all()
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _needed(
-    reduction: RowReduction,
-    problem: Problem,
-    rows: Boxes,
-    columns: Boxes,
-    batch: int,
-    masses: Array,
-    first_pass: Partial,
-    near: Array,
+    reduction: RowReduction, batch: int, problem: Problem, sides: Sides, first_pass: Partial
 ) -> Array:
-    selector = Selector(problem.formula, reduction, columns, masses, jnp)
+    (rows, columns), extent = sides, problem.extent
+    selector = Selector(problem.formula, reduction, columns, extent.columns, problem.operand, jnp)
     floors = selector.row_floors(_flat(first_pass))
-    floors = jnp.where(jnp.arange(len(floors)) < problem.extent.rows, floors, math.inf)
-    floors = floors.reshape(len(near), -1).min(axis=1)
-    return near | _in_batches(
-        lambda own: selector.needed(rows.select(own), floors[own]), len(near), batch
-    )
+    floors = jnp.where(jnp.arange(len(floors)) < extent.rows, floors, math.inf)
+    floors = floors.reshape(len(rows.low), -1).min(axis=1)
+    return _in_batches(lambda own: selector.needed(rows.select(own), floors[own]), rows, batch)
 
 
-def _in_batches(masks_of: Callable[[Array], Array], leaves: int, batch: int) -> Array:
+def _in_batches(masks_of: Callable[[Array], Array], rows: Boxes, batch: int) -> Array:
+    leaves = len(rows.low)
     numbers = jnp.minimum(jnp.arange(leaves + -leaves % batch), leaves - 1)
     return jax.lax.map(masks_of, numbers.reshape(-1, batch)).reshape(len(numbers), -1)[:leaves]
-
-
-@jax.jit
-def _counts(kept: Array) -> Array:
-    return jnp.sum(kept, axis=1, dtype=jnp.int32)
 
 
 @jax.jit

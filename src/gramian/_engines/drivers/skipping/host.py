@@ -1,12 +1,11 @@
 """Runs a host engine on each row leaf and the column leaves that it needs."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +13,12 @@ from gramian._arrays.libraries import even_step, length, spans
 from gramian._core.formula import Formula
 from gramian._core.job import Job
 from gramian._core.plan import Plan
-from gramian._core.progress import progress_bar
+from gramian._core.progress import no_progress, progress_bar
 from gramian._core.reductions import Partial, Product
 from gramian._engines import host as engine
 from gramian._engines.drivers.skipping.layout import Layout
 from gramian._engines.drivers.skipping.leaves import feature_weights, sort_into_leaves
-from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector, leaf_masses
+from gramian._engines.drivers.skipping.selection import BYTES_PER_BOUND, Selector
 from gramian._engines.threads import available_threads, map_in_threads
 
 _PAIRS_WORTH_A_SAMPLE = 1.5e7  # so that a sample that finds nothing costs a few percent at most
@@ -28,33 +27,23 @@ _LONGEST_PIECE = 1 << 16
 _PIECES_PER_THREAD = 32
 _BOUNDS_AT_ONCE = 1 << 15
 
-
-class Piece(NamedTuple):
-    """One call of the engine."""
-
-    row_leaf: int
-    column_leaves: np.ndarray  # ascending
+Piece = tuple[int, np.ndarray]  # one call of the engine: a row leaf, and ascending column leaves
 
 
-def scope(job: Job) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext()
-
-
-def break_even(job: Job, layout: Layout) -> float:
-    """The share of tiles up to which skipping is faster."""
+def overhead(job: Job, layout: Layout) -> float:
+    """What sorting and selecting cost, as a share of computing every tile."""
     rows, columns = job.shape
     points = rows if job.symmetric else rows + columns
     pairs = rows * columns / (2 if _mirrors(job) else 1)
     # Sorting and sampling take one thread, while the plain engine would take them all.
     threads = job.options.threads or available_threads()
     if pairs < _PAIRS_WORTH_A_SAMPLE * threads * (4 + job.features):
-        return 0.0
-    overhead = points * _SORTING_PAIRS * threads + rows * layout.nearest * layout.leaf
-    return worth_finishing(job) - overhead / pairs
+        return 1.0
+    return (points * _SORTING_PAIRS * threads + rows * layout.nearest * layout.leaf) / pairs
 
 
 def worth_finishing(job: Job) -> float:
-    """The same share, once the points are sorted: gathering them makes each tile dearer."""
+    """The share of tiles up to which sorted points are faster: gathering makes each one dearer."""
     return 0.6
 
 
@@ -98,11 +87,9 @@ class SortedJob:
 
     def select(self, margin: float = 0) -> np.ndarray:
         """The mask of the leaf pairs to compute, with floors that are lower by `margin` in logs."""
-        order, job = self.columns.order, self.job
-        real = np.arange(order.size).reshape(order.shape) < job.shape[1]
+        job = self.job
         flat = None if self.operand is None else self.operand.reshape(-1, *self.operand.shape[2:])
-        masses = leaf_masses(self.reduction, flat, real, job.dtype, np)
-        selector = Selector(self.formula, self.reduction, self.columns.boxes, masses, np)
+        selector = Selector(self.formula, self.reduction, self.columns, job.shape[1], flat, np)
         magnitudes: Any = self.reduction.without_cancelling(self.operand, np)
         shape = len(self.rows.order), len(self.columns.order)
         bounds = min(_BOUNDS_AT_ONCE, self.layout.spare_memory // BYTES_PER_BOUND)
@@ -127,7 +114,7 @@ class SortedJob:
         for batch in batches:
             own = np.arange(batch.start, batch.stop) if self.job.symmetric else None
             kept[batch] = selector.nearest(self.rows.boxes.select(batch), own, self.layout.nearest)
-        add_needed(self._reduce(self._pieces(kept), magnitudes, False, lambda _: None))
+        add_needed(self._reduce(kept, magnitudes, False, no_progress))
         return kept | kept.T if self.mirrors else kept
 
     def result(self, kept: np.ndarray) -> Any:
@@ -137,7 +124,7 @@ class SortedJob:
             for leaf, mask in enumerate(kept):
                 mask[:leaf] = False
         with progress_bar(job.options.progress, int(kept.sum()), "tiles") as advance:
-            partial = self._reduce(self._pieces(kept), self.operand, self.mirrors, advance)
+            partial = self._reduce(kept, self.operand, self.mirrors, advance)
         partial = tuple(
             p.astype(job.dtype if p.dtype.kind == "f" else p.dtype, copy=False) for p in partial
         )
@@ -151,20 +138,16 @@ class SortedJob:
         for leaf, mask in enumerate(kept):
             chosen = np.flatnonzero(mask)
             if own_apart:
-                yield Piece(leaf, np.array([leaf]))
+                yield leaf, np.array([leaf])
                 chosen = chosen[chosen != leaf]
             for span in spans(len(chosen), even_step(len(chosen), self.leaves_per_piece)):
-                yield Piece(leaf, chosen[span])
+                yield leaf, chosen[span]
 
     def _reduce(
-        self,
-        pieces: Iterator[Piece],
-        operand: Any,
-        mirrored: bool,
-        advance: Callable[[float], None],
+        self, kept: np.ndarray, operand: Any, mirrored: bool, advance: Callable[[float], None]
     ) -> Partial:
         """The partial of the sorted rows. Merging in a fixed order keeps it repeatable."""
-        size, job = self.layout.leaf, self.job
+        size, job, pieces = self.layout.leaf, self.job, self._pieces(kept)
         total = self.reduction.empty(self.rows.order.size, self.vectors, np.float64, np.intp, np)
         compute = functools.partial(self._compute, operand=operand, mirrored=mirrored)
         while wave := list(itertools.islice(pieces, self.wave)):

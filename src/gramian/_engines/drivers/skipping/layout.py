@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     nearest: int  # column leaves in each row leaf's first pass
     index_memory: int  # sorted copies, the mask of leaf pairs, and results in sorted order
     spare_memory: int  # what is left for computing
+    fits: bool  # whether that is enough
 
     def sides(
         self, job: Job, weights: np.ndarray, device: Any, sort: Callable[[Array], Leaves]
@@ -38,8 +39,7 @@ def runs_on_jax(job: Job) -> bool:
     return job.options.asks_for_jax or any(library_of(array) == "jax" for array in job.arrays)
 
 
-def layout_for(job: Job) -> Layout | None:
-    """None if the sorted copies do not fit in the job's memory."""
+def layout_for(job: Job) -> Layout:
     rows, columns = job.shape
     # Leaves grow as √n, so that there are only as many pairs of them as a few times n.
     leaf = max(_SMALLEST_LEAF, 1 << (math.isqrt(max(job.shape)) // 2).bit_length())
@@ -60,6 +60,4 @@ def layout_for(job: Job) -> Layout | None:
     )
     # Without a limit the sorted copies may take twice the default: they save far more work.
     spare = min(job.options.budget(2) - index, max(least, _MOST_SPARE_MEMORY))
-    if spare < least:
-        return None
-    return Layout(leaf, min(nearest, column_leaves), index, spare)
+    return Layout(leaf, min(nearest, column_leaves), index, spare, spare >= least)

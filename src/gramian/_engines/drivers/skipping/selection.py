@@ -6,8 +6,6 @@ boxes bounds what any other leaf can add, and what is negligible beside the floo
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from gramian._core.accuracy import TOLERANCE
 from gramian._core.formula import Formula
 from gramian._core.reductions import Partial, RowReduction
 from gramian._core.reductions.logsumexp import finite, log_of
-from gramian._engines.drivers.skipping.leaves import Boxes
+from gramian._engines.drivers.skipping.leaves import Boxes, Leaves
 
 BYTES_PER_BOUND = 128  # while a pair of leaves is being judged
 
@@ -42,24 +40,26 @@ def highest_scores(
     return formula.scores(tiles, xp) if reduction.ranks else formula.logs(tiles, xp)
 
 
-def leaf_masses(
-    reduction: RowReduction, operand: Array | None, real: Array, dtype: Any, xp: Namespace
-) -> Array:
-    """The log of each leaf's total mass. `real`, of shape (leaves, size), is false on padding."""
-    logs = reduction.log_masses(operand, xp)
-    logs = xp.zeros((*real.shape, 1), dtype) if logs is None else logs.reshape(*real.shape, -1)
-    logs = xp.where(real[:, :, None], logs, -math.inf)
-    peak = xp.max(logs, axis=1)
-    return peak + log_of(xp.sum(xp.exp(logs - finite(peak, xp)[:, None, :]), axis=1), xp)
-
-
-@dataclass(frozen=True, eq=False)
 class Selector:
-    formula: Formula
-    reduction: RowReduction
-    columns: Boxes
-    masses: Array  # (leaves, r), from `leaf_masses`
-    xp: Namespace
+    """The first `count` sorted columns are real, and `operand` has a row for each sorted one."""
+
+    def __init__(
+        self,
+        formula: Formula,
+        reduction: RowReduction,
+        columns: Leaves,
+        count: Array,
+        operand: Array | None,
+        xp: Namespace,
+    ) -> None:
+        self.formula, self.reduction, self.columns, self.xp = formula, reduction, columns.boxes, xp
+        shape, logs = (*columns.order.shape, -1), reduction.log_masses(operand, xp)
+        real = (xp.arange(columns.order.size) < count).reshape(shape)
+        logs = xp.zeros(real.shape, columns.points.dtype) if logs is None else logs.reshape(shape)
+        logs = xp.where(real, logs, -math.inf)
+        peak = xp.max(logs, axis=1)
+        totals = xp.sum(xp.exp(logs - finite(peak, xp)[:, None, :]), axis=1)
+        self.masses = peak + log_of(totals, xp)  # (leaves, r): the log of each leaf's total
 
     def nearest(self, rows: Boxes, own: Array | None, count: int) -> Array:
         """A mask of the `count` leaves likely to matter most to each row leaf, its `own` first."""
