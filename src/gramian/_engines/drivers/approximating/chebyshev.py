@@ -40,11 +40,10 @@ def along_each_axis(matrix: np.ndarray, tensor: np.ndarray) -> np.ndarray:
     return tensor
 
 
-def terms_at(lattice: np.ndarray, order: int, features: int) -> np.ndarray:
-    """(points, terms), at the product of `lattice` with itself."""
-    values = chebvander(lattice, order - 1)
-    points = np.array(list(itertools.product(range(len(lattice)), repeat=features)))
-    return values[points[:, None], degrees(order, features)].prod(axis=2)
+def terms_at(points: np.ndarray, order: int) -> np.ndarray:
+    """(points, terms)."""
+    features = points.shape[1]
+    return chebvander(points, order - 1)[:, range(features), degrees(order, features)].prod(axis=2)
 
 
 @functools.cache

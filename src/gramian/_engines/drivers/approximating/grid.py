@@ -1,5 +1,6 @@
 """Products with a smooth kernel: points are spread onto a grid, which the FFT convolves."""
 
+import functools
 import math
 
 import numpy as np
@@ -49,7 +50,6 @@ class Grid:
     def __init__(self, problem: Problem, lattice: Lattice) -> None:
         self._problem, self._lattice, self._periods = problem, lattice, lattice.periods
         self._stencil = Stencil(spline_table(lattice.width), True, problem.kernel.target)
-        self._spectrum: np.ndarray | None = None
         size, nodes = math.prod(self._periods), math.prod(lattice.nodes)
         # Each thread spreads onto a grid of its own, which must be worth adding up.
         worthwhile = len(problem.y) // max(_FEWEST_POINTS_A_THREAD, nodes // 4)
@@ -62,7 +62,7 @@ class Grid:
         results = np.zeros((len(vectors), len(self._problem.x)))
         for vector, result in zip(vectors, results, strict=True):
             self._gather(self._convolved(self._spread(vector)), result)
-            advance(1 / len(vectors))
+            advance(1)
         return results
 
     def _group(self, side: Side, span: slice) -> Groups:
@@ -96,7 +96,7 @@ class Grid:
         grid = scipy.fft.rfft(grid, last, workers=workers)
         for axis, period in reversed(list(enumerate(leading))):
             grid = scipy.fft.fft(grid, period, axis, overwrite_x=True, workers=workers)
-        grid *= self._kernels_spectrum()
+        grid *= self._kernels_spectrum
         if self._problem.kernel.odd is not None:
             grid *= 1j
         for axis in range(len(leading)):
@@ -104,17 +104,14 @@ class Grid:
             grid = grid[(slice(None),) * axis + (slice(nodes[axis]),)]
         return scipy.fft.irfft(grid, last, workers=workers)
 
+    @functools.cached_property
     def _kernels_spectrum(self) -> np.ndarray:
-        if self._spectrum is None:
-            kernel, (width, spacings, _, reaches) = self._problem.kernel, self._lattice
-            gaps = [
-                np.arange(r + 1) * spacing for r, spacing in zip(reaches, spacings, strict=True)
-            ]
-            table = kernel.on_lattice(gaps)
-            for axis, period in enumerate(self._periods):
-                table = spectrum(table, axis, period, width, kernel.odd == axis, power=2)
-            for axis, period in enumerate(self._periods[:-1]):  # the frequencies below zero
-                mirrored = table.take(np.arange((period - 1) // 2, 0, -1), axis)
-                table = np.concat([table, -mirrored if kernel.odd == axis else mirrored], axis=axis)
-            self._spectrum = table
-        return self._spectrum
+        kernel, (width, spacings, _, reaches) = self._problem.kernel, self._lattice
+        gaps = [np.arange(r + 1) * spacing for r, spacing in zip(reaches, spacings, strict=True)]
+        table = kernel.on_lattice(gaps)
+        for axis, period in enumerate(self._periods):
+            table = spectrum(table, axis, period, width, kernel.odd == axis, power=2)
+        for axis, period in enumerate(self._periods[:-1]):  # the frequencies below zero
+            mirrored = table.take(np.arange((period - 1) // 2, 0, -1), axis)
+            table = np.concat([table, -mirrored if kernel.odd == axis else mirrored], axis=axis)
+        return table

@@ -8,7 +8,7 @@ import numpy as np
 from gramian._arrays.cache import Cache, remembered
 from gramian._engines.drivers.approximating.stationary import Stationary
 
-Advance = Callable[[float], None]  # is told of shares of the work, which add up to 1
+Advance = Callable[[float], None]  # is told how many more vectors are done
 ROUNDING = 2e-15  # of a method's own arithmetic, relative to the entries that it works with
 
 

@@ -32,6 +32,7 @@ class Approximation:
     """Making one raises `Obstacle` if the job should run exactly."""
 
     method: Method
+    count: int  # of the vectors that it multiplies
 
     def __init__(self, job: Job, kernel: Stationary) -> None:
         self.job, self.summation = job, Summation(job, kernel)
@@ -50,7 +51,7 @@ class Approximation:
 
     @np.errstate(all="ignore")
     def run(self, route: Route) -> np.ndarray:
-        with progress_bar(self.job.options.progress, 1, self.method.name) as advance:
+        with progress_bar(self.job.options.progress, self.count, self.method.name) as advance:
             result, doubtful = self.approximate(advance)
         if doubtful.any():
             result[doubtful] = _exact_rows(self.job, doubtful, route)
@@ -93,7 +94,7 @@ class Sums(Approximation):
         while floor > needed:
             floor /= _RUNG
         accuracy = Accuracy(self.tolerance / (2 + self.skips), floor)
-        self.method = self.summation.method(accuracy, job.vectors)
+        self.count, self.method = job.vectors, self.summation.method(accuracy, job.vectors)
 
     def _columns(self, batch: slice, spare_rows: int = 0) -> np.ndarray:
         return self._read(lambda block: block[:, batch], spare_rows)
@@ -119,7 +120,7 @@ class Logs(Approximation):
         height = _height(kernel, summation.problem.high - summation.problem.low)
         self._split: Callable[..., Any] = reduction.split
         weights, values = self._split(None if job.operand is None else job.operand[:1])
-        self._count = 0 if values is None else values.shape[1]
+        self.count = 1 if values is None else 1 + values.shape[1]
         self._weights = np.ones(m)
         if weights is not None:
             (self._weights,) = self._read(lambda block: self._split(block)[0][:, None])
@@ -140,7 +141,7 @@ class Logs(Approximation):
         self._least = floor * total
         # The share of rows that need no exact sum, less the error of so small a sample.
         served = float(np.mean(means > floor)) - 0.25
-        self.method = summation.method(Accuracy(share, floor), 1 + self._count, served)
+        self.method = summation.method(Accuracy(share, floor), self.count, served)
 
     def _totals(self, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
         ((_, (sums,)),) = self.summation.sums(
@@ -163,16 +164,14 @@ class Means(Logs):
                 raise Obstacle("some values are not finite")
 
     def approximate(self, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
-        result, count = self.job.room_for(np.empty((0, self._count))), self._count
-        totals, doubtful = self._totals(lambda done: advance(done / (count + 1)))
+        result = self.job.room_for(np.empty((0, count := self.count - 1)))
+        totals, doubtful = self._totals(advance)
 
         def vectors(batch: slice) -> np.ndarray:
             rows = self._read(lambda block: self._split(block)[1][:, batch])
             return np.multiply(rows, self._weights, out=rows)
 
-        for batch, sums in self.summation.sums(
-            self.method, vectors, count, lambda done: advance(done * count / (count + 1))
-        ):
+        for batch, sums in self.summation.sums(self.method, vectors, count, advance):
             result[:, batch] = (sums / totals).T
         return result, doubtful
 

@@ -15,6 +15,7 @@ from gramian._engines.drivers.approximating.stationary import Stationary
 
 _FIRST_SPACING = 0.25  # in lengthscales
 _MOST_TRIES = 6
+_SHORT_REACH = 1024  # in nodes: so short a line is quick to try, however dear its grid
 _SAMPLES_A_RUNG = 40  # lines at distances 1.5 times apart
 _CUT_SHARE = 0.1  # of the allowed error: the kernel is cut off where it stays below this
 _SPLINE_SHARE = 0.6  # for the interpolation in every coordinate of both points together
@@ -92,11 +93,8 @@ class Trial:
             lattice = self._lattice(spacing, width)
             if before is not None and not affordable(lattice):
                 break
-            error = (
-                self._worst(lattice, finely=False) / allowed
-                if self._is_short(lattice) or affordable(lattice)
-                else math.nan
-            )
+            is_cheap = max(lattice.reaches) < _SHORT_REACH or affordable(lattice)
+            error = self._worst(lattice, finely=False) / allowed if is_cheap else math.nan
             if error <= 1:
                 found = lattice
                 if error > 0.1 or math.prod(lattice.nodes) < 4096:
@@ -112,9 +110,6 @@ class Trial:
         if found and affordable(found) and self._worst(found, finely=True) <= 1.2 * allowed:
             return found
         return None
-
-    def _is_short(self, lattice: Lattice) -> bool:
-        return max(lattice.reaches) < 1024
 
     def _lattice(self, spacing: float, width: int) -> Lattice:
         spacings = spacing * self.units

@@ -115,5 +115,5 @@ class _Direct:
 
         pieces = spans(len(x), max(16, _ENTRIES_AT_ONCE // len(y)))
         map_in_threads(add, pieces, threads, uses_blas=False)
-        advance(1)
+        advance(len(vectors))
         return sums

@@ -182,8 +182,7 @@ class Summation:
             powers = np.frexp(np.maximum(given.max(axis=1), -given.min(axis=1)))[1][:, None]
             scale = np.ldexp(1.0, powers.clip(-1000, 1000))
             given /= scale
-            share = len(given) / count
-            sums = method.multiply(given, lambda done, share=share: advance(done * share))  # type: ignore[misc]
+            sums = method.multiply(given, advance)
             if self.job.skipped_diagonal is not None:
                 sums -= self.at_zero * given
             sums *= scale

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -119,9 +120,8 @@ class Translations:
         series = chebyshev.along_each_axis(chebyshev.from_nodes(nodes), values)
         if not self._is_resolved(offset, series, allowed / 4):
             return None
-        x, y = _samples(features)
+        (x, at_x), (y, at_y) = _samples(features)
         exact = self._kernel(self._gaps(offset, list((x[:, None] - y).transpose(2, 0, 1) / 2)))
-        at_x, at_y = _terms(features, self._effort.orders[-1])
 
         def passes(*factors: np.ndarray) -> bool:
             terms = len(factors[0])
@@ -178,18 +178,13 @@ def _on_diagonal(nodes: int, decades: int, whole: bool) -> np.ndarray:
     return chebvander(2 * shares - 1 if whole else shares, nodes - 1).T.copy()
 
 
-def _lattices(features: int) -> tuple[np.ndarray, np.ndarray]:
-    """Both hold the ends and the middle. Between them they are uneven, so that no term hides."""
-    even = np.linspace(-1, 1, EFFORTS[features].samples)
-    return np.sin(even * math.pi / 2), even + 0.13 * even**2 * (1 - even**2)
-
-
 @functools.cache
-def _samples(features: int) -> list[np.ndarray]:
-    grids = (np.meshgrid(*[line] * features, indexing="ij") for line in _lattices(features))
-    return [np.stack(grid, axis=-1).reshape(-1, features) for grid in grids]
+def _samples(features: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Points of the two boxes, each with the terms there.
 
-
-@functools.cache
-def _terms(features: int, order: int) -> list[np.ndarray]:
-    return [chebyshev.terms_at(line, order, features) for line in _lattices(features)]
+    Both hold the ends and the middle. Between them they are uneven, so that no term hides.
+    """
+    even, order = np.linspace(-1, 1, EFFORTS[features].samples), EFFORTS[features].orders[-1]
+    lines = np.sin(even * math.pi / 2), even + 0.13 * even**2 * (1 - even**2)
+    sides = (np.array(list(itertools.product(line, repeat=features))) for line in lines)
+    return [(points, chebyshev.terms_at(points, order)) for points in sides]

@@ -69,21 +69,19 @@ class Tree:
         top, sums = self._stages[0], np.zeros((len(vectors), len(self._problem.x)))
         ordered = top.sources.curve.ordered(vectors, self._problem.threads)
         self._far.add(sums, ordered)
-        advance(1 / 2)
+        advance(len(vectors) / 2)
         for stage in self._stages:
             self._add_near(sums, ordered, stage)
-            advance(1 / 2 / len(self._stages))
+            advance(len(vectors) / 2 / len(self._stages))
         del ordered
         return top.targets.curve.restored(sums, self._problem.threads)
 
     def _add_near(self, sums: np.ndarray, vectors: np.ndarray, stage: Stage) -> None:
         sides = stage.targets.curve.points, stage.sources.curve.points
         cuts = np.flatnonzero(np.diff(np.cumsum(stage.entries) // _ENTRIES_AT_ONCE, prepend=-1))
-        map_in_threads(
-            lambda span: self._problem.kernel.direct.add(
-                sums, sides, vectors, stage.runs[span], stage.ranges
-            ),
-            list(map(slice, cuts, [*cuts[1:], None])),
-            self._problem.threads,
-            uses_blas=False,
-        )
+
+        def add(span: slice) -> None:
+            self._problem.kernel.direct.add(sums, sides, vectors, stage.runs[span], stage.ranges)
+
+        pieces = list(map(slice, cuts, [*cuts[1:], None]))
+        map_in_threads(add, pieces, self._problem.threads, uses_blas=False)
