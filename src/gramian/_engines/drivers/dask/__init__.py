@@ -9,12 +9,12 @@ from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._engines.drivers.dask.blocks import cut
 from gramian._engines.drivers.dask.graph import Graph
-from gramian._engines.drivers.dask.tasks import hollow
+from gramian._engines.drivers.dask.tasks import Work
 from gramian._engines.interface import Prepared, Route
 
 
 def prepare(job: Job, route: Route) -> Prepared:
-    return Prepared(lambda job: _run(job, route), lambda: _plan(job, route))
+    return Prepared(lambda job: Graph(job, route).result(), lambda: _plan(job, route))
 
 
 def _plan(job: Job, route: Route) -> Plan:
@@ -26,16 +26,9 @@ def _plan(job: Job, route: Route) -> Plan:
 
     x, y = stand_in(job.x, max(rows)), stand_in(job.y, max(columns))
     operand = None if job.operand is None else stand_in(job.operand, len(y))
-    local = route.prepare(hollow(job, memory).holding(x, y, operand, None)).plan()
+    local = route.prepare(Work(job, route, memory).block(x, y, operand)).plan()
     note = (
         f"{len(rows)} × {len(columns)} blocks of up to {len(x):,} × {len(y):,}, each on one thread "
         f"of the {local.engine} engine, which plans again from the block's data; memory is per task"
     )
     return dataclasses.replace(local, engine="dask", memory=memory, notes=(note,))
-
-
-def _run(job: Job, route: Route) -> Any:
-    graph = Graph(job, route)
-    if job.reduction.stores_matrix:
-        return graph.dense()
-    return graph.paired() if job.reduction.pairs_rows else graph.reduced()

@@ -15,9 +15,8 @@ from dask.task_spec import DataNode, Task, TaskRef
 from gramian._arrays.libraries import Array, library_of, spans
 from gramian._core.job import Job
 from gramian._core.reductions import Product
-from gramian._engines.drivers.dask import tasks
 from gramian._engines.drivers.dask.blocks import MERGED_AT_ONCE, cut
-from gramian._engines.drivers.dask.tasks import check_points
+from gramian._engines.drivers.dask.tasks import Work, check_points, checked
 from gramian._engines.interface import Route
 
 Chunks: TypeAlias = tuple[int, ...]
@@ -29,11 +28,7 @@ class Graph:
         self._token = uuid.uuid4().hex
         self._nodes: dict[Any, Any] = {}
         self._sources: list[Array] = []
-        self._work = tasks.hollow(job, self.blocks.task_memory)
-        self._entries, self._reduced, self._both_products = (
-            functools.partial(task, route, self._work)
-            for task in (tasks.entries, tasks.reduced, tasks.both_products)
-        )
+        self._work = Work(job, route, self.blocks.task_memory)
         x_check, y_check = (functools.partial(check_points, job.kernel, name=name) for name in "XY")
         self._x = self._load(job.x, "X", self.blocks.rows, x_check)
         columns = self.blocks.columns
@@ -43,20 +38,21 @@ class Graph:
             check = job.row_reduction.check
             self._operand = self._load(job.operand, "operand", columns, check)
 
-    def dense(self) -> Array:
+    def result(self) -> Any:
+        if self.job.reduces_rows:
+            return self._reduced()
+        if self.job.reduction.pairs_rows:
+            for i, (x, y) in enumerate(zip(self._x, self._y, strict=True)):
+                self._add(("diagonal", i), self._work.entries, x, y)
+            return self._array("diagonal", self.job.dtype)
         for i, j in itertools.product(range(len(self._x)), range(len(self._y))):
             if self.job.symmetric and j < i:
                 self._add(("kernel", i, j), np.transpose, TaskRef(self._key("kernel", j, i)))
             else:
-                self._add(("kernel", i, j), self._entries, *self._sides(i, j))
+                self._add(("kernel", i, j), self._work.entries, *self._sides(i, j))
         return self._array("kernel", self.job.dtype, self.blocks.columns)
 
-    def paired(self) -> Array:
-        for i, (x, y) in enumerate(zip(self._x, self._y, strict=True)):
-            self._add(("diagonal", i), self._entries, x, y)
-        return self._array("diagonal", self.job.dtype)
-
-    def reduced(self) -> Any:
+    def _reduced(self) -> Any:
         starts = [0, *itertools.accumulate(self.blocks.columns)]
         totals = [
             self._merge(i, [self._partial(i, j, starts[j]) for j in range(len(self._y))])
@@ -66,7 +62,7 @@ class Graph:
         def finish(output: int | None, like: np.ndarray) -> Array:
             name, widths = f"result{output or ''}", like.shape[1:]
             for i, total in enumerate(totals):
-                self._add((name, i, *[0] * len(widths)), tasks.finished, self._work, total, output)
+                self._add((name, i, *[0] * len(widths)), self._work.finished, total, output)
             return self._array(name, like.dtype, *((width,) for width in widths))
 
         nothing = self.job.empty_result(0)
@@ -77,10 +73,10 @@ class Graph:
     def _partial(self, i: int, j: int, first_column: int) -> TaskRef:
         if i == j or not (self.job.symmetric and type(self.job.reduction) is Product):
             arguments = *self._sides(i, j), self._operand[j], first_column
-            return self._add(("block", i, j), self._reduced, *arguments)
+            return self._add(("block", i, j), self._work.reduced, *arguments)
         if i < j:
             arrays = *self._sides(i, j), self._operand[i], self._operand[j]
-            self._add(("mirrored", i, j), self._both_products, *arrays)
+            self._add(("mirrored", i, j), self._work.both_ways, *arrays)
         both = TaskRef(self._key("mirrored", min(i, j), max(i, j)))
         return self._add(("half", i, j), operator.getitem, both, int(i > j))
 
@@ -89,7 +85,7 @@ class Graph:
         if len(partials) == 1:
             return partials[0]
         groups = [
-            self._add(("merge", row, level, span.start), tasks.merged, self._work, *partials[span])
+            self._add(("merge", row, level, span.start), self._work.merged, *partials[span])
             for span in spans(len(partials), MERGED_AT_ONCE)
         ]
         return self._merge(row, groups, level + 1)
@@ -106,18 +102,14 @@ class Graph:
         self._sources.append(array)
         blocks = [TaskRef((array.name, i, 0)[: array.ndim + 1]) for i in range(len(chunks))]
         return [
-            self._add((name, i), tasks.checked, block, check, start)
+            self._add((name, i), checked, block, check, start)
             for i, (block, (start, _)) in enumerate(zip(blocks, edges, strict=True))
         ]
 
     def _embed(self, array: Array, name: str, edges: list[tuple[int, int]]) -> list[TaskRef]:
         if isinstance(array, np.ndarray) and array.strides[0] == 0:  # the ones behind K.sum
-            return [
-                self._add(
-                    (name, i), np.broadcast_to, array[:1].copy(), (stop - start, *array.shape[1:])
-                )
-                for i, (start, stop) in enumerate(edges)
-            ]
+            shapes = enumerate(array[start:stop].shape for start, stop in edges)
+            return [self._add((name, i), np.broadcast_to, array[:1].copy(), s) for i, s in shapes]
         # The result is lazy, and the caller may reuse a small array before it is computed.
         if isinstance(array, np.ndarray) and array.nbytes <= self.blocks.task_memory // 4:
             array = array.copy()

@@ -33,61 +33,51 @@ def check_points(kernel: Expression, block: np.ndarray, name: str, first_row: in
         use.check_signs(block, name, first_row)
 
 
-def hollow(job: Job, task_memory: int) -> Job:
-    """The job without its arrays, small enough to travel with every task."""
-    # Dask runs a task on each of a worker's threads, so a task takes only one core.
-    job = job.with_options(max_memory=task_memory // 2, threads=1, progress=False, tile=None)
-    return replace(job, x=None, y=None, operand=None, x_cache=None, y_cache=None)
+class Work:
+    """The job without its arrays, small enough to travel with each task: a call of a method."""
 
+    def __init__(self, job: Job, route: Route, task_memory: int) -> None:
+        # Dask runs a task on each of a worker's threads, so a task takes only one core.
+        job = job.with_options(max_memory=task_memory // 2, threads=1, progress=False, tile=None)
+        self._job = replace(job, x=None, y=None, operand=None, x_cache=None, y_cache=None)
+        self._route, lengths = route, [term._is_length for term in job.kernel._terms()]
+        # In place of scores: each block may square its lengths in a unit of its own.
+        self._merges_values = job.reduction.ranks and lengths == [True]
 
-def _block(work: Job, x: Array, y: Array | None, operand: Array | None) -> Job:
-    """Without `y`, a block on the diagonal of k(X)."""
-    return work.holding(x, x, operand, 0) if y is None else work.holding(x, y, operand, None)
+    def block(self, x: Array, y: Array | None, operand: Array | None = None) -> Job:
+        """Without `y`, a block on the diagonal of k(X)."""
+        return self._job.holding(x, x if y is None else y, operand, 0 if y is None else None)
 
+    def entries(self, x: Array, y: Array | None) -> np.ndarray:
+        return self._route.run(self.block(x, y))
 
-def _merges_values(work: Job) -> bool:
-    """In place of scores: each block may square its lengths in a unit of its own."""
-    return work.reduction.ranks and [term._is_length for term in work.kernel._terms()] == [True]
+    def reduced(self, x: Array, y: Array | None, operand: Array | None, start: int) -> Partial:
+        job = replace(self.block(x, y, operand), finish=self._merges_values)
 
+        def rename(columns: np.ndarray) -> np.ndarray:
+            # A short block returns its skipped entry too, which must rank after a score of −inf.
+            unused = (columns < 0) | (columns >= job.shape[1])
+            if job.skipped_diagonal is not None:
+                unused |= (np.arange(len(columns)) == columns.T).T
+            return np.where(unused, np.iinfo(np.intp).max, columns.astype(np.intp) + start)
 
-def entries(route: Route, work: Job, x: Array, y: Array | None) -> np.ndarray:
-    return route.run(_block(work, x, y, None))
+        return self._job.row_reduction.renumbered(self._route.run(job), rename)
 
+    def both_ways(self, x: Array, y: Array, of_x: Array, of_y: Array) -> tuple[Partial, Partial]:
+        """The products of a block and of its mirror image, from one evaluation where possible."""
+        job, route = self.block(x, y, of_y), self._route
+        if job.options.asks_for_jax or route.ask_drivers(job)[0] is not None:
+            return route.run(job), route.run(self.block(y, x, of_x))
+        forward, backward = host.both_ways(job, of_x)
+        return (forward,), (backward,)
 
-def reduced(
-    route: Route, work: Job, x: Array, y: Array | None, operand: Array | None, first_column: int
-) -> Partial:
-    job = replace(_block(work, x, y, operand), finish=_merges_values(work))
-    nowhere = np.iinfo(np.intp).max
+    @np.errstate(all="ignore")
+    def merged(self, *partials: Partial) -> Partial:
+        return fold_pairwise(functools.partial(self._job.row_reduction.merge, xp=np), partials)
 
-    def rename(columns: np.ndarray) -> np.ndarray:
-        # A short block returns its skipped entry too, which must rank after any that scores −inf.
-        unused = (columns < 0) | (columns >= job.shape[1])
-        if job.skipped_diagonal is not None:
-            unused |= (np.arange(len(columns)) == columns.T).T
-        return np.where(unused, nowhere, columns.astype(np.intp) + first_column)
-
-    return work.row_reduction.renumbered(route.run(job), rename)
-
-
-def both_products(
-    route: Route, work: Job, x: Array, y: Array, x_operand: Array, y_operand: Array
-) -> tuple[Partial, Partial]:
-    """The partials of a block and of its mirror image, from one evaluation where possible."""
-    job = _block(work, x, y, y_operand)
-    if job.options.asks_for_jax or route.ask_drivers(job)[0] is not None:
-        return route.run(job), route.run(_block(work, y, x, x_operand))
-    forward, backward = host.both_ways(job, x_operand)
-    return (forward,), (backward,)
-
-
-@np.errstate(all="ignore")
-def merged(work: Job, *partials: Partial) -> Partial:
-    return fold_pairwise(functools.partial(work.row_reduction.merge, xp=np), partials)
-
-
-@np.errstate(all="ignore")
-def finished(work: Job, partial: Partial, output: int | None) -> Any:
-    result = partial if _merges_values(work) else work.conclude(partial, Formula(work.kernel), np)
-    result = result if output is None else result[output]
-    return result.astype(work.dtype, copy=False) if result.dtype.kind == "f" else result
+    @np.errstate(all="ignore")
+    def finished(self, partial: Partial, output: int | None) -> Any:
+        job = self._job
+        result = partial if self._merges_values else job.conclude(partial, Formula(job.kernel), np)
+        result = result if output is None else result[output]
+        return result.astype(job.dtype, copy=False) if result.dtype.kind == "f" else result
