@@ -99,6 +99,8 @@ class Squashed(gm.Linear):
         gm.Polynomial(degree=5).lazy(X, Y),
         gm.Polynomial(degree=3).lazy(np.ones((700, 50))),
         (gm.Linear() * gm.Linear() + gm.Linear()).lazy(X, Y),
+        (gm.Linear() * gm.Linear() / 1.5).lazy(X, Y),
+        ((gm.Linear() + 1) ** 2).lazy(X, Y),
         (gm.Linear() + gm.RBF(gamma=1)).lazy(X, Y),
         Squashed().lazy(X, Y),
         gm.Linear().lazy(X[:1], Y),

@@ -1,23 +1,22 @@
 """Products with linear and low-degree polynomial kernels, as Φ(X) (Φ(Y)ᵀ V) in O(n + m)."""
 
+import itertools
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gramian._arrays.collecting import collected
 from gramian._arrays.libraries import (
     Array,
     fold_pairwise,
     is_sparse,
     is_tracer,
-    join,
     length,
-    library_of,
     matmul,
-    namespace_of,
     spans,
 )
+from gramian._arrays.magnitudes import about_largest
 from gramian._arrays.placement import Workspace, is_sharded
 from gramian._core.job import Job
 from gramian._core.monomials import Monomials, Power
@@ -35,34 +34,19 @@ _MOST_TRACED_BLOCKS = 32  # JAX unrolls the loop over blocks
 _COST_OF_ENTRY, _COST_OF_MONOMIAL, _COST_OF_CALL = 32, 128, 4_000_000
 
 
-@dataclass(frozen=True)
-class _Combination:
-    """Weighted powers. Passed through a kernel's own sums and multiples, it records them."""
-
-    parts: tuple[tuple[Any, Power], ...] | None  # None once two kernels are multiplied
-
-    def __add__(self, other: "_Combination") -> "_Combination":
-        return _Combination(self.parts and other.parts and self.parts + other.parts)
-
-    def __mul__(self, factor: Any) -> "_Combination":
-        if self.parts is None or isinstance(factor, _Combination):
-            return _Combination(None)
-        return _Combination(tuple((weight * factor, power) for weight, power in self.parts))
-
-
-def _weighted_powers(
-    job: Job, space: Workspace | None = None
-) -> tuple[tuple[Any, Power], ...] | None:
-    terms = []
+def _powers(job: Job) -> list[Power]:
+    """One for each term; none at all unless the kernel is a weighted sum of low powers."""
+    powers = []
     for term, selections, _ in job.kernel._uses():
         power = term._power() if hasattr(term, "_power") and not selections else None
         if power is None or power.degree > _HIGHEST_DEGREE:
-            return None
+            return []
         if power.degree > 1 and (power.known_coef0 or 0) < 0:
-            return None  # γ x·y + c may cancel, and must do so before it is raised
-        terms.append(_Combination(((1.0, power),)))
-    kernel = job.kernel if space is None else job.kernel._map(space.parameter)  # before they meet
-    return kernel._combine(iter(terms), np).parts
+            return []  # γ x·y + c may cancel, and must do so before it is raised
+        powers.append(power)
+    # With weights of 1 and terms of 3, any product or power of terms exceeds their sum.
+    combined = job.kernel._map(lambda _: 1.0)._combine(itertools.repeat(3.0), np)
+    return powers if combined == 3 * len(powers) else []
 
 
 def prepare(job: Job, rest: Route) -> Prepared | Refusal:
@@ -75,7 +59,7 @@ def applies(job: Job) -> bool:
     is_plain = job.members == 1 and job.skipped_diagonal is None
     if forced or type(job.reduction) is not Product or not is_plain:
         return False
-    if _weighted_powers(job) is None or any(map(is_sharded, job.arrays)):
+    if not _powers(job) or any(map(is_sharded, job.arrays)):
         return False
     traced = [value for value in (*job.arrays, *job.kernel._leaves()) if is_tracer(value)]
     if any(value.dtype.itemsize < job.dtype.itemsize for value in traced):
@@ -93,9 +77,9 @@ class _Run:
     def __init__(self, job: Job) -> None:
         self.job, self.operand = job, job.arrays[2]
         self.space = Workspace(job.lead, job.dtype)
-        self.parts = _weighted_powers(job, self.space) or ()
-        self.width = sum(power.width(job.features) for _, power in self.parts)
-        self.is_linear = all(p.degree == 1 and p.known_coef0 == 0 for _, p in self.parts)
+        self.powers = _powers(job)
+        self.width = sum(power.width(job.features) for power in self.powers)
+        self.is_linear = all(p.degree == 1 and p.known_coef0 == 0 for p in self.powers)
         self.stays_sparse = self.is_linear and is_sparse(job.x) and is_sparse(job.y)
 
         columns, itemsize = self.operand.shape[1], job.dtype.itemsize
@@ -133,10 +117,11 @@ class _Run:
 
     def result(self) -> Array:
         job, space = self.job, self.space
-        maps = [Monomials(power, job.features, space) for _, power in self.parts]
+        maps = [Monomials(power, job.features, space) for power in self.powers]
         # One side carries all of coef0, so that no root spoils its derivative at zero.
-        constants = [space.parameter(power.coef0) for _, power in self.parts]
-        balance = self._balance()
+        constants = [space.parameter(power.coef0) for power in self.powers]
+        balance, kernel = self._balance(), job.kernel._map(space.parameter)  # before factors meet
+        weights = [kernel._combine(iter(alone), np) for alone in np.eye(len(maps)).tolist()]
         with progress_bar(job.options.progress, sum(job.shape), "rows") as advance:
 
             def block_of(side: Array, rows: slice, power: int) -> Array:
@@ -153,20 +138,16 @@ class _Run:
                 lambda left, right: list(map(operator.add, left, right)),
                 map(project, spans(job.shape[1], self.rows)),
             )
-            sums = [s * space.parameter(w) for s, (w, _) in zip(sums, self.parts, strict=True)]
+            sums = [s * space.parameter(w) for s, w in zip(sums, weights, strict=True)]
 
             def expand(rows: slice) -> Array:
                 block, parts = block_of(job.x, rows, 1), zip(maps, constants, sums, strict=True)
                 products = (self._product(phi(block, c), total) for phi, c, total in parts)
                 return fold_pairwise(operator.add, products)
 
-            strips = spans(job.shape[0], self.rows)
-            if not space.on_host:
-                return join([expand(rows) for rows in strips], 0, space.xp)
-            result = np.empty((job.shape[0], self.operand.shape[1]), job.dtype)
-            for rows in strips:
-                result[rows] = expand(rows)
-            return result
+            n = job.shape[0]
+            out = np.empty((n, job.vectors), job.dtype) if space.on_host else None
+            return collected(((rows, expand(rows)) for rows in spans(n, self.rows)), n, out)
 
     def _balance(self) -> Any:
         """A power of two for X, and its inverse for Y, if they are far apart in size.
@@ -174,9 +155,9 @@ class _Run:
         One side's monomials could otherwise overflow or underflow where the kernel does not.
         """
         job, space, xp = self.job, self.space, self.space.xp
-        if job.symmetric or all(power.degree <= 1 for _, power in self.parts):
+        if job.symmetric or all(power.degree <= 1 for power in self.powers):
             return None
-        x, y = (space.array(_peak(side)) for side in (job.x, job.y))
+        x, y = (space.array(about_largest(side)) for side in job.sides)
         usable = (x > 0) & (y > 0) & xp.isfinite(x) & xp.isfinite(y)
         x, y = (xp.log2(xp.where(usable, peak, xp.ones_like(peak))) for peak in (x, y))
         most = float(np.finfo(job.dtype).maxexp - 8)
@@ -203,14 +184,6 @@ class _Run:
         if whole == rows:
             return total
         return total + matmul(features[whole:, :].T, vectors[whole:, :], xp)
-
-
-def _peak(side: Array) -> Array:
-    if library_of(side) == "host":
-        values = side.data if is_sparse(side) else side
-        return max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    xp = namespace_of(side)
-    return xp.max(xp.abs(side)) if xp.isdtype(side.dtype, "real floating") else 1.0
 
 
 def _stored_per_row(job: Job) -> int:
