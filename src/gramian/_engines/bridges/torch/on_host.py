@@ -1,6 +1,7 @@
 """Hands tensors to the host's engines as NumPy arrays: on the CPU, with no copy."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,15 +44,12 @@ def tensor_of(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
 
 
-def parameter_of(value: Any) -> Any:
-    return host_parameter(_host(value))
-
-
 def _host(value: Any) -> Any:
     return array_of(value) if isinstance(value, Tensor) else value
 
 
-def converted(job: Job) -> Job:
-    x, operand = _host(job.x), _host(job.operand)
-    y = x if job.symmetric else _host(job.y)
-    return dataclasses.replace(job, kernel=job.kernel._map(parameter_of), x=x, y=y, operand=operand)
+def converted(job: Job, convert: Callable[[Any], Any] = _host) -> Job:
+    """With plain numbers for parameters, and what `convert` makes of each array."""
+    x, kernel = convert(job.x), job.kernel._map(lambda leaf: host_parameter(_host(leaf)))
+    y = x if job.symmetric else convert(job.y)
+    return dataclasses.replace(job, kernel=kernel, x=x, y=y, operand=convert(job.operand))

@@ -15,8 +15,7 @@ from gramian._arrays.libraries import Array, keeping_float64
 from gramian._core.job import Job
 from gramian._core.plan import Plan
 from gramian._core.slots import Gradients, Slots, filled
-from gramian._engines.bridges.torch import trial
-from gramian._engines.bridges.torch.on_host import parameter_of
+from gramian._engines.bridges.torch import on_host, trial
 from gramian._engines.interface import Backward, Prepared, Refusal, Route
 
 _ALIGNMENT = 256  # XLA assumes that of its arguments, and a slice of a tensor need not have it
@@ -112,9 +111,7 @@ def _converted(job: Job) -> Job:
         tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array[:]))
         return _lent(tensor.to(lead.device), job.dtype)
 
-    x, kernel = lent(job.x), job.kernel._map(parameter_of)
-    arrays = {"x": x, "y": x if job.symmetric else lent(job.y), "operand": lent(job.operand)}
-    return dataclasses.replace(job, kernel=kernel, **arrays, x_cache=None, y_cache=None)
+    return dataclasses.replace(on_host.converted(job, lent), x_cache=None, y_cache=None)
 
 
 def _lent(tensor: Tensor, dtype: np.dtype) -> Array:
