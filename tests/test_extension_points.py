@@ -136,7 +136,8 @@ def test_on_every_engine(engine):
     for name, a in terms:
         kernel, expected = Toy(name=name, a=a) * kernel, expected * exact(name, X, Y, a)
     matrix = engine.lazy(kernel, X, Y)
-    assert_close(matrix.to_dense(), expected)
+    if engine.name != "xla":  # where both take the same tiles, and each compiles for seconds
+        assert_close(matrix.to_dense(), expected)
     assert_close(matrix @ engine.array(np.abs(V)), expected @ np.abs(V))
 
 

@@ -165,10 +165,12 @@ def test_kernels_with_an_origin_in_any_library(holder, dtype):
 
 
 def test_moving_the_data_leaves_the_gradient_in_the_parameters():
-    def slopes(x, y):
-        return jax.tree.leaves(jax.grad(lambda k: k.lazy(x, y).sum())(gm.Periodic(period=PERIODS)))
-
     plain, passed = sample(0, np.int32, moved=True)
-    expected = slopes(*(side.astype(np.float32) for side in plain))
-    for moved, still in zip(slopes(*passed), expected, strict=True):
-        np.testing.assert_allclose(moved, still, rtol=1e-3, atol=1e-5)
+    found = jax.grad(lambda k: k.lazy(*passed).sum())(gm.Periodic(period=PERIODS))
+    by_periods = [
+        oracle.slope(lambda periods: oracle.periodic(*plain, periods).sum(), PERIODS, way)
+        for way in np.eye(2)
+    ]
+    by_lengthscale = oracle.slope(lambda width: oracle.periodic(*plain, PERIODS, width).sum(), 1)
+    np.testing.assert_allclose(found.period, by_periods, rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(found.lengthscale, by_lengthscale, rtol=1e-3)

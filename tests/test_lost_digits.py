@@ -20,6 +20,8 @@ from gramian.sklearn import GaussianProcessRegressor, KernelRidge, Nystroem
 from tests import oracle
 from tests.engine_fixtures import host, require_torch
 
+pytestmark = pytest.mark.one_xla_form
+
 RBF = gm.RBF(lengthscale=1)
 LINE = np.array([[0.0], [1.0], [3.0]])
 

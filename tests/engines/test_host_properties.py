@@ -111,12 +111,14 @@ def test_sparse_input(features, density, formulation, dtype):
     x = datasets.scattered((45, features), density, dtype).toarray()
     x[5], x[7], x[:30, 0] = x[6], 0, 1000
     y, widths = x[::2], np.linspace(0.5, 2, features)
+    used = x.any(axis=0)
+    a, b = x[:, used], y[:, used]  # the other features add nothing
     cases = [
-        (gm.Matern(nu=0.5, lengthscale=widths), oracle.matern(x, y, 0.5, widths)),
-        (gm.Laplacian(gamma=widths), oracle.laplacian(x, y, widths)),
-        (gm.Periodic(period=4), oracle.periodic(x, y, 4)),
-        (gm.Chi2(), np.exp(-oracle.chi2_statistic(x, y))),
-        (gm.Cosine(), oracle.cosine(x, y)),
+        (gm.Matern(nu=0.5, lengthscale=widths), oracle.matern(a, b, 0.5, widths[used])),
+        (gm.Laplacian(gamma=widths), oracle.laplacian(a, b, widths[used])),
+        (gm.Periodic(period=4), oracle.periodic(a, b, 4)),
+        (gm.Chi2(), np.exp(-oracle.chi2_statistic(a, b))),
+        (gm.Cosine(), oracle.cosine(a, b)),
     ]
     for kernel, exact in cases:
         for other in (scipy.sparse.csc_matrix(y), y):

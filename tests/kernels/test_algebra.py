@@ -18,6 +18,8 @@ from gramian.testing import check_kernel
 from tests import datasets, oracle
 from tests.engine_fixtures import host, require_torch
 
+pytestmark = pytest.mark.one_xla_form
+
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((37, 5)), RANDOM.random((50, 5))
 RBF = gm.RBF(lengthscale=0.7)

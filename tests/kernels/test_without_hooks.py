@@ -11,6 +11,8 @@ import scipy.special
 import gramian as gm
 from tests.engine_fixtures import host, require_torch
 
+pytestmark = pytest.mark.one_xla_form
+
 
 class Bell(gm.Radial):
     height: float = 1.0

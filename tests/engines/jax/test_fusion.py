@@ -75,11 +75,16 @@ def test_runs_of_features_suit_the_generation(monkeypatch, capability, run):
     assert (0.9 * run <= max(widths) <= run) if run else not widths
 
 
-@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
-def test_the_gradient_of_sharded_rows_fuses_too(kind):
+@pytest.mark.parametrize(
+    ("kind", "kernel"),
+    [
+        (jax.sharding.AxisType.Auto, KERNEL),
+        (jax.sharding.AxisType.Explicit, 2.0 * gm.Matern(nu=2.5) + gm.RationalQuadratic(alpha=1)),
+    ],
+)
+def test_the_gradient_of_sharded_rows_fuses_too(kind, kernel):
     mesh = jax.make_mesh((2,), ("rows",), (kind,), devices=jax.devices("cpu"))
     rows = POINTS.update(sharding=jax.NamedSharding(mesh, P("rows")))
-    kernel = 2.0 * gm.Matern(nu=2.5) + gm.RationalQuadratic(alpha=1)
     function = jax.value_and_grad(lambda k, x: k.lazy(x).sum(skip_diagonal=True), (0, 1))
     with jax.set_mesh(mesh):
         assert fused_passes(jax.jit(function).trace(kernel, rows), "cuda") == 2
