@@ -2,6 +2,7 @@ import gc
 import inspect
 import os
 import re
+import sys
 import zlib
 from pathlib import Path
 
@@ -23,7 +24,6 @@ os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 _CACHE = Path(os.environ.get("GRAMIAN_TEST_CACHE", Path(__file__).parents[1] / ".pytest_cache"))
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # only profilers read them
 # Idle threads of BLAS and OpenMP would otherwise spin, on the cores that the other workers need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -107,7 +107,9 @@ def optimised():
 def pytest_configure(config):
     if not config.getoption("--require-gpu"):
         # LLVM's passes are a third of a JAX test's time. XLA's own rewrites still run.
-        os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        is_plain = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
+        if jax := sys.modules.get("jax"):  # by the conftest of a folder on the command line
+            jax.config.update("jax_disable_most_optimizations", is_plain)
     elif not has_gpu():
         raise pytest.UsageError("--require-gpu was given, but JAX finds no GPU")
 

@@ -51,17 +51,17 @@ def test_gpu_forms_lower_for_cuda_with_no_cube_and_no_tf32(features):
 
 @pytest.mark.parametrize("setting", ["bfloat16", "F16_F16_F16"])  # a precision, an algorithm
 def test_the_callers_matmul_precision_changes_no_product(setting):
+    def product(x, v):
+        return ((gm.RBF(gamma=0.1) * gm.Linear()).lazy(x) @ v).sum()
+
     def everything(x, v):
         with overridden(**FORMS["xla-gpu"]):
-            matrix = (gm.RBF(gamma=0.1) * gm.Linear()).lazy(x)
-            return matrix @ v, gm.RBF(gamma=0.1).lazy(x).average(v), gm.knn(x, k=2)
+            means = gm.RBF(gamma=0.1).lazy(x).average(v)
+            return jax.value_and_grad(product)(x, v), means, gm.knn(x, k=2)
 
     shapes = [jax.ShapeDtypeStruct((64, size), np.float32) for size in (200, 5)]
     with jax.default_matmul_precision(setting):
-        both = jax.jit(
-            lambda x, v: (everything(x, v), jax.grad(lambda x: everything(x, v)[0].sum())(x))
-        )
-        text = both.trace(*shapes).lower(lowering_platforms=("cuda",)).as_text()
+        text = jax.jit(everything).trace(*shapes).lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert any("xf16>" in line for line in products)
     for line in products:

@@ -93,24 +93,16 @@ class TestJax:
         assert {part.dtype for part in found} == {np.dtype(np.float32)}
         assert_near([part[1] for part in found], exact, 1e-4)
 
-    def test_second_derivatives(self):
+    def test_second_derivatives_with_x64_off(self):
         def curvature(likelihood):
             def of_three(v):
                 return likelihood(v[0], jnp.stack([v[1], v[1]]), v[2], X[:20], Y[:20], 0.0)
 
-            return jax.jit(jax.hessian(of_three))(jnp.array([1.5, 0.8, NOISE]))
+            return jax.jit(jax.hessian(of_three))(np.array([1.5, 0.75, 0.0625]))
 
         with jax.enable_x64(True):
-            assert_allclose(curvature(ours()), curvature(by_hand(jnp)), rtol=1e-7)
-
-    def test_second_derivatives_with_x64_off(self):
-        x = np.linspace(0, 3, 8)[:, None]
-
-        def likelihood(lengthscale):
-            kernel = gm.RBF(lengthscale=lengthscale)
-            return gm.GaussianProcess(kernel, x, np.sin(x[:, 0]), 0.1).log_likelihood()
-
-        assert jax.jit(jax.hessian(likelihood))(1.0) == pytest.approx(-5.93967, abs=1e-5)
+            wanted = np.asarray(curvature(by_hand(jnp)))
+        assert_allclose(curvature(ours()), wanted, rtol=1e-6)
 
     def test_a_trend_several_targets_and_a_prediction_with_x64_off(self):
         found = jax.jit(jax.grad(kriged, range(4)))(*SMALL)
