@@ -161,6 +161,7 @@ def test_wide_products_keep_tiny_entries_and_vectors_of_any_size(d, r):
 def test_columns_split_over_the_grid_merge(monkeypatch, d, m):
     monkeypatch.setattr(blocking, "_FEWEST_STAGES", 2)
     (x, y), v = points("normal", 3, m, d), jobs.normal(m, 1)
+    y[: m // 2] += np.float32(5 / np.sqrt(d))  # so that the parts have different peaks
     assert "split over 3" in fused.plan(jobs.job(RBF, x, y, operand=v), jobs.DEVICE).notes[-1]
     if d == 1:  # how the parts merge depends on the reduction, and not on the features
         oracle.assert_logsumexp(jobs.logsumexp(RBF, x, y), -oracle.sqdist(x, y, 1.3) / 2)
