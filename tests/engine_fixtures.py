@@ -19,6 +19,7 @@ FORMS = {
     "fused-interpret": {"fusion": "interpreted"},
 }
 HOST_ENGINES = "compiled", "compiled-tiled", "numpy", "numpy-tiled"
+ENGINES = *HOST_ENGINES, "xla", "xla-gpu", "array_api_strict", "torch"
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def host_backend(request):
         yield request.param
 
 
-@pytest.fixture(params=[*HOST_ENGINES, "xla", "xla-gpu", "array_api_strict", "torch"])
+@pytest.fixture(params=ENGINES)
 def engine(request):
     if request.param == "torch":
         require_torch()

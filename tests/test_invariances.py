@@ -128,9 +128,9 @@ def test_moving_the_data_in_any_library(holder, dtype):
         assert_answers(distance_answers(x, y), exact_distance_answers(*plain))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int32])
-def test_tracing_the_call(dtype):
-    kernel, exact = KERNELS["composite"]
+@pytest.mark.parametrize(("dtype", "name"), [(np.float32, "rbf"), (np.int32, "composite")])
+def test_tracing_the_call(dtype, name):
+    kernel, exact = KERNELS[name]
     of_kernel, of_distances = jax.jit(kernel_answers), jax.jit(distance_answers)
     for seed in range(6):
         plain, passed = sample(seed, dtype, moved=seed % 2)
