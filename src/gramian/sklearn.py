@@ -18,18 +18,19 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import gramian
-from gramian._arrays.inputs import require_no_times, require_nonnegative, require_unmasked
+from gramian._arrays.inputs import require_no_times, require_unmasked
 from gramian._arrays.integers import outgrows, require_unrounded
-from gramian._arrays.labels import column_names
 from gramian._arrays.libraries import FLOAT64
 from gramian._arrays.moving import host_parameter, to_host
 from gramian._core.options import with_device_found, with_device_named
 from gramian._core.origins import less_origin, origin_for
-from gramian._features.arguments import require_kernel
+from gramian._kernels.base import require_kernel
 from gramian._kernels.parameters import whole_number
+from gramian._matrix.pairwise_inputs import for_frames
 from gramian._methods.gaussian.model import model_of
 from gramian._methods.gaussian.search.learning import FEW_ROWS, Search, learnt
 from gramian._methods.ridge import fit_ridge
+from gramian._methods.sample_weights import checked_weights
 from gramian._methods.solver.arguments import checked_diagonal
 from gramian._methods.solver.tolerance import predictions
 
@@ -348,8 +349,7 @@ def _with_all_digits(given: Any, checked: Any) -> Any:
 def _for_frame(kernel: gramian.Kernel, X: Any) -> gramian.Kernel:
     """With labelled parameters in the order of the columns, whose names validation drops."""
     require_kernel(kernel)
-    columns = column_names(X)
-    return kernel if columns is None else kernel._in_order_of(columns)
+    return for_frames(kernel, X)
 
 
 def _standardised(y: np.ndarray, by_size: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -371,13 +371,8 @@ def _checked_alphas(alpha: Any, targets: int) -> np.ndarray:
     return np.broadcast_to(alphas, targets)
 
 
-def _checked_weights(sample_weight: Any, size: int) -> np.ndarray:
+def _checked_weights(sample_weight: Any, size: int) -> Any:
     if sample_weight is None or np.isscalar(sample_weight):
         sample_weight = np.full(size, 1.0 if sample_weight is None else sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (size,):
-        raise ValueError(f"sample_weight must have shape ({size},), got {weights.shape}")
-    require_nonnegative(weights, "sample_weight", "use 0 to leave a row out")
-    if not weights.any():
-        raise ValueError("sample_weight is all zero; at least one weight must be positive")
-    return weights
+    return checked_weights(weights, "sample_weight", size, 1, "give a row a weight")

@@ -96,6 +96,13 @@ def require_untracked_items(value: Any, name: str) -> None:
             )
 
 
+def require_untracked(values: Iterable[Any], caller: str, remedy: str) -> None:
+    if any(map(must_stay, values)):
+        raise TypeError(
+            f"{caller} needs plain values, but one is traced or records gradients; {remedy}"
+        )
+
+
 def _is_masked_type(kind: type) -> bool:
     return issubclass(kind, np.ma.MaskedArray)
 

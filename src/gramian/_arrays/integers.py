@@ -8,14 +8,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.labels import column_names
-from gramian._arrays.libraries import (
-    FLOAT32,
-    FLOAT64,
-    Array,
-    known,
-    library_of,
-    namespace_of,
-)
+from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, known, library_of, namespace_of
 
 ORIGIN_STEP = 1 << 11  # float64 holds every multiple of it that 64 bits hold
 REMEDY = "subtract an origin or take a coarser unit; to accept the rounding, use .astype(float)"

@@ -136,6 +136,17 @@ def length(span: slice) -> int:
     return span.stop - span.start
 
 
+def strip_of(array: Array, span: slice) -> Array:
+    """A run of its rows. Sharded arrays cannot be sliced, even whole."""
+    if array is None or length(span) == array.shape[0]:
+        return array
+    return array[span] if is_sparse(array) else array[span, ...]
+
+
+def total(values: Array, axis: int | None = None) -> Array:
+    return namespace_of(values).sum(values, axis=axis)
+
+
 def host_block(array: Array, span: slice, dtype: np.dtype) -> np.ndarray:
     """Rows of a host array, dense, contiguous and in `dtype`. It may be a view: never write."""
     block = array[span]

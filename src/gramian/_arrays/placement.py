@@ -10,7 +10,7 @@ import numpy as np
 
 from gramian._arrays.devices import device_with_float64, free_beside, has_float64, where_float64_is
 from gramian._arrays.inputs import result_dtype
-from gramian._arrays.integers import outgrows
+from gramian._arrays.integers import outgrows, split
 from gramian._arrays.libraries import (
     FLOAT32,
     FLOAT64,
@@ -113,6 +113,15 @@ class Workspace:
     def rounded(self, result: Array) -> Array:
         """As `cast`, and back on this device if it had to leave."""
         return self.array(result) if self.library == "other" else self.cast(result)
+
+    def offsets(self, points: Array, origin: Array) -> Array:
+        """The points less a row. Integers are rounded only after the subtraction."""
+        exact = self.holding(points)
+        high, low = (points, None) if exact is self else split(points)
+        convert = exact.cast if library_of(points) == "dask" else exact.array
+        with exact.scope():
+            moved = convert(high) - exact.array(origin)
+            return self.rounded(moved if low is None else moved + convert(low))
 
     def side_by_side(self, *matrices: Array) -> Array:
         """Joined column by column, in this dtype. Host arrays are joined only as they are read."""

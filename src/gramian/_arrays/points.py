@@ -15,7 +15,7 @@ from gramian._arrays.tensors import uncompiled
 _FLOATS = FLOAT32, FLOAT64
 
 
-class Points:
+class Points(pytrees.Pytree):
     """A snapshot of an (n, d) array that stands wherever the array does.
 
     It keeps what depends on these points alone (checks, centre, norms, the copy on a device), so
@@ -42,11 +42,11 @@ class Points:
         points._array, points._columns, points._cache = array, columns, None
         return points
 
-    def _kept(self) -> Self:
-        """As a snapshot with a cache, unless it is one."""
+    def _kept(self, copy: bool = True) -> Self:
+        """With a cache, unless it has one. Only what lasts for one call may do without a `copy`."""
         if self._cache is not None:
             return self
-        points = self._wrap(_snapshot(self._array), self._columns)
+        points = self._wrap(_snapshot(self._array) if copy else self._array, self._columns)
         points._cache = {}
         return points
 

@@ -1,17 +1,33 @@
-"""Registers classes with JAX as pytrees, without ever importing it."""
+"""Trees of arrays and numbers, which are registered with JAX without ever importing it."""
 
 import sys
 import threading
-from typing import Any, Protocol, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 
-class Pytree(Protocol):
+class Pytree:
+    __slots__ = ()
+
     def _flatten(self) -> tuple[dict[str, Any], Any]:
-        """Children by attribute name, and hashable static data."""
+        """Children by attribute name, and hashable static data, usually as (name, value) pairs."""
+        raise NotImplementedError
 
     @classmethod
     def _unflatten(cls, children: dict[str, Any], static: Any) -> Self:
         """Must not validate: children may be gradients, tracers or placeholders."""
+        node = object.__new__(cls)
+        vars(node).update(children, **dict(static))
+        return node
+
+    def _map(self, convert: Callable[[Any], Any]) -> Self:
+        """A copy with every leaf converted, unvalidated."""
+        children, static = self._flatten()
+        for name, value in children.items():
+            if value is not None:
+                nested = isinstance(value, Pytree)
+                children[name] = value._map(convert) if nested else convert(value)
+        return self._unflatten(children, static)
 
 
 _pending: list[type[Pytree]] = []

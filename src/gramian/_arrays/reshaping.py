@@ -49,10 +49,5 @@ def transposed(matrix: Array) -> Array:
 
 
 @for_any_shape
-def summed(array: Array) -> Array:
-    return namespace_of(array).sum(array)
-
-
-@for_any_shape
 def joined(matrices: tuple[Array, ...]) -> Array:
     return namespace_of(matrices[0]).concat(list(matrices), axis=1)

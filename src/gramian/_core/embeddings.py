@@ -84,12 +84,13 @@ class Circle(Embedding):
             return phase
         return phase - (points - phase) * (_drift(period) if isinstance(period, float) else drift)
 
-    def cast(self, convert: Callable[[Any], Any]) -> Self:
+    def _map(self, convert: Callable[[Any], Any]) -> Self:
+        """What the conversion rounds off the period becomes the drift."""
         period = convert(self.period)
         library = library_of(self.period)
         with keeping_float64(library, FLOAT64):
             drift = _drift(self.period) if library == "host" else (self.period - period) / period
-        return Embedding.cast(replace(self, period=period, drift=drift), convert)
+        return Embedding._map(replace(self, period=period, drift=drift), convert)
 
     def width(self, features: int) -> int:
         return 2 * features

@@ -141,15 +141,6 @@ def is_symmetric(kernel: Expression) -> bool:
     return all(term._is_symmetric for term in kernel._terms())
 
 
-def require_symmetric(kernel: Expression, use: str) -> None:
-    for term in kernel._terms():
-        if not term._is_symmetric:
-            raise ValueError(
-                f"{use} needs k(x, y) = k(y, x); if that holds, "
-                f"say symmetric = True in the class {type(term).__name__}"
-            )
-
-
 def bindings_of(kernel: Expression) -> list[Binding]:
     return [term._binding for term in kernel._terms() if term._binding]
 
@@ -264,7 +255,7 @@ class Formula:
         """Converts its numbers in place, now that they have been worked out in full precision."""
         self.kernel = self.kernel._map(convert)
         self.terms = self.kernel._terms()
-        self.statistics = [statistic.cast(convert) for statistic in self.statistics]
+        self.statistics = [statistic._map(convert) for statistic in self.statistics]
         self._ratios = [None if ratio is None else convert(ratio) for ratio in self._ratios]
         return self
 

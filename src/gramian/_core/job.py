@@ -9,7 +9,7 @@ import numpy as np
 
 from gramian._arrays.cache import Cache, shallow_copy
 from gramian._arrays.inputs import leading_array
-from gramian._arrays.libraries import FLOAT64, Array, Namespace, is_sparse, is_tracked, length
+from gramian._arrays.libraries import FLOAT64, Array, Namespace, is_tracked, strip_of
 from gramian._arrays.memory import allocated
 from gramian._core.formula import Expression, Formula
 from gramian._core.options import Options
@@ -127,9 +127,9 @@ class Job:
         """The same job on other arrays like its own."""
         return shallow_copy(self, x=x, y=y, operand=operand)
 
-    def with_points(self, x: Array, y: Array) -> Self:
+    def with_points(self, x: Array, y: Array, **changes: Any) -> Self:
         """The same job on points with other values, for which what `Points` keeps is wrong."""
-        return replace(self, x=x, y=y, x_cache=None, y_cache=None)
+        return replace(self, x=x, y=y, x_cache=None, y_cache=None, **changes)
 
     def with_options(self, **changes: Any) -> Self:
         return replace(self, options=replace(self.options, **changes))
@@ -138,24 +138,19 @@ class Job:
         return replace(self, dtype=FLOAT64, kernel_cache=None)
 
     def transposed(self, operand: Array | None = None) -> Self:
-        skipped = self.skipped_diagonal
+        skipped = None if self.skipped_diagonal is None else -self.skipped_diagonal
         sides = {"x": self.y, "y": self.x, "x_cache": self.y_cache, "y_cache": self.x_cache}
-        job = replace(self, **sides, operand=operand, skipped_diagonal=skipped and -skipped)
+        job = replace(self, **sides, operand=operand, skipped_diagonal=skipped)
         if self.symmetric or (kernel := self.kernel._transposed()) is self.kernel:
             return job
         return replace(job, kernel=kernel, kernel_cache=None)
 
     def block(self, rows: slice, columns: slice) -> Self:
         """The job of a strip of rows against some columns, which returns its partial."""
-
-        def part(array: Array, span: slice) -> Array:
-            if array is None or length(span) == array.shape[0]:
-                return array
-            return array[span] if is_sparse(array) else array[span, ...]
-
         stack = self.stack
         points = stack.points(rows, columns)
-        x, y, operand = part(self.x, rows), part(self.y, points), part(self.operand, points)
+        x, y = strip_of(self.x, rows), strip_of(self.y, points)
+        operand = strip_of(self.operand, points)
         return self.holding(x, y, operand, stack.shift(rows, columns), stack.count(rows))
 
     def holding(

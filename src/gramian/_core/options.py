@@ -139,7 +139,7 @@ def _parse(given: Mapping[str, Any]) -> Options:
     fields = {**given, **(_overrides.get() or {})}
     if "max_memory" in given:
         fields["max_memory"] = parse_memory(given["max_memory"])
-    fields["tolerance"] = _checked_tolerance(given.get("tolerance"))
+    fields["tolerance"] = checked_fraction(given.get("tolerance"), "tolerance", "the exact result")
     options = Options(**fields)
     _require_choice("formulation", options.formulation, ("auto", "expansion", "cdist"))
     _require_choice("backend", options.backend, (None, "compiled", "numpy", "jax"))
@@ -173,13 +173,13 @@ def parse_memory(value: object) -> int | None:
     return int(size)
 
 
-def _checked_tolerance(value: Any) -> float | None:
+def checked_fraction(value: Any, name: str, usual: str) -> float | None:
     if value is None:
         return None
     if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
         raise ValueError(
-            f"tolerance must be a number between 0 and 1, such as 1e-6, got {value!r}; "
-            "leave it out for the exact result"
+            f"{name} must be a number between 0 and 1, such as 1e-6, got {value!r}; "
+            f"leave it out for {usual}"
         )
     return float(value)
 

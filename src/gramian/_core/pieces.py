@@ -1,7 +1,7 @@
 """What statistics and embeddings have in common: a few numbers, and facts about one method."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, ClassVar, Self
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def forget_facts(cls: type, base: type, method: str, facts: Iterable[str]) -> No
             setattr(cls, name, vars(base)[name])
 
 
-class Piece:
+class Piece(pytrees.Pytree):
     """A frozen dataclass. JAX traces the fields named in `numbers`; the others must be hashable."""
 
     numbers: ClassVar[tuple[str, ...]] = ()
@@ -37,23 +37,9 @@ class Piece:
         """Equal only for pieces that are known to compute the same."""
         return self.form, *(key_of(getattr(self, name)) for name in self.numbers)
 
-    def cast(self, convert: Callable[[Any], Any]) -> Self:
-        """A copy with each number converted, as to a job's library and dtype."""
-        numbers, static = self._flatten()
-        for name, value in numbers.items():
-            if value is not None:
-                numbers[name] = value.cast(convert) if isinstance(value, Piece) else convert(value)
-        return self._unflatten(numbers, static)
-
     def _flatten(self) -> tuple[dict[str, Any], Any]:
         static = tuple(item for item in vars(self).items() if item[0] not in self.numbers)
         return {name: getattr(self, name) for name in self.numbers}, static
-
-    @classmethod
-    def _unflatten(cls, children: dict[str, Any], static: Any) -> Self:
-        piece = object.__new__(cls)
-        vars(piece).update(static, **children)
-        return piece
 
 
 def key_of(value: Any) -> Hashable:

@@ -16,8 +16,7 @@ from gramian._arrays.placement import Workspace
 from gramian._arrays.points import as_points
 from gramian._arrays.tensors import uncompiled
 from gramian._core.job import leader
-from gramian._features.arguments import require_kernel
-from gramian._kernels.base import Kernel, Multiple, Quotient, Restricted, Sum
+from gramian._kernels.base import Kernel, Multiple, Quotient, Restricted, Sum, require_kernel
 from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.matern import Matern
 from gramian._kernels.parameters import whole_number

@@ -4,19 +4,17 @@ from typing import Any, Unpack, cast
 
 import numpy as np
 
+from gramian._arrays.inputs import require_untracked
 from gramian._arrays.integers import outgrows
 from gramian._arrays.libraries import Array
 from gramian._arrays.moving import to_host
-from gramian._arrays.placement import Workspace
 from gramian._arrays.points import Points
 from gramian._arrays.tensors import outside_transforms, uncompiled
-from gramian._core.job import leader
 from gramian._core.options import SMALLEST_MEMORY, LazyOptions
-from gramian._features.arguments import require_kernel, require_untracked
 from gramian._features.definiteness import indefiniteness
 from gramian._features.factors import Factor, ImplicitFactor, StoredFactor
 from gramian._features.pivoting import for_reuse, pivoted_cholesky
-from gramian._kernels.base import Kernel
+from gramian._kernels.base import Kernel, require_kernel
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.indexing import select_rows
 from gramian._matrix.matrix import KernelMatrix
@@ -71,8 +69,7 @@ class Nystroem:
         require_untracked([points._array, *kernel._leaves()], "Nystroem", remedy)
         if len(points) == 0:
             raise ValueError(f"X must have at least one row to pick from, got shape {points.shape}")
-        rank = min(rank, len(points))
-        dtype = Workspace.of(leader(kernel, [points._array]), [points._array]).dtype
+        rank, dtype = min(rank, len(points)), matrix.workspace().dtype
         matrix, factor = _empty_factor(matrix, rank, dtype)
         left = pivoted_cholesky(matrix, factor, seed, progress=options.get("progress", False))
         defect = indefiniteness(matrix)

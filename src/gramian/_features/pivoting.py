@@ -12,7 +12,6 @@ import numpy as np
 
 from gramian._arrays.libraries import is_sparse
 from gramian._arrays.moving import to_host
-from gramian._arrays.points import Points
 from gramian._core.accuracy import TOLERANCE
 from gramian._core.progress import progress_bar
 from gramian._features.definiteness import SLACK
@@ -29,9 +28,8 @@ def for_reuse(matrix: KernelMatrix, **options: Any) -> KernelMatrix:
     """The symmetric matrix, set to show no bar, and to prepare its points once if memory allows."""
     points, quiet = matrix.rows, replace(matrix.options, progress=False, **options)
     prepared = 16 * (points._array.nnz if is_sparse(points._array) else math.prod(points.shape))
-    if points._cache is None and prepared <= (quiet.max_memory or math.inf):
-        points = Points._wrap(points._array, points._columns)
-        points._cache = {}  # no snapshot is needed: this lives only as long as one call
+    if prepared <= (quiet.max_memory or math.inf):
+        points = points._kept(copy=False)
     return KernelMatrix.between(matrix.kernel, points, None, quiet)
 
 

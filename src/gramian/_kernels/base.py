@@ -474,6 +474,21 @@ def _shallow(kernel: Kernel) -> Kernel:
     return kernel
 
 
+def require_kernel(kernel: Any, use: str = "this method") -> None:
+    """A symmetric one, as every method and feature map needs."""
+    if not isinstance(kernel, Kernel):
+        raise TypeError(
+            f"the kernel must be a gramian kernel, such as gramian.RBF(gamma=0.1), "
+            f"got {kernel!r:.60}"
+        )
+    for term in kernel._terms():
+        if not term._is_symmetric:
+            raise ValueError(
+                f"{use} needs k(x, y) = k(y, x); if that holds, "
+                f"say symmetric = True in the class {type(term).__name__}"
+            )
+
+
 def whole_power(base: Array, exponent: int) -> Array:
     """By repeated squaring: faster than a general power, which fused GPU kernels also lack."""
     power = base

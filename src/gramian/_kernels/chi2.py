@@ -3,7 +3,6 @@ from typing import Any
 from gramian._arrays.libraries import Array, Namespace
 from gramian._core.statistics import ChiSquared, Statistic
 from gramian._kernels.families import Elementary
-from gramian._kernels.parameters import require_number
 
 
 class Chi2(Elementary):
@@ -12,15 +11,13 @@ class Chi2(Elementary):
     gamma: Any = 1.0
 
     decreasing = _positive = True
+    _above_zero = ("gamma",)
 
     def profile(self, chi2: Array, xp: Namespace, /) -> Array:
         return xp.exp(chi2 * -self.gamma)
 
     def _statistic(self) -> Statistic:
         return ChiSquared()
-
-    def _validate(self) -> None:
-        require_number(self, "gamma")
 
 
 class AdditiveChi2(Elementary):

@@ -7,7 +7,6 @@ from gramian._core.pairs.tracing import bound
 from gramian._core.statistics import Dot, Statistic
 from gramian._kernels.base import Kernel
 from gramian._kernels.families import Elementary
-from gramian._kernels.parameters import require_number
 
 
 class Constant(Elementary):
@@ -18,6 +17,7 @@ class Constant(Elementary):
     decreasing = _positive = True
     _is_constant = True
     _log_slope = 0.0
+    _above_zero = ("value",)
 
     def profile(self, statistic: Array, xp: Namespace, /) -> Array:
         return xp.zeros_like(statistic) + self.value
@@ -35,6 +35,3 @@ class Constant(Elementary):
     def _power(self) -> Power | None:
         """As (0 x·y + value)¹, which keeps products with `Linear() + 1` in linear time."""
         return Power(1, 0.0, self.value) if self._is_constant else None
-
-    def _validate(self) -> None:
-        require_number(self, "value")

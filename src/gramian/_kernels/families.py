@@ -37,7 +37,9 @@ class Elementary(Kernel):
     _signed: ClassVar[bool] = False
     _has_log: ClassVar[bool] = False
     _has_derivative: ClassVar[bool] = False
-    _per_feature: ClassVar[tuple[str, ...]] = ()
+    _per_feature: ClassVar[tuple[str, ...]] = ()  # positive parameters, each a number or a vector
+    _above_zero: ClassVar[tuple[str, ...]] = ()  # those that are one number
+    _any_sign: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -87,6 +89,8 @@ class Elementary(Kernel):
     def _validate(self) -> None:
         for name in self._per_feature:
             require_number(self, name, per_feature=True)
+        for name in self._above_zero + self._any_sign:
+            require_number(self, name, positive=name in self._above_zero)
 
     def _statistic(self) -> Statistic:
         raise NotImplementedError

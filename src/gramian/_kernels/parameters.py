@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 import numbers
-from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias, dataclass_transform
 
 import numpy as np
@@ -20,7 +19,7 @@ Path: TypeAlias = tuple[str, ...]
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, eq_default=False)
-class Parameterised:
+class Parameterised(pytrees.Pytree):
     """Subclasses become frozen dataclasses. `vars(self)` holds the parameters and their labels.
 
     Fields annotated int, str, bool, Literal or Callable are static; the others are leaves.
@@ -181,12 +180,6 @@ class Parameterised:
         children = {name: value for name, value in state.items() if name not in self._static}
         return children, tuple(item for item in state.items() if item[0] in self._static)
 
-    @classmethod
-    def _unflatten(cls, children: dict[str, Any], static: Any) -> Self:
-        node = object.__new__(cls)
-        vars(node).update(children, **dict(static))
-        return node
-
     def _leaves(self) -> list[Any]:
         leaves = []
         for name, value in vars(self).items():
@@ -195,15 +188,6 @@ class Parameterised:
             elif value is not None and name not in self._static:
                 leaves.append(value)
         return leaves
-
-    def _map(self, convert: Callable[[Any], Any]) -> Self:
-        """A copy with every leaf converted, unvalidated."""
-        children, static = self._flatten()
-        for name, value in children.items():
-            if value is not None:
-                nested = isinstance(value, Parameterised)
-                children[name] = value._map(convert) if nested else convert(value)
-        return self._unflatten(children, static)
 
 
 def continuous(value: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ from gramian._core.job import leader
 from gramian._core.monomials import REMEDY, Monomials, Power, monomial_names
 from gramian._kernels.base import whole_power
 from gramian._kernels.families import DotProduct
-from gramian._kernels.parameters import require_number, whole_number
+from gramian._kernels.parameters import whole_number
 
 _NUMBERS_PER_NAME = 16  # what a short string weighs, in float64 values
 
@@ -69,6 +69,7 @@ class Polynomial(Factorable):
     coef0: Any = 1.0
 
     _signed = True
+    _above_zero, _any_sign = ("gamma",), ("coef0",)
 
     def profile(self, dot: Array, xp: Namespace, /) -> Array:
         return whole_power(dot * self.gamma + self.coef0, self.degree)
@@ -79,5 +80,4 @@ class Polynomial(Factorable):
 
     def _validate(self) -> None:
         vars(self)["degree"] = whole_number(self.degree, "Polynomial's degree", least=1)
-        require_number(self, "gamma")
-        require_number(self, "coef0", positive=False)
+        super()._validate()

@@ -2,7 +2,6 @@ from typing import Any
 
 from gramian._arrays.libraries import Array, Namespace
 from gramian._kernels.families import Radial
-from gramian._kernels.parameters import require_number
 
 _MODERATE = 1e-3, 1e20  # no capped distance overflows r²/2α, and none that matters underflows it
 
@@ -17,6 +16,7 @@ class RationalQuadratic(Radial):
 
     decreasing = _positive = _has_long_tail = True
     _log_slope = 0.5
+    _above_zero = ("alpha",)
 
     def profile(self, r2: Array, xp: Namespace, /) -> Array:
         return xp.exp(self._exponent(r2, xp))
@@ -35,7 +35,3 @@ class RationalQuadratic(Radial):
         )
         ratio = xp.clip(r2 * (0.5 / alpha), max=2 / tiny)
         return xp.where(ratio < 1e-20, -0.5 * r2, xp.log1p(ratio) * -alpha)  # it may underflow
-
-    def _validate(self) -> None:
-        super()._validate()
-        require_number(self, "alpha")

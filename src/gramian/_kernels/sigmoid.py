@@ -2,7 +2,6 @@ from typing import Any
 
 from gramian._arrays.libraries import Array, Namespace
 from gramian._kernels.families import DotProduct
-from gramian._kernels.parameters import require_number
 
 
 class Sigmoid(DotProduct):
@@ -12,10 +11,7 @@ class Sigmoid(DotProduct):
     coef0: Any = 1.0
 
     _signed = True
+    _above_zero, _any_sign = ("gamma",), ("coef0",)
 
     def profile(self, dot: Array, xp: Namespace, /) -> Array:
         return xp.tanh(dot * self.gamma + self.coef0)
-
-    def _validate(self) -> None:
-        require_number(self, "gamma")
-        require_number(self, "coef0", positive=False)

@@ -22,6 +22,7 @@ from gramian._engines import route
 from gramian._matrix.formulas import require_suited
 
 Call: TypeAlias = Callable[[Array, Array, Array | None], Any]  # of x, y and the operand
+Side: TypeAlias = Points | Array  # an array is held as it is
 
 
 def run_and_keep(job: Job, calls: Recent[Call], key: Hashable) -> Any:
@@ -48,15 +49,17 @@ class MatrixBase:
 
     @classmethod
     def between(
-        cls, kernel: Expression, x: Points, y: Points | None, options: Options, members: int = 1
+        cls, kernel: Expression, x: Side, y: Side | None, options: Options, members: int = 1
     ) -> Self:
         matrix = object.__new__(cls)
         matrix._hold(kernel, x, y, options, members)
         return matrix
 
     def _hold(
-        self, kernel: Expression, x: Points, y: Points | None, options: Options, members: int = 1
+        self, kernel: Expression, x: Side, y: Side | None, options: Options, members: int = 1
     ) -> None:
+        x = x if isinstance(x, Points) else Points._wrap(x)
+        y = y if y is None or isinstance(y, Points) else Points._wrap(y)
         self.kernel, self.options, self.members = kernel, options, members
         self.rows, self.columns, self.one_sided = x, x if y is None else y, y is None
         self._is_plain: bool | None = None
@@ -87,7 +90,7 @@ class MatrixBase:
     def _other(self) -> Points | None:
         return None if self.one_sided else self.columns
 
-    def on_points(self, x: Points, y: Points | None = None) -> Self:
+    def on_points(self, x: Side, y: Side | None = None) -> Self:
         return self.between(self.kernel, x, y, self.options)
 
     def with_kernel(self, kernel: Expression) -> Self:

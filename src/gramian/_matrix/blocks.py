@@ -3,9 +3,6 @@
 Each returns None if the call fits as it is.
 """
 
-import dataclasses
-from typing import Any
-
 import numpy as np
 
 from gramian._arrays.libraries import Array, is_sparse, library_of, spans
@@ -33,7 +30,7 @@ def entries(job: Job, rows: Key, columns: Key, same: bool) -> np.ndarray | None:
                 continue
             symmetric = same and panel == strip
             y = x if symmetric else rows_of(job.y, columns[panel])
-            route.run(_between(job, x, y, symmetric=symmetric, out=result[strip, panel]))
+            route.run(job.with_points(x, y, symmetric=symmetric, out=result[strip, panel]))
     return result
 
 
@@ -47,7 +44,7 @@ def diagonal(job: Job) -> np.ndarray | None:
         return None
     result = np.empty(len(rows), job.dtype)
     for strip in strips:
-        result[strip] = route.run(_between(job, job.x[strip], job.y[strip]))
+        result[strip] = route.run(job.with_points(job.x[strip], job.y[strip]))
     return result
 
 
@@ -73,7 +70,3 @@ def _cut(job: Job, side: Array, key: Key) -> list[slice]:
 def _rows_at_once(job: Job, side: Array) -> int:
     stored = 2 * side.nnz // max(1, side.shape[0]) if is_sparse(side) else job.features
     return max(1, int(_SHARE * job.options.budget()) // (8 * (stored + 2)))
-
-
-def _between(job: Job, x: Array, y: Array, **changes: Any) -> Job:
-    return dataclasses.replace(job, x=x, y=y, x_cache=None, y_cache=None, **changes)

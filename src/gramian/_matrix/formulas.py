@@ -4,14 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import (
-    FLOAT64,
-    Array,
-    frozen,
-    is_sparse,
-    is_tracer,
-    library_of,
-)
+from gramian._arrays.libraries import FLOAT64, Array, frozen, is_sparse, is_tracer, library_of
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import ReadByRows
 from gramian._arrays.tensors import is_transformed
@@ -67,12 +60,11 @@ def check_symmetry(kernel: Expression, x: Array, y: Array) -> None:
             )
 
 
-def _both_ways(formula: Formula, view: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _both_ways(formula: Formula, view: Any, x: np.ndarray, y: np.ndarray) -> tuple[Any, Any]:
     """For (xᵢ, yⱼ), and for (yⱼ, xᵢ)."""
-    rows, columns = np.repeat(x, len(y), axis=0), np.tile(y, (len(x), 1))
-    x, y, shape = np.vstack([rows, columns]), np.vstack([columns, rows]), (2, len(x), len(y))
-    tiles = [s.paired(s.embed(x, np), s.embed(y, np), np) for s in formula.statistics]
-    return view(tiles, np).reshape(shape)
+    sides = [(s, s.embed(x, np)[:, None], s.embed(y, np)[None]) for s in formula.statistics]
+    forth = view([s.paired(a, b, np) for s, a, b in sides], np)
+    return forth, view([s.paired(b, a, np) for s, a, b in sides], np)
 
 
 def _can_be_read(value: Any) -> bool:

@@ -36,10 +36,10 @@ def select_rows(points: Points, key: Key) -> Points:
     return points if whole else Points._wrap(rows_of(points._array, key))
 
 
-def first_rows(points: Points, batch: tuple[int, ...], count: int) -> Points:
+def first_rows(points: Points, batch: tuple[int, ...], count: int) -> Array:
     """Of every member of the batch."""
     rows = points._array[..., :count, :]
-    return Points._wrap(namespace_of(rows).broadcast_to(rows, (*batch, *rows.shape[-2:])))
+    return namespace_of(rows).broadcast_to(rows, (*batch, *rows.shape[-2:]))
 
 
 def rows_of(array: Array, key: Key) -> Array:

@@ -8,15 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gramian._arrays import pytrees
-from gramian._arrays.libraries import (
-    Array,
-    library_of,
-    namespace_of,
-)
+from gramian._arrays.libraries import Array, library_of, namespace_of, total
 from gramian._arrays.memory import DENSE_REMEDY, require_memory
 from gramian._arrays.moving import is_in_host_memory
 from gramian._arrays.placement import replicated
-from gramian._arrays.reshaping import as_column, only_column, summed, transposed
+from gramian._arrays.reshaping import as_column, for_any_shape, only_column, transposed
 from gramian._arrays.tensors import with_uncompiled_methods
 from gramian._core.formula import is_symmetric, reads_columns
 from gramian._core.options import Options, with_device_found
@@ -38,10 +34,11 @@ if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
 _PRODUCT = Product()
+_summed = for_any_shape(total)
 
 
 @with_uncompiled_methods
-class KernelMatrix(MatrixBase):
+class KernelMatrix(MatrixBase, pytrees.Pytree):
     """k(X, Y) in O(n + m) memory, made by `k.lazy(X, Y)`. Each use computes what it needs.
 
     `skip_diagonal=True` leaves each point's pair with itself out of a reduction.
@@ -214,11 +211,11 @@ class KernelMatrix(MatrixBase):
         def sums(matrix: Self, group: Group) -> Array:
             ones, is_total = matrix._ones(), axis is None and group.members == 1
             with matrix.job(Product(), skip_diagonal, ones) as job:
-                if is_total and (total := blocks.total(job)) is not None:
-                    return total
+                if is_total and (in_blocks := blocks.total(job)) is not None:
+                    return in_blocks
                 rows = only_column(matrix.run(Product(), ones, skip_diagonal))
                 if is_total:
-                    return summed(rows)
+                    return _summed(rows)
                 xp = namespace_of(rows)
                 return xp.sum(by_member(rows, group.members, xp), axis=1) if axis is None else rows
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gramian._arrays.libraries import Array, namespace_of
-from gramian._arrays.points import Points
 from gramian._core.stack import by_member
 from gramian._matrix.batches import Batch, Batched, Group, batch_of
 
@@ -31,8 +30,8 @@ def batch_for(
     def function(group: Group, *stacks: Array) -> Any:
         given = {name: each.array for name, each in named.items()}
         x, y, *rest = (given | dict(zip(passed, stacks, strict=True))).values()
-        other = whole._other if y is given["Y"] else Points._wrap(y)
-        own = whole.rows if x is given["X"] else Points._wrap(x)
+        other = whole._other if y is given["Y"] else y
+        own = whole.rows if x is given["X"] else x
         members = 1 if more_rows or more_vectors else group.members
         matrix = whole.between(whole.kernel, own, other, group.options, members)
         if more_vectors and group.members > 1:

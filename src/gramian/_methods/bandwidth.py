@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.libraries import Array, fold_pairwise, frozen, is_tracked, matmul
+from gramian._arrays.libraries import Array, fold_pairwise, frozen, is_tracked, matmul, total
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
 from gramian._engines.blas import symmetric_update
 from gramian._methods.sample_weights import Weights
-from gramian._methods.values import total
 
 _RULES = ("scott", "silverman")
 

@@ -26,9 +26,9 @@ from gramian._arrays.libraries import (
     known,
     library_of,
     namespace_of,
+    total,
 )
 from gramian._arrays.placement import Workspace, replicated
-from gramian._arrays.points import Points
 from gramian._core.formula import Use
 from gramian._core.monomials import Power
 from gramian._kernels.base import Kernel, whole_power
@@ -36,7 +36,6 @@ from gramian._kernels.families import DotProduct
 from gramian._kernels.polynomial import Polynomial
 from gramian._kernels.sigmoid import Sigmoid
 from gramian._matrix.matrix import KernelMatrix
-from gramian._methods.values import offsets, total
 
 # Each factor is given by the number of the kernel's term that it comes from.
 Factors: TypeAlias = tuple[int, ...]
@@ -143,15 +142,15 @@ class Centred:
         """g(x), where `times` leaves g(x) + g(y) + a constant out of the kernel."""
         return _value(self.one_sided, self._about_centre(points)[1])[:, 0]
 
-    def _about_centre(self, points: Array) -> tuple[Points, dict[int, Array]]:
+    def _about_centre(self, points: Array) -> tuple[Array, dict[int, Array]]:
         """u, and a column of a for each power."""
         if is_sparse(points):
             from scipy.sparse import csr_array
 
             u = points - csr_array(np.ones((points.shape[0], 1))) @ csr_array([self._centre])
         else:
-            u = offsets(points, self._centre[None, :], self._space)
-        return Points._wrap(u), {i: _dots(u, along) for i, along in self._directions.items()}
+            u = self._space.offsets(points, self._centre[None, :])
+        return u, {i: _dots(u, along) for i, along in self._directions.items()}
 
     def _kernel_of(self, factors: Factors) -> Kernel:
         def power(index: int, degree: int) -> Kernel:

@@ -1,12 +1,13 @@
 """Gaussian kernel density estimates, with the conventions of `scipy.stats.gaussian_kde`."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
-from gramian._arrays.inputs import as_array, leading_array, require_finite, require_nonnegative
+from gramian._arrays.collecting import collected
+from gramian._arrays.inputs import as_array, leading_array
 from gramian._arrays.libraries import (
     FLOAT64,
     Array,
@@ -16,6 +17,7 @@ from gramian._arrays.libraries import (
     library_of,
     matmul,
     namespace_of,
+    strip_of,
 )
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, replicated
@@ -27,10 +29,10 @@ from gramian._kernels.rbf import RBF
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.bandwidth import check_bandwidth, fitted_gaussian
 from gramian._methods.blocks import Blocks
-from gramian._methods.sample_weights import Weights
-from gramian._methods.values import offsets, rows_of
+from gramian._methods.sample_weights import Weights, checked_weights
 
 _FAR = 1e-20
+_FOR_COVARIANCE = "a covariance needs more rows with a weight"
 _COPIES = 5  # of each row of a run
 _REMEDY = "Pass the points in batches."
 
@@ -53,7 +55,9 @@ def kde_logpdf(
     """
     queries, samples, single = _checked_sides(points, data)
     size, features = samples.shape
-    weights = _checked_weights(weights, size)
+    weights = checked_weights(weights, "weights", size, 2, _FOR_COVARIANCE)
+    if not (library_of(weights) == "host" or is_tracked(weights)):
+        checked_weights(to_host(weights), "weights", size, 2, _FOR_COVARIANCE)
     check_bandwidth(bandwidth)
     sides = [queries._array, samples._array]
     extras = [value for value in (weights, bandwidth) if hasattr(value, "shape")]
@@ -61,7 +65,7 @@ def kde_logpdf(
     space = Workspace.of(lead, sides)
     if space.holding(*sides) is not space:
         origin = frozen(space.array(replicated(sides[1])[:1, :]))
-        sides = [offsets(side, origin, space) for side in sides]
+        sides = [space.offsets(side, origin) for side in sides]
     tracked = any(map(is_tracked, [sides[1], *extras]))
     # Whitening rounds the points, so it is done in float64 unless a gradient's library lacks that.
     fitting = Workspace(lead if tracked else None, FLOAT64)
@@ -83,7 +87,7 @@ def kde_logpdf(
         whole = whole if len(runs) > 1 else fitting.array(whole)
 
         def dense(rows: slice) -> Array:
-            return fitting.array(read(rows_of(whole, rows)))
+            return fitting.array(read(strip_of(whole, rows)))
 
         centre, whitening, log_height = fitted_gaussian(dense, runs, weights, bandwidth, fitting)
         centre = fitting.array(space.cast(centre))  # both sides subtract the very same number
@@ -95,13 +99,14 @@ def kde_logpdf(
 
         def mixture(rows: slice, columns: slice) -> Array:
             whitened = Workspace(sides[0] if space.on_host else lead, space.dtype).map_rows(
-                whiten, rows_of(sides[0], rows), features, _REMEDY
+                whiten, strip_of(sides[0], rows), features, _REMEDY
             )
             references = space.array(matmul(dense(columns) - centre, whitening, fitting.xp))
 
             def matrix(points: Array) -> KernelMatrix:
-                both = Points._wrap(points), Points._wrap(references)
-                return KernelMatrix.between(RBF(lengthscale=1.0), *both, blocks.options)
+                return KernelMatrix.between(
+                    RBF(lengthscale=1.0), points, references, blocks.options
+                )
 
             if learnt:  # a weight of 0 has a gradient, which its log would lose
                 return matrix(whitened).logsumexp(weights=space.array(weights.shares(columns)))
@@ -116,18 +121,13 @@ def kde_logpdf(
             + space.array(log_height)
             for _ in strips
         )
-        result = _joined(logs, strips, space)
+        result = (
+            next(logs)
+            if len(strips) == 1
+            else collected(zip(strips, logs, strict=True), len(queries))
+        )
         next(parts, None)  # which ends the progress bar
         return result[0] if single else result
-
-
-def _joined(parts: Iterator[Array], strips: list[slice], space: Workspace) -> Array:
-    if len(strips) == 1:
-        return next(parts)
-    result = space.array(np.empty(strips[-1].stop, space.dtype))
-    for rows, part in zip(strips, parts, strict=True):
-        result[rows] = part
-    return result
 
 
 def _log_mixture(
@@ -158,20 +158,3 @@ def _checked_sides(points: Any, data: Any) -> tuple[Points, Points, bool]:
     queries = lined_up(queries, samples, "points") if was_vector else queries
     require_same_features(queries, samples)
     return queries, samples, single or was_vector
-
-
-def _checked_weights(weights: Any, size: int) -> Array | None:
-    if weights is None:
-        return None
-    weights = as_array(weights, "weights")
-    if tuple(weights.shape) != (size,):
-        raise ValueError(f"weights must have shape ({size},), got {tuple(weights.shape)}")
-    if not is_tracked(weights):
-        read = to_host(weights)
-        require_finite(read, "weights")
-        require_nonnegative(read, "weights", "they are each row's share of the density")
-        if (count := np.count_nonzero(read)) == 0:
-            raise ValueError("weights are all zero; at least 2 must be positive")
-        if count == 1:
-            raise ValueError("weights must be positive in at least 2 rows, to give a covariance")
-    return weights

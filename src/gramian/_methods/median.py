@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.inputs import leading_array
-from gramian._arrays.libraries import Array, is_tracer, library_of, namespace_of
+from gramian._arrays.libraries import Array, is_tracer, library_of, namespace_of, total
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded, replicated
 from gramian._arrays.points import Points, as_points, require_same_features
@@ -15,7 +15,6 @@ from gramian._arrays.tensors import uncompiled
 from gramian._kernels.distance import Euclidean
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.indexing import select_rows
-from gramian._methods.values import total
 
 _MOST_PAIRS = 2048 * 2048
 _FEWEST_SORTED_ON_HOST = 1024

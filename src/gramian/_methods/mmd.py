@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from gramian._arrays.inputs import require_untracked
 from gramian._arrays.libraries import (
     FLOAT32,
     FLOAT64,
@@ -24,6 +25,8 @@ from gramian._arrays.libraries import (
     length,
     library_of,
     spans,
+    strip_of,
+    total,
 )
 from gramian._arrays.memory import require_memory
 from gramian._arrays.moving import to_host
@@ -33,8 +36,7 @@ from gramian._arrays.tensors import detached, outside_transforms, uncompiled
 from gramian._core.job import leader
 from gramian._core.options import LazyOptions, Options, parse_options
 from gramian._core.progress import progress_bar
-from gramian._features.arguments import require_kernel, require_untracked
-from gramian._kernels.base import Kernel
+from gramian._kernels.base import Kernel, require_kernel
 from gramian._kernels.distance import sqdist
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.batches import Batch, Batched, batch_of
@@ -43,7 +45,6 @@ from gramian._methods.blocks import Blocks
 from gramian._methods.sample_weights import checked_pair
 from gramian._methods.samples import Samples
 from gramian._methods.stacked_mmd import NUMBERS_PER_ROW, stacked_mmd2
-from gramian._methods.values import rows_of, total
 
 _TIE = 1e-13  # statistics this close, relative to the kernel's values, differ only by rounding
 _NEAR_TIE = 10
@@ -147,7 +148,7 @@ def _uncancelled(samples: Samples, side: int, blocks: Blocks) -> Any:
     if weights.are_equal or samples.centred is None or not samples.centred.one_sided:
         return 0.0
     for rows in blocks.runs(points.shape[0]):
-        dropped = samples.centred.dropped(rows_of(points, rows))
+        dropped = samples.centred.dropped(strip_of(points, rows))
         (u, v), shares = weights.distinct(rows), weights.shares(rows)
         excess = samples.place((u * (1 - v) + v * (1 - u)) / weights.apart - 2 * shares)
         parts = excess * dropped, excess, samples.place(shares) * dropped

@@ -5,7 +5,6 @@ import numpy as np
 from gramian._arrays.libraries import FLOAT32, FLOAT64
 from gramian._arrays.memory import format_bytes
 from gramian._arrays.moving import to_host
-from gramian._arrays.points import Points
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solve import ConvergenceError, SolveInfo, solve
 from gramian._methods.solver.causes import cause_of_singularity
@@ -71,7 +70,7 @@ def _least_squares(
     from scipy.linalg import eigh
 
     # Integers give float64 anyway, and may have more digits.
-    points = Points._wrap(matrix.x.astype(FLOAT64) if matrix.x.dtype == FLOAT32 else matrix.x)
+    points = matrix.x.astype(FLOAT64) if matrix.x.dtype == FLOAT32 else matrix.x
     dense = to_host(matrix.on_points(points).to_dense())
     roots = np.sqrt(weights / weights.max())[:, None]
     dense = np.multiply(dense, roots, out=dense if dense.flags.writeable else None)

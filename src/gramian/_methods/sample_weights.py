@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite, require_nonnegative, result_dtype
-from gramian._arrays.libraries import FLOAT64, Array, frozen, length, library_of, namespace_of
+from gramian._arrays.libraries import (
+    FLOAT64,
+    Array,
+    frozen,
+    length,
+    library_of,
+    namespace_of,
+    strip_of,
+    total,
+)
 from gramian._arrays.placement import Workspace, replicated
-from gramian._methods.values import rows_of, total
 
 
 def checked_pair(weights: Any, sizes: tuple[int, int], least: int) -> list[Array | None]:
@@ -21,22 +29,28 @@ def checked_pair(weights: Any, sizes: tuple[int, int], least: int) -> list[Array
             f"weights must be a pair, one for X and one for Y, got {weights!r:.60}; "
             "write weights=(a, None) to weight X alone"
         )
-    return [_checked(weights[side], side, sizes[side], least) for side in (0, 1)]
+    remedy = "give more rows a weight" + "; a single one needs unbiased=False" * (least > 1)
+    return [
+        checked_weights(weights[side], f"weights[{side}]", sizes[side], least, remedy, batches=True)
+        for side in (0, 1)
+    ]
 
 
-def _checked(given: Any, side: int, size: int, least: int) -> Array | None:
+def checked_weights(
+    given: Any, name: str, size: int, least: int, remedy: str, batches: bool = False
+) -> Array | None:
+    """Their values are checked only on the host. At `least` so many must be positive."""
     if given is None:
         return None
-    name, sample = f"weights[{side}]", "XY"[side]
     weights = as_array(given, name)
-    if tuple(weights.shape)[-1:] != (size,):
+    if tuple(weights.shape)[-1 if batches else 0 :] != (size,):
         raise ValueError(
             f"{name} must have shape ({size},), got {tuple(weights.shape)}; "
-            f"give one weight for each row of {sample}, or None"
+            "give one weight for each row, or None"
         )
     if library_of(weights) == "dask" and weights.ndim == 1:  # checked whole, once it is computed
         whole = weights.rechunk(-1).map_blocks(
-            _checked, side, size, least, meta=np.empty(0, weights.dtype)
+            checked_weights, name, size, least, remedy, meta=np.empty(0, weights.dtype)
         )
         return whole.rechunk(weights.chunks)
     if not isinstance(weights, np.ndarray):
@@ -46,10 +60,9 @@ def _checked(given: Any, side: int, size: int, least: int) -> Array | None:
     require_nonnegative(rows, name, "use 0 to leave a row out")
     counts = np.count_nonzero(weights, axis=-1 if weights.ndim > 1 else None)
     if (count := np.min(counts, initial=least)) < least:
-        biased = ", or pass unbiased=False" if count else ""
         raise ValueError(
-            f"{name} must be positive in at least {least} row(s), got {count}; "
-            f"give more of {sample} a weight{biased}"
+            f"{name} must be positive in at least {least} row{'s' * (least > 1)}, "
+            f"got {count or '0, as they are all zero'}; {remedy}"
         )
     return weights
 
@@ -99,7 +112,7 @@ class Weights:
         return 1 - self._sum(lambda rows: math.prod(self.distinct(rows)))
 
     def _read(self, rows: slice) -> Array:
-        weights = rows_of(self._given, rows)
+        weights = strip_of(self._given, rows)
         library, xp = library_of(weights), namespace_of(weights)
         own = FLOAT64 if library == "host" else result_dtype([weights], library)
         weights = Workspace(weights, np.promote_types(own, self._dtype)).cast(weights)

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gramian._arrays.devices import where_float64_is
-from gramian._arrays.libraries import FLOAT64, Array, is_sparse, is_tracer, known
+from gramian._arrays.libraries import FLOAT64, Array, is_sparse, is_tracer, known, strip_of, total
 from gramian._arrays.placement import Workspace, is_sharded
-from gramian._arrays.points import Points
 from gramian._core.options import Options
 from gramian._core.reductions import Paired, Product
 from gramian._engines import route
@@ -16,7 +15,6 @@ from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.blocks import Blocks
 from gramian._methods.centring import centred, power_of
 from gramian._methods.sample_weights import Weights
-from gramian._methods.values import rows_of, total
 
 _FEWEST_TO_FACTOR = 1024
 _DWARFING = 1e3
@@ -48,7 +46,7 @@ class Samples:
         runs = [self._holding(3 * self._stored).runs(sample.shape[0]) for sample in points]
         self.weights = [Weights(*each, space.dtype) for each in zip(weights, runs, strict=True)]
         halves = (
-            (rows_of(self.points[side], rows), self.place(self.weights[side].shares(rows) / 2))
+            (strip_of(self.points[side], rows), self.place(self.weights[side].shares(rows) / 2))
             for side in (0, 1)
             for rows in runs[side]
         )
@@ -77,8 +75,8 @@ class Samples:
         runs = (blocks.runs(self.points[sample].shape[0]) for sample in (left, right))
         for rows, columns in blocks.pairs(*runs):
             same = left == right and rows == columns
-            x = Points._wrap(rows_of(self.points[left], rows))
-            y = None if same else Points._wrap(rows_of(self.points[right], columns))
+            x = strip_of(self.points[left], rows)
+            y = None if same else strip_of(self.points[right], columns)
             matrix = KernelMatrix.between(self._kernel, x, y, blocks.options)
             v, distinct = self.place(vectors(columns)), same and skips
             by = functools.partial(self._product, distinct)

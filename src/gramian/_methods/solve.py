@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramian._arrays.inputs import as_array, require_finite
+from gramian._arrays.inputs import as_array, require_finite, require_untracked
 from gramian._arrays.libraries import FLOAT32, Array, frozen, is_tracer
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace, is_sharded, replicated
-from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_tensor, is_transformed, uncompiled
 from gramian._core.job import leader
 from gramian._core.options import parse_memory
-from gramian._features.arguments import require_untracked
 from gramian._features.pivoting import for_reuse
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.matrix import KernelMatrix
@@ -25,7 +23,7 @@ from gramian._methods.solver.arguments import (
     checked_targets,
     require_symmetric,
 )
-from gramian._methods.solver.causes import is_negligible, repeats
+from gramian._methods.solver.causes import cause_in_repeats
 from gramian._methods.solver.strategy import Strategy, divide_memory, ladder
 from gramian._methods.solver.system import System
 from gramian._methods.solver.tolerance import remedy
@@ -123,7 +121,10 @@ def _solve(
         given, ridge, guess = map(to_host, (given, ridge, frozen(guess)))
     space = home if on_device else Workspace(None, home.dtype)
     with home.scope():
-        matrix = for_reuse(_in_dtype(K, home), max_memory=strategy.engine_memory)
+        # So that blocks of the matrix are as precise as its products with y.
+        if home.holding(K.x) is home and (points := home.cast(K.x)) is not K.x:
+            K = K.on_points(points)
+        matrix = for_reuse(K, max_memory=strategy.engine_memory)
         rhs, guess = (
             None if array is None else space.array(replicated(array)).reshape(shape)
             for array in (given, guess)
@@ -153,15 +154,6 @@ def _under_trace(values: list[Any]) -> bool:
     return any(map(is_tracer, values)) or is_tracer(sys.modules["jax"].numpy.zeros(()) + 0)
 
 
-def _in_dtype(matrix: KernelMatrix, home: Workspace) -> KernelMatrix:
-    """So that blocks of the matrix are as precise as its products with y."""
-    points = matrix.rows
-    array = home.cast(points._array) if home.holding(points._array) is home else points._array
-    if array is points._array:
-        return matrix
-    return matrix.on_points(Points._wrap(array))
-
-
 def _checked_guess(x0: Any, y: Array) -> Array | None:
     if x0 is None:
         return None
@@ -173,16 +165,11 @@ def _checked_guess(x0: Any, y: Array) -> Array | None:
 
 
 def _diagnosis(info: SolveInfo, strategy: Strategy, matrix: KernelMatrix, ridge: Array) -> str:
-    least = float(to_host(frozen(ridge)).min())
-    matrix = matrix.with_kernel(matrix.kernel._map(frozen)).on_points(
-        Points._wrap(frozen(matrix.x))
-    )
+    least, matrix = float(to_host(frozen(ridge)).min()), matrix._map(frozen)
     if math.isnan(info.residual):
         advice = "check that X and y are finite and that the kernel is positive semidefinite"
-    elif is_negligible(least, matrix) and (count := repeats(matrix)):
-        advice = (
-            f"X has {count:,} duplicate row(s), and ridge={least:g}; merge them, or raise ridge"
-        )
+    elif cause := cause_in_repeats(matrix, "ridge", least):
+        advice = cause
     elif info.iterations >= strategy.max_iterations:
         advice = "raise max_iterations, ridge, or the preconditioner's rank (and max_memory)"
     else:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import FLOAT64, Array, known
+from gramian._arrays.libraries import FLOAT64, Array, known, total
 from gramian._arrays.placement import Workspace
-from gramian._arrays.points import Points
 from gramian._core.job import leader
 from gramian._core.reductions import Product
 from gramian._core.stack import by_member
@@ -16,7 +15,6 @@ from gramian._matrix.batches import Group
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.centring import may_grow
 from gramian._methods.sample_weights import Weights
-from gramian._methods.values import total
 
 NUMBERS_PER_ROW = 16  # besides the point
 
@@ -62,14 +60,14 @@ def _means(
 ) -> list[Array]:
     """Of k(X, X), k(Y, Y) and k(X, Y), for each member."""
     count, xp = group.members, wide.xp
-    points = [Points._wrap(wide.array(side)) for side in stacks[:2]]
-    rows = [slice(0, len(side) // count) for side in points]
+    points = [wide.array(side) for side in stacks[:2]]
+    rows = [slice(0, side.shape[0] // count) for side in points]
     weights = []
     for given, own in zip(stacks[2:], rows, strict=True):
         given = wide.array(np.ones(count * own.stop) if given is None else given)
         weights.append(Weights(by_member(given, count, xp).T, [own], FLOAT64))
 
-    def mean(x: Points, y: Points | None, left: Array, right: Array, distinct: bool) -> Array:
+    def mean(x: Array, y: Array | None, left: Array, right: Array, distinct: bool) -> Array:
         matrix = KernelMatrix.between(kernel, x, y, group.options, count)
         products = matrix.run(Product(), xp.reshape(right.T, (-1, 1)), distinct)
         return total(left.T * xp.reshape(products, (count, -1)), 1)

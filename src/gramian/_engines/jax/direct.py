@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gramian._arrays.libraries import Array, even_step, fold_pairwise
+from gramian._arrays.libraries import Array, even_step, fold_pairwise, matmul
 from gramian._core.statistics import BUILT_IN, Coordinates, Dot, Pairs, Statistic, longest_sum
 from gramian._engines.jax.blocks import cut, fenced, fold, full, recomputed
 
@@ -64,17 +64,12 @@ def between(statistic: Statistic, x: Array, y: Array) -> Array:
     return fold(operator.add, full((len(x), len(y)), 0, x), recomputed(part), blocks)
 
 
-def matmul(a: Array, b: Array) -> Array:
-    """Never in TF32. `jnp.matmul` names its dtype, which a later vmap narrows with x64 off."""
-    return lax.dot(a, b, precision="highest")
-
-
 def inner_products(x: Array, y: Array) -> Array:
     depth = longest_sum(x.dtype == jnp.float32)
     if x.shape[1] <= depth:
-        return matmul(x, y.T)
+        return matmul(x, y.T, jnp)
     step = even_step(x.shape[1], depth)
-    return _over_features(lambda pair: matmul(pair[0].T, pair[1]), (x.T, y.T), step)
+    return _over_features(lambda pair: matmul(pair[0].T, pair[1], jnp), (x.T, y.T), step)
 
 
 def _over_features(part: Any, features: tuple[Array, ...], step: int) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gramian._arrays.libraries import Array, even_step, fold_pairwise, spans
+from gramian._arrays.libraries import Array, even_step, fold_pairwise, matmul, spans
 from gramian._core.reductions import Average, Partial, Product
 from gramian._engines.jax.blocks import (
     cut,
@@ -21,7 +21,6 @@ from gramian._engines.jax.blocks import (
     varying,
     varying_axes,
 )
-from gramian._engines.jax.direct import matmul
 from gramian._engines.jax.layout import Layout
 from gramian._engines.jax.tiles import PADDING, Problem, Side, Tiler
 
@@ -157,7 +156,7 @@ def _is_kept_apart(layout: Layout) -> bool:
 
 def _multiply(layout: Layout, tile: Array, vectors: Any) -> Array:
     if not layout.gpu:
-        return matmul(tile, vectors)
+        return matmul(tile, vectors, jnp)
     tile = _apart(layout, tile)
     if vectors.shape[1] == 1:
         return jnp.sum(tile * vectors.T, axis=1, keepdims=True)
@@ -166,5 +165,5 @@ def _multiply(layout: Layout, tile: Array, vectors: Any) -> Array:
     depth = next(fitting, even_step(len(vectors), _COLUMNS_A_PRODUCT[0]))
     chunks = cut(vectors, depth, 0)
     tile = jnp.pad(tile, ((0, 0), (0, len(chunks) * depth - len(vectors))))
-    parts = jax.vmap(matmul, (1, 0))(tile.reshape(len(tile), -1, depth), chunks)
-    return jnp.sum(parts, axis=0)
+    each = jax.vmap(functools.partial(matmul, xp=jnp), (1, 0))
+    return jnp.sum(each(tile.reshape(len(tile), -1, depth), chunks), axis=0)

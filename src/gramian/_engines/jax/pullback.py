@@ -1,6 +1,5 @@
 """The backward pass of a product, put together from one fused pass for each side."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from gramian._arrays.libraries import Array, along_last_axis
-from gramian._core.job import Job
 from gramian._core.reductions import Product
 from gramian._engines.jax import fused
 from gramian._engines.jax.calculus import with_leaves
@@ -43,9 +41,7 @@ class Pullback:
         if any(jnp.ndim(leaves[place]) for place in self._parameters):
             return False
         job, device, formula = job_of(layout, problem), layout.fused.device, problem.formula
-        swapped = _swapped(
-            job, jax.ShapeDtypeStruct((len(job.x), job.arrays[2].shape[1]), job.dtype)
-        )
+        swapped = job.transposed(jax.ShapeDtypeStruct((len(job.x), job.vectors), job.dtype))
         derivatives = functools.partial(self._derivatives, self._parameters)
         slopes = functools.partial(self._derivatives, [])
         return not (
@@ -84,7 +80,7 @@ class Pullback:
             if self._stretch:
                 pairs = zip(rows.stretches, scales, strict=True)
                 gradient["scales"] = [2 * jnp.sum(sums, axis=0) / scale for sums, scale in pairs]
-        swapped = _swapped(job, cotangent)
+        swapped = job.transposed(cotangent)
         if self._y:
             slopes = functools.partial(self._derivatives, [])
             columns = fused.gradient_pass(
@@ -119,11 +115,6 @@ class Pullback:
         leaves = jax.tree.leaves(formula)
         slopes, others = jax.grad(value, (0, 1))(list(tiles), [leaves[place] for place in places])
         return slopes + others
-
-
-def _swapped(job: Job, operand: Array) -> Job:
-    skipped = None if job.skipped_diagonal is None else -job.skipped_diagonal
-    return dataclasses.replace(job, x=job.y, y=job.x, operand=operand, skipped_diagonal=skipped)
 
 
 def _by_points(pulls: list[Array], scales: list[Array]) -> list[Array]:

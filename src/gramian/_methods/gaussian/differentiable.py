@@ -7,7 +7,6 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, Array
 from gramian._arrays.placement import Workspace
-from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_tensor
 from gramian._methods.gaussian.model import Model
 from gramian._methods.gaussian.posterior import Posterior, Spread
@@ -42,7 +41,7 @@ class Predictor(NamedTuple):
     def _moments(
         self, model: Model, trend: Trend, new: Array, space: Workspace
     ) -> tuple[Array, ...]:
-        cross = model.matrix.on_points(Points._wrap(new), model.matrix.rows)
+        cross = model.matrix.on_points(new, model.matrix.rows)
         solution = self._solved(model, model.columns) if self.solution is None else self.solution
         regression = Regression.of(space.array(model.basis), space.array(solution))
         posterior = Posterior(Trend(*map(space.array, trend)), regression)

@@ -9,7 +9,7 @@ from gramian._features.definiteness import indefiniteness
 from gramian._methods.gaussian.evidence import MOST_PASSES, Evidence
 from gramian._methods.gaussian.model import Model
 from gramian._methods.solve import ConvergenceError, SolveInfo
-from gramian._methods.solver.causes import cause_of_singularity, is_negligible, repeats
+from gramian._methods.solver.causes import cause_in_repeats, cause_of_singularity
 from gramian._methods.solver.strategy import Strategy
 from gramian._methods.solver.tolerance import remedy
 
@@ -41,7 +41,6 @@ def failure(model: Model, evidence: Evidence, strategy: Strategy) -> Exception:
         short = f"the solve reached {reached} in {info.iterations} iterations"
     needed = format_bytes(8 * matrix.shape[0] ** 2)
     advice = f"raise {knob}, or the preconditioner's rank (and max_memory); K itself takes {needed}"
-    if is_negligible(float(to_host(model.noise).min()), matrix) and repeats(matrix):
-        advice = cause_of_singularity(matrix, knob, f"{knob} is too small")
+    advice = cause_in_repeats(matrix, knob, float(to_host(model.noise).min())) or advice
     message = f"{short}: {advice}{remedy(matrix)}"
     return ConvergenceError(message, evidence.weights[:, 0], info)

@@ -8,9 +8,7 @@ import numpy as np
 from gramian._arrays.libraries import Array, is_tracer, library_of
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
-from gramian._arrays.points import Points
 from gramian._arrays.tensors import is_tensor, uncompiled
-from gramian._core.job import leader
 from gramian._core.origins import less_origin, origin_for
 from gramian._features.pivoting import for_reuse
 from gramian._matrix.matrix import KernelMatrix
@@ -91,12 +89,11 @@ def logdet(K: KernelMatrix, ridge: Any = 0.0, *, seed: int = 0) -> tuple[Array, 
     size, points = K.shape[0], K.x
     ridge = checked_diagonal(ridge, "ridge", size)
     require_in_one_piece({"X": points, "ridge": ridge}, "logdet")
-    lead = leader(K.kernel, [points, ridge])
+    lead = K.lead(ridge)
     strategy = strategy_for(K, "ridge", seed)
     home, results = Workspace.of(lead, [points]), (0.0, 0.0)
     if size:
-        kept = less_origin(K.kernel, points, origin_for(K.kernel, points))
-        moved = K.on_points(Points._wrap(kept))
+        moved = K.on_points(less_origin(K.kernel, points, origin_for(K.kernel, points)))
         results = fit_of(model_of(moved, ridge, np.zeros(size), 0.0, lead), strategy).deviance
     with home.scope():
         return home.array(results[0])[()], home.array(results[1])[()]

@@ -14,7 +14,6 @@ from gramian._arrays.libraries import (
     namespace_of,
 )
 from gramian._arrays.placement import Workspace, is_sharded
-from gramian._arrays.points import Points
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.matrix import KernelMatrix
 from gramian._methods.solver.arguments import checked_rtol
@@ -76,18 +75,13 @@ def strategy_for(
 
 def model_of(matrix: KernelMatrix, noise: Array, y: Array, mean: Array, lead: Array) -> Model:
     """A snapshot with no trend, through which gradients still flow. `lead` gives the library."""
-    space, points = Workspace(lead, FLOAT64), matrix.rows
+    space, size = Workspace(lead, FLOAT64), len(matrix.rows)
     with space.scope():
-        kernel = matrix.kernel._map(lambda leaf: leaf if type(leaf) is float else widened(leaf))
-        copy = Points._wrap(widened(points._array), points._columns)
-        targets = space.xp.reshape(space.array(y), (len(points), -1))
+        matrix = matrix._map(lambda array: array if type(array) is float else widened(array))
+        targets = space.xp.reshape(space.array(y), (size, -1))
         targets = targets - along_last_axis(space.array(mean), 2)
-        return Model(
-            KernelMatrix.between(kernel, copy, None, matrix.options),
-            space.xp.broadcast_to(widened(space.array(noise)), (len(points),)),
-            targets,
-            targets[:, :0],
-        )
+        noise = space.xp.broadcast_to(widened(space.array(noise)), (size,))
+        return Model(matrix, noise, targets, targets[:, :0])
 
 
 def widened(array: Array) -> Array:

@@ -11,7 +11,6 @@ import numpy as np
 
 from gramian._arrays.libraries import rounded_up, spans
 from gramian._arrays.moving import to_host
-from gramian._arrays.points import Points
 from gramian._engines.drivers.skipping.leaves import sort_into_leaves
 from gramian._engines.threads import map_in_threads
 from gramian._matrix.matrix import KernelMatrix
@@ -57,7 +56,7 @@ class Nearby:
     ) -> np.ndarray:
         """NaN where no neighbourhood brings the excess within `allowed(variance, prior)`."""
         matrix, new, known = self._matrix, to_host(cross.x), len(self._ridge)
-        joint = matrix.on_points(Points._wrap(np.concat([matrix.x, new])))
+        joint = matrix.on_points(np.concat([matrix.x, new]))
         # Any ridge on the new points only keeps their corner of a block definite.
         stacks = Stacks(joint, np.r_[self._ridge, prior + self._ridge.max()])
         places, result = places_of(matrix, new), np.full(len(new), np.nan)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, Unpack
 import numpy as np
 
 from gramian._arrays.devices import has_float64
-from gramian._arrays.inputs import as_array, result_dtype
+from gramian._arrays.inputs import as_array, require_untracked, result_dtype
 from gramian._arrays.libraries import (
     FLOAT64,
     Array,
@@ -25,8 +25,7 @@ from gramian._arrays.tensors import with_uncompiled_methods
 from gramian._core.job import leader
 from gramian._core.options import LazyOptions
 from gramian._core.origins import less_origin, origin_for
-from gramian._features.arguments import require_kernel, require_untracked
-from gramian._kernels.base import Kernel
+from gramian._kernels.base import Kernel, require_kernel
 from gramian._kernels.parameters import whole_number
 from gramian._matrix.calls import dense_call
 from gramian._matrix.checks import check_parameters
@@ -252,7 +251,7 @@ class GaussianProcess:
         """k(new, the old points) in float64."""
         matrix, space = self._model.matrix, Workspace(lead, FLOAT64)
         with space.scope():
-            cross = matrix.on_points(Points._wrap(space.cast(new)), matrix.rows)
+            cross = matrix.on_points(space.cast(new), matrix.rows)
         return with_memory(cross, self._strategy.engine_memory)
 
     def __repr__(self) -> str:
@@ -262,9 +261,8 @@ class GaussianProcess:
     def __getstate__(self) -> dict[str, Any]:
         """Without the factor, which is made again when more than a mean is asked for."""
         matrix, noise, targets, _ = self._given
-        points = Points._wrap(frozen(matrix.x), matrix.rows._columns)
         return {
-            "matrix": matrix.with_kernel(matrix.kernel._map(frozen)).on_points(points),
+            "matrix": matrix._map(frozen),
             "arrays": tuple(map(frozen, (noise, targets, self._trend.mean))),
             "weights": self._solution,
             "dtype": self._dtype.name,

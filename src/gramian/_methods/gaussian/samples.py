@@ -14,8 +14,6 @@ from numpy.random import Generator
 from gramian._arrays.libraries import FLOAT64, spans
 from gramian._arrays.moving import to_host
 from gramian._arrays.placement import Workspace
-from gramian._arrays.points import Points
-from gramian._core.job import leader
 from gramian._core.progress import progress_bar
 from gramian._features.factors import StoredFactor
 from gramian._features.pivoting import for_reuse, pivoted_cholesky
@@ -146,8 +144,7 @@ class _Prior:
 
 
 def _joint(cross: KernelMatrix) -> KernelMatrix:
-    sides = [cross.y, cross.x]
-    space = Workspace(leader(cross.kernel, sides), FLOAT64)
+    space = Workspace(cross.lead(), FLOAT64)
     with space.scope():
-        points = space.xp.concat([space.array(side) for side in sides], axis=0)
-    return for_reuse(cross.on_points(Points._wrap(points)))
+        points = space.xp.concat([space.array(cross.y), space.array(cross.x)], axis=0)
+    return for_reuse(cross.on_points(points))

@@ -1,14 +1,14 @@
 """Checks of what defines a kernel system."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from gramian._arrays.inputs import as_array, require_finite, require_nonnegative
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, library_of
-from gramian._core import formula
+from gramian._core.options import checked_fraction
+from gramian._kernels.base import require_kernel
 from gramian._matrix.matrix import KernelMatrix
 
 _DEFAULT_RTOL = {FLOAT32: 1e-3, FLOAT64: 1e-6}
@@ -20,7 +20,7 @@ def require_symmetric(K: Any, caller: str) -> None:
     K.require_unbatched(caller)
     if not K.one_sided:
         raise ValueError(f"{caller} needs the symmetric matrix: use k.lazy(X), with no Y")
-    formula.require_symmetric(K.kernel, caller)
+    require_kernel(K.kernel, caller)
 
 
 def checked_targets(y: Any, size: int) -> Array:
@@ -51,8 +51,4 @@ def checked_diagonal(value: Any, name: str, size: int) -> Array:
 
 
 def checked_rtol(rtol: Any, dtype: np.dtype) -> float:
-    if rtol is None:
-        return _DEFAULT_RTOL[dtype]
-    if not isinstance(rtol, numbers.Real) or not 0 < float(rtol) < 1:
-        raise ValueError(f"rtol must be a number above 0 and below 1, got {rtol!r}")
-    return float(rtol)
+    return checked_fraction(rtol, "rtol", "the default") or _DEFAULT_RTOL[dtype]

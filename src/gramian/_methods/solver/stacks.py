@@ -7,7 +7,6 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, rounded_up, spans
 from gramian._arrays.moving import host_parameter, to_host
-from gramian._arrays.points import Points
 from gramian._core.reductions import Dense
 from gramian._engines.host.compiled import jit, triangles
 from gramian._engines.host.compiled.target import Target
@@ -32,7 +31,7 @@ def host_copy(matrix: KernelMatrix) -> KernelMatrix:
         points = points.astype(FLOAT64, copy=False)
     backend = None if options.asks_for_jax else options.backend
     matrix = matrix.with_options(backend=backend, device=None, tolerance=None, progress=False)
-    return matrix.with_kernel(matrix.kernel._map(host_parameter)).on_points(Points._wrap(points))
+    return matrix.with_kernel(matrix.kernel._map(host_parameter)).on_points(points)
 
 
 class Stacks:
@@ -58,7 +57,7 @@ class Stacks:
     def factorised(self, sets: np.ndarray) -> np.ndarray:
         """U above each diagonal, with UᵀU the block; or `LinAlgError`."""
         (count, size), missing = sets.shape, sets < 0
-        matrix, points = self.matrix, Points._wrap(self.matrix.x.take(sets.ravel(), axis=0))
+        matrix, points = self.matrix, self.matrix.x.take(sets.ravel(), axis=0)
         blocks = matrix.between(matrix.kernel, points, None, matrix.options, count).run(Dense())
         blocks = np.require(blocks, FLOAT64, ["C", "W"])
         blocks = blocks.reshape(count, size, size)

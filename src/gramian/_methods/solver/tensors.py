@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import torch
 from torch import Tensor
 
-from gramian._arrays.points import Points
 from gramian._core.reductions import Product
 from gramian._engines.bridges.torch.operations import Composite, Places, Tensors, apply
 from gramian._engines.bridges.torch.template import Template, tensors_of
@@ -42,7 +41,7 @@ class SystemTemplate(NamedTuple):
     def filled(self, ridge: Tensor, *tensors: Tensor) -> tuple[KernelMatrix, Any, Tensor]:
         """The matrix, the right-hand sides and the ridge that such inputs make."""
         job = self.product.job(tensors)
-        matrix = KernelMatrix.between(job.kernel, Points._wrap(job.x), None, job.options)
+        matrix = KernelMatrix.between(job.kernel, job.x, None, job.options)
         return matrix, job.operand, ridge
 
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gramian._arrays.moving import to_host
-from gramian._arrays.points import Points
 from gramian._kernels.chi2 import Chi2
 from gramian._kernels.laplacian import Laplacian
 from gramian._kernels.periodic import Periodic
@@ -60,7 +59,7 @@ def sample_of(model: Model) -> Model:
     chosen = np.unique(np.concatenate(rows))
     vectors, values, _ = np.linalg.svd(model.basis[chosen], full_matrices=False)
     return Model(
-        matrix.on_points(Points._wrap(points[chosen])),
+        matrix.on_points(points[chosen]),
         model.noise[chosen],
         model.targets[chosen],
         vectors[:, values > 1e-8 * values.max(initial=0)],  # the sample may span less of a trend
