@@ -13,7 +13,7 @@ import pytest
 import gramian as gm
 from gramian._core.options import overridden
 from gramian._engines.host.compiled import call, frames, packed
-from gramian._engines.host.compiled.frames import located
+from gramian._engines.host.compiled.frames import INTEGER, MATRIX, Frame, located
 from gramian._engines.host.compiled.registers import Registers
 from tests.engines.compiled.targets import TARGETS
 
@@ -110,3 +110,14 @@ def test_the_fence_works(request, monkeypatch):
 def test_an_array_that_the_code_would_misread_gets_no_address(array):
     with pytest.raises(AssertionError, match="needs float64 rows of shape"):
         located(array, np.dtype(float), (3, 4))
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "named"), [((3, 2), (4, 2), {}), ((3, 5), (3, 2), {}), ((3, 2), (3, 2), {"n": 4})]
+)
+def test_a_frame_takes_its_sizes_from_arrays_that_agree(x, y, named):
+    frame, dtype = Frame(n=INTEGER, x=MATRIX["n", 2], y=MATRIX["n", "d"]), np.dtype(float)
+    points = np.ones((3, 2))
+    assert frame.fill(dtype, points, None) == frame.pack(3, points.ctypes.data, 2, 0, 0)
+    with pytest.raises(AssertionError, match="needs float64 rows of shape"):
+        frame.fill(dtype, np.ones(x), np.ones(y), **named)

@@ -229,9 +229,7 @@ class _Scheduler:
         if self._half:
             # Each strip is shorter than the one before, so it takes more of them to even out.
             strips = max(2 * tasks - 1, min(8, int(work / shortest)))
-            if (
-                appetite.entry_bytes
-            ):  # square tiles, which repay their points only if they are large
+            if appetite.entry_bytes:  # square tiles repay their points only if they are large
                 strips = min(strips, threads + 1)
             return even_step(n, min(best or _SHORT_STRIP, max(48, math.ceil(n / strips)))), m
         longest = int(shortest * n / work)

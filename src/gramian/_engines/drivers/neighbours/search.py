@@ -6,24 +6,15 @@ A tie then costs one addition, where joining masks would make LLVM pack and unpa
 """
 
 import math
-import struct
+from typing import Any
 
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT64, INT64
 from gramian._core.expression import Graph, Recording
 from gramian._engines.drivers.neighbours.tree import BRANCHES, LEAF, NO_COLUMN, Tree
-from gramian._engines.host.compiled import jit
-from gramian._engines.host.compiled.frames import (
-    INDEX_MATRIX,
-    INTEGER,
-    MATRIX,
-    Frame,
-    Scratch,
-    located,
-    numbers,
-)
-from gramian._engines.host.compiled.ir import DOUBLE, INDEX, Code, Module, Pointer, Type, Value
+from gramian._engines.host.compiled.frames import INDEX_MATRIX, INTEGER, MATRIX, Frame, Scratch
+from gramian._engines.host.compiled.ir import DOUBLE, INDEX, Code, Pointer, Type, Value
 from gramian._engines.host.compiled.operations import emit, lowered
 from gramian._engines.host.compiled.registers import Registers
 from gramian._engines.host.compiled.target import Target
@@ -34,14 +25,15 @@ _FRAME = Frame(
     wanted=INTEGER,
     skipped=INTEGER,
     root=INTEGER,
-    x=MATRIX,
-    points=MATRIX,
-    columns=INDEX_MATRIX,
-    corners=MATRIX,
-    firsts=INDEX_MATRIX,
-    children=INDEX_MATRIX,
-    scores=MATRIX,
-    chosen=INDEX_MATRIX,
+    constants=MATRIX,
+    x=MATRIX["count", "d"],
+    points=MATRIX["leaves", "leaf"],
+    columns=INDEX_MATRIX["leaves", LEAF],
+    corners=MATRIX["nodes", "node"],
+    firsts=INDEX_MATRIX["nodes", BRANCHES],
+    children=INDEX_MATRIX["nodes", BRANCHES],
+    scores=MATRIX["count", "wanted"],
+    chosen=INDEX_MATRIX["count", "wanted"],
     visits=INDEX_MATRIX,
     path=INDEX_MATRIX,  # for each depth: the keys of the children that wait, and then their node
 )
@@ -53,8 +45,8 @@ class Search:
     def __init__(self, score: Recording, features: int, wanted: int, target: Target) -> None:
         graph, constants = lowered(score, [False] * 2 * features, FLOAT64)
         lanes, self._wanted = max(4, 1 << (wanted - 1).bit_length()), wanted
-        self._constants = struct.pack(f"={len(constants)}d", *constants)
-        self._form = graph, len(constants), features, lanes, Registers.of(target, FLOAT64)
+        self._constants, self._features = np.array([constants], FLOAT64), features
+        self._form = Registers.of(target, FLOAT64), graph, len(constants), features, lanes
 
     def run(
         self, tree: Tree, x: np.ndarray, skipped: int | None
@@ -63,28 +55,17 @@ class Search:
 
         Row i leaves out column i + `skipped`.
         """
-        (n, d), leaves, nodes = x.shape, len(tree.points), len(tree.corners)
+        n, d, leaves, nodes = len(x), self._features, len(tree.points), len(tree.corners)
         shape, visits, room = (n, self._wanted), np.zeros((1, 1), INT64), 2 * BRANCHES * tree.depth
         scores, columns = np.empty(shape), np.empty(shape, INT64)
         scratch = Scratch(8 * room + 64, INT64)
-        frame = _FRAME.pack(
-            n,
-            self._wanted,
-            -n if skipped is None else skipped,
-            nodes - 1,
-            *located(x, FLOAT64, (n, self._form[2])),
-            *located(tree.points.reshape(leaves, -1), FLOAT64, (leaves, d * LEAF)),
-            *located(tree.columns, INT64, (leaves, LEAF)),
-            *located(tree.corners.reshape(nodes, -1), FLOAT64, (nodes, 2 * d * BRANCHES)),
-            *located(tree.firsts, INT64, (nodes, BRANCHES)),
-            *located(tree.children, INT64, (nodes, BRANCHES)),
-            *located(scores, FLOAT64, shape),
-            *located(columns, INT64, shape),
-            *located(visits, INT64, (1, 1)),
-            scratch.take(room),
-            2 * BRANCHES,
-        )
-        jit.compiled(write, *self._form).run(frame + self._constants)
+        points, corners = tree.points.reshape(leaves, -1), tree.corners.reshape(nodes, -1)
+        given = self._constants, x, points, tree.columns, corners, tree.firsts, tree.children
+        found = scores, columns, visits, (scratch.take(room), 2 * BRANCHES)
+        sizes = {"d": d, "leaf": d * LEAF, "node": 2 * d * BRANCHES, "root": nodes - 1}
+        skipped = -n if skipped is None else skipped
+        frame = _FRAME.fill(FLOAT64, *given, *found, **sizes, skipped=skipped)
+        _FRAME.routine(_write, *self._form).run(frame)
         return scores, columns, visits.item()
 
 
@@ -128,64 +109,65 @@ class _Best:
         (columns + -self._spare).store(self._parts[1].value, ~self._is_spare)
 
 
-def write(
-    graph: Graph, constant_count: int, features: int, lanes: int, registers: Registers
-) -> Module:
-    module, axes, step = registers.module(), range(features), min(LEAF, registers.step)
-    with module.function("run") as (code, (address,)):
-        start = Pointer(address, "i64")
-        frame = _FRAME.read(start, "double")
-        constants = numbers(start + _FRAME.slots, constant_count, DOUBLE)
-        visits = code.variable(0, INDEX)
+def _write(
+    code: Code,
+    frame: Any,
+    registers: Registers,
+    graph: Graph,
+    numbers: int,
+    features: int,
+    lanes: int,
+) -> None:
+    axes, step = range(features), min(LEAF, registers.step)
+    constants, visits = frame.constants.numbers(numbers), code.variable(0, INDEX)
 
-        def keys(others: list[Value], columns: Value, if_nan: float) -> Value:
-            scores = emit(graph, [*point, *others], constants)
-            found = _keys_of((scores != scores).select(if_nan, scores))
-            return (columns == NO_COLUMN).select(_NEVER, found)
+    def keys(others: list[Value], columns: Value, if_nan: float) -> Value:
+        scores = emit(graph, [*point, *others], constants)
+        found = _keys_of((scores != scores).select(if_nan, scores))
+        return (columns == NO_COLUMN).select(_NEVER, found)
 
-        def enter(node: Value, place: Pointer) -> None:
-            corners = frame.corners.row(node)
-            low, high = (
-                [(corners + BRANCHES * (first + a)).load(BRANCHES) for a in axes]
-                for first in (0, features)
-            )
-            nearest = [point[a].at_least(low[a]).at_most(high[a]) for a in axes]
-            place.store(keys(nearest, frame.firsts.row(node).load(BRANCHES), math.inf))
-            (place + BRANCHES).store(node)
+    def enter(node: Value, place: Pointer) -> None:
+        corners = frame.corners.row(node)
+        low, high = (
+            [(corners + BRANCHES * (first + a)).load(BRANCHES) for a in axes]
+            for first in (0, features)
+        )
+        nearest = [point[a].at_least(low[a]).at_most(high[a]) for a in axes]
+        place.store(keys(nearest, frame.firsts.row(node).load(BRANCHES), math.inf))
+        (place + BRANCHES).store(node)
 
-        def scan(leaf: Value) -> None:
-            with code.loop(0, LEAF, step, never_empty=True) as at:
-                others = [(frame.points.row(leaf) + (at + LEAF * a)).load(step) for a in axes]
-                names = frame.columns.row(leaf) + at
-                columns = names.load(step)
-                found = keys(others, columns, -math.inf)
-                found = (columns == row + frame.skipped).select(_NEVER, found)
-                with code.each_bit(best.admits(found, columns).lane_bits()) as lane:
-                    best.insert(found.lane(lane), (names + lane).load())
-            visits.value += 1
+    def scan(leaf: Value) -> None:
+        with code.loop(0, LEAF, step, never_empty=True) as at:
+            others = [(frame.points.row(leaf) + (at + LEAF * a)).load(step) for a in axes]
+            names = frame.columns.row(leaf) + at
+            columns = names.load(step)
+            found = keys(others, columns, -math.inf)
+            found = (columns == row + frame.skipped).select(_NEVER, found)
+            with code.each_bit(best.admits(found, columns).lane_bits()) as lane:
+                best.insert(found.lane(lane), (names + lane).load())
+        visits.value += 1
 
-        with code.loop(0, frame.count) as row:
-            point = [(frame.x.row(row) + a).load() for a in axes]
-            best, depth = _Best(code, lanes, frame.wanted), code.variable(0, INDEX)
-            enter(frame.root, frame.path.start)
-            # Each turn takes the most promising child that waits at this depth, or goes back up.
-            with code.repeat(lambda: depth.value >= 0):
-                place = frame.path.row(depth.value)
-                bounds, node = place.load(BRANCHES), (place + BRANCHES).load()
-                firsts = frame.firsts.row(node).load(BRANCHES)
-                bounds = best.admits(bounds, firsts).select(bounds, _NEVER)
-                highest = bounds.folded(Value.at_least)
-                depth.value -= 1
-                with code.branch(highest != _NEVER):
-                    lane = (bounds == highest).lane_bits().trailing_zeros()
-                    place.store((code.lane_numbers(bounds.type) == lane).select(_NEVER, bounds))
-                    child = (frame.children.row(node) + lane).load()
+    with code.loop(0, frame.count) as row:
+        point = frame.x.numbers(features, row)
+        best, depth = _Best(code, lanes, frame.wanted), code.variable(0, INDEX)
+        enter(frame.root, frame.path.start)
+        # Each turn takes the most promising child that waits at this depth, or goes back up.
+        with code.repeat(lambda: depth.value >= 0):
+            place = frame.path.row(depth.value)
+            bounds, node = place.load(BRANCHES), (place + BRANCHES).load()
+            firsts = frame.firsts.row(node).load(BRANCHES)
+            bounds = best.admits(bounds, firsts).select(bounds, _NEVER)
+            highest = bounds.folded(Value.at_least)
+            depth.value -= 1
+            with code.branch(highest != _NEVER):
+                lane = (bounds == highest).lane_bits().trailing_zeros()
+                place.store((code.lane_numbers(bounds.type) == lane).select(_NEVER, bounds))
+                child = (frame.children.row(node) + lane).load()
+                depth.value += 1
+                with code.branch(child < 0):
+                    scan(~child)
+                with code.branch(child >= 0):
                     depth.value += 1
-                    with code.branch(child < 0):
-                        scan(~child)
-                    with code.branch(child >= 0):
-                        depth.value += 1
-                        enter(child, frame.path.row(depth.value))
-            best.store(frame.scores.row(row), frame.chosen.row(row))
-        frame.visits.start.store(visits.value)
-    return module
+                    enter(child, frame.path.row(depth.value))
+        best.store(frame.scores.row(row), frame.chosen.row(row))
+    frame.visits.start.store(visits.value)

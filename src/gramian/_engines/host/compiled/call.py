@@ -62,7 +62,7 @@ class Strip:
 
 
 class Call:
-    """A reducer gives it its frames, and then runs it."""
+    """A reducer makes its frame from these attributes, and then runs the call with it."""
 
     def __init__(self, strip: Strip, columns: slice) -> None:
         raise_if_stopped()
@@ -75,24 +75,23 @@ class Call:
         if self._members > 1 and self._shape != (stack.rows, stack.columns):
             raise AssertionError(f"a call takes whole members of {stack}, got {self.shape}")
         self._scratch = Scratch(setting.layout.scratch_bytes, self.dtype)
-        self._given = b""
 
     def scratch(self, rows: int) -> tuple[int, int]:
         """A matrix field with room for a block of columns."""
         pitch = self._strip.setting.layout.pitch
         return self._scratch.take(rows * pitch), pitch
 
-    def give(self, frame: Frame, *matrices: Any, **named: Any) -> None:
+    def filled(self, frame: Frame, *matrices: Any, **named: Any) -> bytes:
         """In its shapes, n counts the rows of X, m those of Y, and `width` a member's columns."""
         (n, width), m = self.shape, self.points.stop - self.points.start
-        self._given += frame.fill(self.dtype, *matrices, n=n, m=m, width=width, **named)
+        return frame.fill(self.dtype, *matrices, n=n, m=m, width=width, **named)
 
-    def run(self, upper: bool = False) -> None:
+    def run(self, reducer_frame: bytes, upper: bool = False) -> None:
         """With `upper`, entries left of the matrix's diagonal may be left out."""
         strip, setting = self._strip, self._strip.setting
         sizes = self._members, *self._shape
         frame = head_of(setting.job, setting.schedule, sizes, self._shift, upper)
-        frame += self._given + setting.recipe.constants
+        frame += reducer_frame + setting.recipe.constants
         for feed, rows in zip(setting.feeds, strip.points, strict=True):
             frame += feed.frame(rows, self.points, self._shape, self._scratch)
         setting.layout.routine.run(frame)

@@ -72,7 +72,10 @@ class Frame:
         self.pack, self.slots = struct.Struct(f"={formats}").pack, len(formats)
 
     def fill(self, dtype: np.dtype, *matrices: Any, **named: Any) -> bytes:
-        """A matrix is an array, None or a field. Others are `named`, or a size of the arrays."""
+        """A matrix is an array, None or a field. Others are `named`, or a size of the arrays.
+
+        It takes twice as long as `pack`, which shows where a job makes many short calls.
+        """
         known, slots = self._fixed | named, list[Any]()
         for (own, rows, columns), array in zip(self._matrices, matrices, strict=True):
             if isinstance(array, np.ndarray):
@@ -88,10 +91,8 @@ class Frame:
         """`element` is the type of numbers. `end` points to whatever follows the frame."""
         fields, slots = dict[str, Any](), (frame + slot for slot in range(self.slots))
         for name, kind in self._fields.items():
-            is_address = kind == FUNCTION or isinstance(kind, Rows)
-            fields[name] = value = Pointer(
-                next(slots).address, "ptr" if is_address else "i64"
-            ).load()
+            held = "ptr" if kind == FUNCTION or isinstance(kind, Rows) else "i64"
+            fields[name] = value = Pointer(next(slots).address, held).load()
             if kind in (NUMBER, WIDE_NUMBER):
                 fields[name] = value.reinterpreted().to(element if kind == NUMBER else "double")
             elif isinstance(kind, Rows):

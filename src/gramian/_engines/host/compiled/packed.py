@@ -3,7 +3,7 @@
 The calls are the scheduler's, so the bits are too. Going through it would take most of the time.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,6 @@ from gramian._engines.threads import share_out
 
 _MOST_ENTRIES = 1 << 21
 _MOST_CALLS = 64
-
-
-class _Place(NamedTuple):
-    head: bytes
-    top: int
-    left: int
-    height: int
 
 
 class Packed:
@@ -46,13 +39,13 @@ class Packed:
         self._layout, schedule = layout, layout.schedule
         self._sources: list[Any] = layout.sources
         self._dtype, self._shapes = job.dtype, (job.x.shape, job.y.shape)
-        self._stores, self._places = job.reduction.stores_matrix, list[_Place]()
+        self._stores, self._places = job.reduction.stores_matrix, list[tuple[Any, ...]]()
         upper = schedule.half and self._stores
         for rows, pieces in schedule.stored:
             for piece in pieces:
                 sizes = 1, length(rows), length(piece)
                 head = head_of(job, schedule, sizes, rows.start - piece.start, upper)
-                self._places.append(_Place(head, rows.start, piece.start, length(rows)))
+                self._places.append((head, rows.start, piece.start, length(rows)))
 
     def run(self, job: Job, recipe: Recipe) -> np.ndarray:
         layout, dtype, (x_shape, y_shape) = self._layout, self._dtype, self._shapes
@@ -68,7 +61,7 @@ class Packed:
             vectors = located(operand, dtype, (m, r))
         out = located(result, result.dtype, result.shape)[0]
 
-        def call(place: _Place) -> None:
+        def call(place: tuple[Any, ...]) -> None:
             (frame, top, left, height), scratch = place, Scratch(layout.scratch_bytes, dtype)
             if self._stores:
                 mirror = (out + (left * m + top) * size, m) if half else ABSENT

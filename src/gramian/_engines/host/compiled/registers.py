@@ -22,7 +22,7 @@ class Registers(NamedTuple):
     @classmethod
     @functools.cache
     def of(cls, target: Target, dtype: np.dtype) -> "Registers":
-        lanes = target.lanes(dtype)
+        lanes = target.vector_bytes // dtype.itemsize
         panel = lanes * target.registers // 8
         constraint = "" if target.registers > 16 else "x"  # with more, LLVM needs no help
         return cls(Type.of(dtype).element, lanes, 6, panel, 4 * lanes, constraint)

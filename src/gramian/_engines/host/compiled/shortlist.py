@@ -62,8 +62,7 @@ class Shortlist:
         (n, m), options = job.shape, job.options
         result = np.empty((n, self._count), job.dtype), np.empty((n, self._count), np.intp)
         halved = options.max_memory and options.max_memory // 2
-        own_options = replace(options, max_memory=halved, progress=False)
-        quiet = replace(job, options=own_options, kernel_cache={})
+        quiet = replace(job.with_options(max_memory=halved, progress=False), kernel_cache={})
         row_bytes = 64 * self._listed.count + job.x[0].nbytes
         band = max(1, min(_LONGEST_BAND, options.budget() // 8 // row_bytes))
         trial, is_sure = min(band, _TRIAL_ROWS), True
@@ -83,8 +82,7 @@ class Shortlist:
         tiles = Loops(listing, reducer=Select(width)).tiles(listing)
         scores, columns = execute(tiles)
         columns.sort(axis=1)  # so that the lowest wins a tie
-        alone = replace(job.options, threads=1, max_memory=self._room)
-        stack = replace(job, options=alone, kernel_cache={})
+        stack = replace(job.with_options(threads=1, max_memory=self._room), kernel_cache={})
 
         def rank(rows: slice) -> None:
             listed = columns[rows].ravel()

@@ -15,7 +15,7 @@ from gramian._engines.host.compiled.frames import (
     WIDE_NUMBER,
     Frame,
 )
-from gramian._engines.host.compiled.ir import DOUBLE, INDEX, Code, Module, Pointer, Type, Value
+from gramian._engines.host.compiled.ir import DOUBLE, INDEX, Code, Pointer, Type, Value
 from gramian._engines.host.compiled.operations import emit
 from gramian._engines.host.compiled.registers import Registers
 
@@ -47,16 +47,7 @@ class _Rows(NamedTuple):
         return (self.starts + row).load(), (self.starts + (row + 1)).load()
 
 
-def write(contribution: Recording, registers: Registers) -> Module:
-    module = registers.module()
-    for name, indices in statistics.FUNCTIONS.items():
-        with module.function(name, indices) as (code, (frame, *arguments)):
-            if name == "tile":
-                _Writer(code, frame, contribution, registers).tile(*arguments)
-    return module
-
-
-class _Writer:
+class SparseWriter:
     def __init__(
         self, code: Code, frame: Value, contribution: Recording, registers: Registers
     ) -> None:
@@ -67,6 +58,11 @@ class _Writer:
             for matrix in _MATRICES
         )
         self.vector = Type(DOUBLE.element, registers.step)
+
+    def rows(self, *indices: Value) -> None:
+        """Nothing is copied."""
+
+    columns = rows
 
     def tile(self, top: Value, first: Value, offset: Value, width: Value) -> None:
         """A call's columns are one block and one chunk, so `first` is 0."""

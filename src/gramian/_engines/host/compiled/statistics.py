@@ -67,7 +67,7 @@ class Regions(NamedTuple):
         return cls(block * features, rows, *centring, block, registers.lanes, n + RECORD)
 
 
-def write(writer: type["Writer"], summand: Summand, registers: Registers) -> Module:
+def write(writer: type, summand: Summand | Recording, registers: Registers) -> Module:
     module = registers.module()
     for name, indices in FUNCTIONS.items():
         with module.function(name, indices) as (code, (frame, *arguments)):

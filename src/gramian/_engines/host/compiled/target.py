@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 
 class Target(NamedTuple):
     """LLVM's names for a system, a processor and its features, as in "+avx2,-avx512f"."""
@@ -35,6 +33,3 @@ class Target(NamedTuple):
     @property
     def instruction_set(self) -> str:
         return {64: "AVX-512", 32: "AVX2"}.get(self.vector_bytes, "NEON" if self.is_arm else "SSE")
-
-    def lanes(self, dtype: np.dtype) -> int:
-        return self.vector_bytes // dtype.itemsize

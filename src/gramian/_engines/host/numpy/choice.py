@@ -4,15 +4,16 @@ import numpy as np
 
 from gramian._arrays.cache import remembered
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array, is_sparse
-from gramian._core.accuracy import Allowance, allowance, centre_of, sample_step
+from gramian._core.accuracy import centre_of, sample_step
 from gramian._core.formula import Formula
 from gramian._core.job import Job
-from gramian._core.statistics import Dot, SquaredDistance
+from gramian._core.statistics import Dot
 from gramian._engines.blas import serial_blas
 from gramian._engines.host.numpy import sides
 from gramian._engines.host.numpy.direct import direct_tiler
 from gramian._engines.host.numpy.expansion import DotProducts, Expansion, product_nanoseconds
 from gramian._engines.host.numpy.guard import repair_nanoseconds
+from gramian._engines.host.numpy.pairs import longest_row
 from gramian._engines.host.numpy.tiler import Target, Tiler, is_moderate
 
 _SETUP_NANOSECONDS = 80_000  # sampling, centring and the extra calls of an expansion
@@ -20,28 +21,18 @@ _SEARCH_NANOSECONDS = 0.5  # per pair, for finding the entries to repair
 _SAMPLE = 64
 
 
-def choose_tiler(job: Job, formula: Formula, index: int, factor: float, room: int) -> Tiler:
-    """`room` is the memory, in bytes, that a sample may take."""
-    statistic = formula.statistics[index]
-    features = statistic.width(job.features)
-    target = Target(statistic, factor, job.dtype, formula.ceiling(job.dtype), features)
-    expands = (
-        type(statistic) is SquaredDistance
-        and job.options.formulation != "cdist"
-        and is_moderate(statistic, FLOAT64)
-    )
-    guarded = expands and job.options.formulation == "auto"
-    allowed = allowance(formula, index, job.reduction, job.dtype) if guarded else None
-    by_product = expands or type(statistic) is Dot
+def choose_tiler(job: Job, formula: Formula, index: int, factor: float) -> Tiler:
+    target = Target.of(job, formula, index, factor)
+    statistic, features = target.statistic, target.features
+    by_product = target.may_expand or type(statistic) is Dot
     if statistic.keeps_sparsity and _stays_sparse(job, features, by_product):
-        return sparse_tiler(job, target, expands, allowed)
+        return sparse_tiler(job, target)
     if type(statistic) is Dot:
         return DotProducts(target)
     direct = direct_tiler(target)
-    if not expands or (guarded and _too_small_to_expand(job, direct)):
+    if not target.may_expand or (target.allowed and _too_small_to_expand(job, direct)):
         return direct
-    size = min(_SAMPLE, max(2, room // (64 * features)))
-    return _cheapest_expansion(job, target, allowed, direct, size)
+    return _cheapest_expansion(job, target, direct)
 
 
 def _stays_sparse(job: Job, width: int, by_product: bool) -> bool:
@@ -58,18 +49,17 @@ def _stays_sparse(job: Job, width: int, by_product: bool) -> bool:
     return 3 + 8 * min(1, matches) + matches < dense
 
 
-def sparse_tiler(job: Job, target: Target, expands: bool, allowed: Allowance | None) -> Tiler:
+def sparse_tiler(job: Job, target: Target) -> Tiler:
     from gramian._engines.host.numpy import sparse
 
     if type(target.statistic) is Dot:
         return sparse.SparseDotProducts(target)
-    longest = min(map(sides.most_stored_in_a_row, (job.x, job.y)))
-    longest = target.statistic.most_stored(longest)
-    if expands:
+    longest = target.statistic.most_stored(min(longest_row(job.x), longest_row(job.y)))
+    if target.may_expand:
         centre = np.empty(0, int), np.empty(0)
         if target.statistic.embedding is None:
             centre = sparse.centre_of_filled_features(job.y if is_sparse(job.y) else job.x)
-        return sparse.SparseExpansion(target, allowed, longest, centre)
+        return sparse.SparseExpansion(target, longest, centre)
     return sparse.SparseDirect(target, longest)
 
 
@@ -80,9 +70,8 @@ def _too_small_to_expand(job: Job, direct: Tiler) -> bool:
     return n * m * direct.nanoseconds < _SETUP_NANOSECONDS + expanding
 
 
-def _cheapest_expansion(
-    job: Job, target: Target, allowed: Allowance | None, direct: Tiler, size: int
-) -> Tiler:
+def _cheapest_expansion(job: Job, target: Target, direct: Tiler) -> Tiler:
+    size = min(_SAMPLE, max(2, job.options.budget() // (64 * target.features)))
     x, y = _sample(job.x, target, size, 0), _sample(job.y, target, size, 1)
     # Pairs lie closest to the centre of the smaller side; `Points` must use its own.
     if job.y_cache is None:
@@ -90,10 +79,10 @@ def _cheapest_expansion(
     else:
         key = sides.signature(target.statistic), job.dtype
         centre = remembered(job.y_cache, "centre", key, lambda: centre_of(y, np))
-    candidates = [Expansion(target, FLOAT64, centre, allowed, direct)]
+    candidates = [Expansion(target, FLOAT64, centre, direct)]
     if job.dtype == FLOAT32 and is_moderate(target.statistic, FLOAT32):
-        candidates.insert(0, Expansion(target, FLOAT32, centre, allowed, candidates[0]))
-    if allowed is None:
+        candidates.insert(0, Expansion(target, FLOAT32, centre, candidates[0]))
+    if target.allowed is None:
         return candidates[0]
     x, y = ((side.astype(FLOAT64) - centre) * target.statistic.scale for side in (x, y))
     x_norms, y_norms = (abs(target.factor) * np.vecdot(side, side) for side in (x, y))

@@ -1,7 +1,7 @@
 """Tiles from direct differences, which never cancel."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,26 +20,23 @@ def _chi_squared(out: np.ndarray, x: np.ndarray, y: np.ndarray, workspace: Works
     out *= np.divide(out, ratio, out=ratio)
 
 
-class _FastPath(NamedTuple):
-    finish: Callable[..., Any]  # turns differences into contributions, in place
-    scipy_metric: str | None
-
-
-_FAST_PATHS = {
-    SquaredDistance: _FastPath(lambda out, *_: np.square(out, out=out), "sqeuclidean"),
-    Manhattan: _FastPath(lambda out, *_: np.abs(out, out=out), "cityblock"),
-    ChiSquared: _FastPath(_chi_squared, None),
+# Each turns differences into contributions, in place.
+_FINISHES: dict[type, Callable[..., Any]] = {
+    SquaredDistance: lambda out, *_: np.square(out, out=out),
+    Manhattan: lambda out, *_: np.abs(out, out=out),
+    ChiSquared: _chi_squared,
 }
+_SCIPY_METRICS: dict[type, str] = {SquaredDistance: "sqeuclidean", Manhattan: "cityblock"}
 
 
 def direct_tiler(target: Target) -> Tiler:
     statistic = target.statistic
     if type(statistic) is Coordinates:
         return HandedOn(target)
-    if (fast := _FAST_PATHS.get(type(statistic))) is None:
+    if type(statistic) not in _FINISHES:
         return AsWritten(target)
     few = target.features <= _MOST_FEATURES_BY_PASSES[target.dtype]
-    if fast.scipy_metric is None or (few and is_moderate(statistic, target.dtype)):
+    if type(statistic) not in _SCIPY_METRICS or (few and is_moderate(statistic, target.dtype)):
         return FeatureByFeature(target)
     return SciPyDistance(target) if is_moderate(statistic, FLOAT64) else AsWritten(target)
 
@@ -62,24 +59,18 @@ class FeatureByFeature(Tiler):
             total = workspace.tile("sum", out.shape, out.dtype) if span.start else out
             for k in range(span.start, span.stop):
                 x, y = rows.operand[:, k, None], columns.operand[:, k]
-                if k == span.start:
-                    self._contribute(x, y, k, total, workspace)
-                else:
-                    self._contribute(x, y, k, term, workspace)
+                part = total if k == span.start else term
+                np.subtract(x, y, out=part)
+                if self._weights is not None:
+                    part *= self._weights[k]
+                _FINISHES[type(self.target.statistic)](part, x, y, workspace)
+                if part is term:
                     total += term
             if span.start:
                 out += total
         if self.target.gain != 1:
             out *= self.target.gain
         return self._capped(out)
-
-    def _contribute(
-        self, x: np.ndarray, y: np.ndarray, k: int, out: np.ndarray, workspace: Workspace
-    ) -> None:
-        np.subtract(x, y, out=out)
-        if self._weights is not None:
-            out *= self._weights[k]
-        _FAST_PATHS[type(self.target.statistic)].finish(out, x, y, workspace)
 
 
 class SciPyDistance(Tiler):
@@ -101,7 +92,7 @@ class SciPyDistance(Tiler):
             part = workspace.tile("term", out.shape, FLOAT64) if span.start else total
             extra = {} if weights is None else {"w": weights[span] ** statistic.scale_power}
             x, y = rows.operand[:, span], columns.operand[:, span]
-            cdist(x, y, _FAST_PATHS[type(statistic)].scipy_metric, out=part, **extra)
+            cdist(x, y, _SCIPY_METRICS[type(statistic)], out=part, **extra)
             if span.start:
                 total += part
         np.multiply(total, self.target.gain, out=out, casting="same_kind")

@@ -6,7 +6,7 @@ import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64, even_step, spans
 from gramian._arrays.summation import BLAS_BLOCK, SMALLEST_BLOCKED, adds_in_blocks
-from gramian._core.accuracy import Allowance, expansion_error
+from gramian._core.accuracy import expansion_error
 from gramian._core.statistics import longest_sum
 from gramian._engines.host.numpy.guard import Guard, repair_nanoseconds
 from gramian._engines.host.numpy.pairs import squared_norms
@@ -82,9 +82,9 @@ class GuardedTiler(Tiler):
 
     formulation = "expansion"
 
-    def __init__(self, target: Target, precision: np.dtype, guard: Guard, fallback: Tiler) -> None:
+    def __init__(self, target: Target, precision: np.dtype, error: float, fallback: Tiler) -> None:
         super().__init__(target)
-        self.precision, self.guard, self._fallback = precision, guard, fallback
+        self.precision, self.guard, self._fallback = precision, Guard(target, error), fallback
         self._repair_cost = repair_nanoseconds(target.features, target.dtype)
         self._gain = abs(target.gain)
         self._largest_reach = min(target.ceiling, float(np.finfo(precision).max) / 4)
@@ -114,15 +114,10 @@ class Expansion(GuardedTiler):
     """
 
     def __init__(
-        self,
-        target: Target,
-        precision: np.dtype,
-        centre: np.ndarray,
-        allowed: Allowance | None,
-        fallback: Tiler,
+        self, target: Target, precision: np.dtype, centre: np.ndarray, fallback: Tiler
     ) -> None:
-        guard = Guard(target, allowed, expansion_error(target.features, precision, BLAS_BLOCK))
-        super().__init__(target, precision, guard, fallback)
+        error = expansion_error(target.features, precision, BLAS_BLOCK)
+        super().__init__(target, precision, error, fallback)
         self.centre = centre.astype(precision)
         self.nanoseconds = product_nanoseconds(target.features + 2, precision)
         if precision != target.dtype:

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from gramian._core.accuracy import Allowance
 from gramian._engines.host.numpy.pairs import listed_distances
 from gramian._engines.host.numpy.tiler import Block, Target
 
@@ -20,10 +19,10 @@ def repair_nanoseconds(features: float, dtype: np.dtype) -> float:
 class Guard:
     """Works in the tile's units: norms and distances are multiplied by |factor|."""
 
-    def __init__(self, target: Target, allowed: Allowance | None, error: float) -> None:
+    def __init__(self, target: Target, error: float) -> None:
         self._target, self._gain, self._rising = target, abs(target.gain), target.factor > 0
         self.safe_norms, self.close_ratio, self.underflow = math.inf, 0.0, 0.0
-        if allowed is not None:
+        if (allowed := target.allowed) is not None:
             self.safe_norms = allowed.safe_norms(error) * abs(target.factor)
             self.close_ratio = allowed.close_ratio(error)
             self.underflow = allowed.underflow(target.dtype)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gramian._arrays.csr import row_sums
-from gramian._arrays.libraries import FLOAT64, Array, spans
+from gramian._arrays.libraries import FLOAT64, Array, is_sparse, spans
 from gramian._core.statistics import Coordinates, Statistic
 from gramian._engines.host.numpy.tiler import is_moderate
 
@@ -64,8 +64,8 @@ def squared_norms(points: np.ndarray) -> np.ndarray:
     return np.square(points).sum(axis=1)  # the only one of the three that adds pairwise
 
 
-def longest_row(matrix: Array) -> int:
-    return int(np.diff(matrix.indptr).max())
+def longest_row(points: Array) -> int:
+    return int(np.diff(points.indptr).max()) if is_sparse(points) else points.shape[1]
 
 
 def _take(points: Array, rows: np.ndarray) -> Array:

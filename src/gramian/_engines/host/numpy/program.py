@@ -23,14 +23,12 @@ class _Multiple(NamedTuple):
     coefficient: float
 
 
-class _Step(NamedTuple):
-    function: Any
-    arguments: tuple[Any, ...]  # _Multiple at first, then an int node; constants are floats
+_Tape = dict[_Multiple, tuple[Any, tuple[Any, ...]] | None]
 
 
-def _tape(recording: Recording, inputs: int, dtype: np.dtype) -> tuple[list[_Step], _Multiple]:
-    """The passes over a tile, and their result."""
-    tape = [_Step(None, ())] * inputs
+def _tape(recording: Recording, inputs: int, dtype: np.dtype) -> _Tape:
+    """Each tile that is needed, up to the result, with the call that makes it if it has its own."""
+    tape: _Tape = {}
     values: list[Any] = []
     for function, places, is_mask in recording.graph:
         if function is INPUT:
@@ -53,11 +51,15 @@ def _tape(recording: Recording, inputs: int, dtype: np.dtype) -> tuple[list[_Ste
         if function is np.exp:
             function, (node, coefficient) = exponential_for(dtype), arguments[0]
             arguments = (_Multiple(node, coefficient * function.argument_factor),)
-        tape.append(_Step(function, arguments))
-        values.append(_Multiple(len(tape) - 1, 1.0))
+        for argument in arguments:
+            if isinstance(argument, _Multiple):
+                tape.setdefault(argument, None)
+        values.append(_Multiple(inputs + len(values), 1.0))
+        tape[values[-1]] = function, arguments
     if isinstance(values[-1], float):
         raise Unrecordable("is a constant")
-    return tape, values[-1]
+    tape.setdefault(values[-1], None)
+    return tape
 
 
 class Program:
@@ -76,10 +78,10 @@ class Program:
             if dtype == FLOAT32 and recording.number_beyond(dtype) is not None:
                 self._widens, self.buffers = True, 3 * inputs + 8
                 return
-            tape, result = _tape(recording, inputs, dtype)
+            tape = _tape(recording, inputs, dtype)
         except Unrecordable:
             return  # the function runs as written, with temporaries
-        self._assign_buffers(*self._spell_out(tape, result))
+        self._assign_buffers(tape)
 
     @property
     def is_identity(self) -> bool:
@@ -90,47 +92,32 @@ class Program:
         """Passes over a tile."""
         return 8 if self._steps is None else len(self._steps)
 
-    def _spell_out(self, tape: list[_Step], result: _Multiple) -> tuple[list[_Step], int]:
-        """Steps with each remaining multiple made explicit, and the node of the result."""
-        uses = [a for step in tape for a in step.arguments if isinstance(a, _Multiple)] + [result]
-        for node in range(self._inputs):
-            coefficients = [use.coefficient for use in uses if use.node == node]
-            self.factors[node] = max(coefficients, key=abs, default=1.0)
-        steps = tape[: self._inputs]
-        held = {node: _Multiple(node, factor) for node, factor in enumerate(self.factors)}
-        made = {multiple: node for node, multiple in held.items()}
-
-        def node_of(use: _Multiple) -> int:
-            if use not in made:
-                source, factor = held[use.node]
-                steps.append(_Step(np.multiply, (source, use.coefficient / factor)))
-                made[use] = len(steps) - 1
-            return made[use]
-
-        for node, (function, arguments) in enumerate(tape[self._inputs :], self._inputs):
-            nodes = tuple(node_of(a) if isinstance(a, _Multiple) else a for a in arguments)
-            steps.append(_Step(function, nodes))
-            held[node] = _Multiple(len(steps) - 1, 1.0)
-            made[_Multiple(node, 1.0)] = len(steps) - 1
-        last = node_of(result)
-        return steps[: max(last + 1, self._inputs)], last
-
-    def _assign_buffers(self, steps: list[_Step], result: int) -> None:
+    def _assign_buffers(self, tape: _Tape) -> None:
         """Each step overwrites a tile that nothing reads again."""
-        if result < self._inputs and self._inputs > 1:
-            steps.append(_Step(np.positive, (result,)))
-        reads = [[a for a in step.arguments if isinstance(a, int)] for step in steps]
-        last_read = {node: at for at, nodes in enumerate(reads) for node in nodes}
-        buffer_of, free = list(range(self._inputs)), []
-        self.buffers, self._steps = self._inputs, []
-        for at, (function, arguments) in enumerate(steps[self._inputs :], self._inputs):
-            free += [buffer_of[node] for node in set(reads[at]) if last_read[node] == at]
+        for node in range(self._inputs):
+            coefficients = (tile.coefficient for tile in tape if tile.node == node)
+            self.factors[node] = max(coefficients, key=abs, default=1.0)
+        buffer_of = {_Multiple(node, factor): node for node, factor in enumerate(self.factors)}
+
+        def scaling(node: int, coefficient: float) -> tuple[Any, tuple[Any, ...]]:
+            factor = self.factors[node] if node < self._inputs else 1.0
+            return np.multiply, (_Multiple(node, factor), coefficient / factor)
+
+        calls = {
+            tile: call or scaling(*tile) for tile, call in tape.items() if tile not in buffer_of
+        }
+        if not calls and self._inputs > 1:  # the result is one of them
+            calls = {tile: (np.positive, (tile,)) for tile in tape}
+        last_reader = {a: tile for tile, (_, arguments) in calls.items() for a in arguments}
+        self.buffers, self._steps, free = self._inputs, [], list[int]()
+        for tile, (function, arguments) in calls.items():
+            free += {buffer_of[a] for a in arguments if a in buffer_of and last_reader[a] is tile}
             if not free:
                 free.append(self.buffers)
                 self.buffers += 1
-            buffer_of.append(free.pop())
-            placed = tuple(buffer_of[a] if isinstance(a, int) else a for a in arguments)
-            self._steps.append((function, placed, buffer_of[at]))
+            placed = tuple(buffer_of.get(a, a) for a in arguments)
+            buffer_of[tile] = free.pop()
+            self._steps.append((function, placed, buffer_of[tile]))
 
     def __call__(
         self,

@@ -95,10 +95,6 @@ def stored_per_row(side: Array) -> float:
     return side.nnz / side.shape[0] if is_sparse(side) else side.shape[1]
 
 
-def most_stored_in_a_row(side: Array) -> int:
-    return int(np.diff(side.indptr).max()) if is_sparse(side) else side.shape[1]
-
-
 def signature(statistic: Statistic) -> tuple[Any, ...]:
     """Equal for statistics whose prepared columns are the same."""
     weights = None if statistic.is_isotropic else statistic.scale.tobytes()

@@ -7,10 +7,10 @@ from scipy.sparse import csr_array
 
 from gramian._arrays.csr import row_sums, with_data
 from gramian._arrays.libraries import FLOAT64, Array, length, spans
-from gramian._core.accuracy import Allowance, expansion_error, sample_step
+from gramian._core.accuracy import expansion_error, sample_step
 from gramian._engines.host.numpy.direct import direct_tiler
 from gramian._engines.host.numpy.expansion import GuardedTiler
-from gramian._engines.host.numpy.guard import Guard, repair_nanoseconds
+from gramian._engines.host.numpy.guard import repair_nanoseconds
 from gramian._engines.host.numpy.tiler import Block, Target, Tiler
 from gramian._engines.host.numpy.workspace import Workspace
 
@@ -82,17 +82,10 @@ class SparseExpansion(GuardedTiler):
     nanoseconds = 8.0
     note = "sparse products"
 
-    def __init__(
-        self,
-        target: Target,
-        allowed: Allowance | None,
-        longest_row: int,
-        centre: tuple[np.ndarray, np.ndarray],
-    ) -> None:
+    def __init__(self, target: Target, longest_row: int, centre: tuple[np.ndarray, ...]) -> None:
         self._centre, longest_row = centre, longest_row + len(centre[0])
         error = expansion_error(longest_row, FLOAT64, longest_row)
-        guard = Guard(target, allowed, error)
-        super().__init__(target, FLOAT64, guard, SparseDirect(target, longest_row))
+        super().__init__(target, FLOAT64, error, SparseDirect(target, longest_row))
         self._repair_cost = repair_nanoseconds(20 * longest_row, FLOAT64)
 
     def rows(self, points: Array) -> Block:

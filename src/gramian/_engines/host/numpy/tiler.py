@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gramian._arrays.libraries import FLOAT32, FLOAT64, Array
-from gramian._core.statistics import Statistic
+from gramian._core.accuracy import Allowance, allowance
+from gramian._core.formula import Formula
+from gramian._core.job import Job
+from gramian._core.statistics import SquaredDistance, Statistic
 from gramian._engines.host.numpy.workspace import Workspace
 
 # Within these scales, squares of unscaled differences that matter stay normal numbers.
@@ -24,12 +27,8 @@ class Block:
     largest_norm: float = 0.0
 
     def cut(self, span: slice) -> "Block":
-        return Block(
-            self.points[span],
-            None if self.operand is None else self.operand[span],
-            None if self.norms is None else self.norms[span],
-            self.largest_norm,
-        )
+        """Of an expansion's."""
+        return Block(self.points[span], self.operand[span], self.norms[span], self.largest_norm)
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,18 @@ class Target:
     dtype: np.dtype
     ceiling: float
     features: int  # after embedding
+    may_expand: bool = False
+    allowed: Allowance | None = None  # if the expansion is guarded
+
+    @classmethod
+    def of(cls, job: Job, formula: Formula, index: int, factor: float) -> Self:
+        statistic, formulation = formula.statistics[index], job.options.formulation
+        expands = type(statistic) is SquaredDistance and formulation != "cdist"
+        expands = expands and is_moderate(statistic, FLOAT64)
+        guarded = expands and formulation == "auto"
+        allowed = allowance(formula, index, job.reduction, job.dtype) if guarded else None
+        ceiling, features = formula.ceiling(job.dtype), statistic.width(job.features)
+        return cls(statistic, factor, job.dtype, ceiling, features, expands, allowed)
 
     @property
     def weights(self) -> np.ndarray | None:

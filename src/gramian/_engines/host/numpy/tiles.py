@@ -47,7 +47,7 @@ class NumPyTiles(Tiles):
             lambda tiles: job.reduction.view(formula, tiles, np), len(formula.statistics), job.dtype
         )
         self.tilers = [
-            choose_tiler(job, formula, index, factor, job.options.budget())
+            choose_tiler(job, formula, index, factor)
             for index, factor in enumerate(self.program.factors)
         ]
         self.schedule = self._schedule(threads or job.options.threads or available_threads())
@@ -169,14 +169,8 @@ class _Strip:
             if isinstance(tiler, HandedOn):
                 tiles.append(tiler.pairs(self._rows[index], columns[index]))
                 continue
-            if (
-                index == 0
-                and out is not None
-                and (program.is_identity or out.nbytes > _CACHED_BYTES)
-            ):
-                tile = out
-            else:
-                tile = workspace.tile(index, shape, job.dtype)
+            is_direct = out is not None and (program.is_identity or out.nbytes > _CACHED_BYTES)
+            tile: Any = out if is_direct and index == 0 else workspace.tile(index, shape, job.dtype)
             reach = max(reach, tiler.fill(self._rows[index], columns[index], tile, workspace))
             if job.symmetric and tiler.target.statistic.is_distance:
                 _set_diagonal(tile, offset, 0.0)

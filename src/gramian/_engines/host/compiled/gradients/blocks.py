@@ -99,10 +99,10 @@ class Block:
         by_operand = by_operand if reducer.by_operand else None
         matrices = derivation.constants, self._totals, left, *parts, by_operand
         terms = call.shape[1] if reducer.is_dense else reducer.vectors
-        call.give(reducer.frame, scratch, *matrices, vectors=reducer.vectors, terms=terms)
+        frame = call.filled(reducer.frame, scratch, *matrices, vectors=reducer.vectors, terms=terms)
         for pull, (x, y, by_x, by_y, by_scale) in zip(derivation.pulls, self._sums, strict=True):
-            call.give(CHANNEL, pull.scale, x[i], y[j], by_x[i], by_y[:, j], by_scale)
-        call.run()
+            frame += call.filled(CHANNEL, pull.scale, x[i], y[j], by_x[i], by_y[:, j], by_scale)
+        call.run(frame)
 
     def _chained(self) -> Gradients:
         """The gradients in the points and the leaves, from the sums."""

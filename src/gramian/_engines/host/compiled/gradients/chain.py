@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,11 @@ from gramian._engines.interface import Obstacle
 _STEP = 2.0**-40
 
 
-class Rates(NamedTuple):
-    """How fast a term's statistic changes, feature by feature, with one leaf of the kernel."""
+def rates_of(kernel: Expression, place: int) -> list[tuple[Any, Any]]:
+    """How fast each term's scale and period change, feature by feature, with one leaf.
 
-    scale: Any
-    period: Any
-
-
-def rates_of(kernel: Expression, place: int) -> list[Rates]:
-    """For each term, by a complex step: nothing is subtracted, so every digit is right."""
+    By a complex step: nothing is subtracted, so every digit is right.
+    """
     leaf = np.asarray(kernel._leaves()[place])
     step = np.where(leaf == 0, 1, abs(leaf)) * _STEP
     moved = leaf + 1j * step
@@ -37,7 +33,7 @@ def rates_of(kernel: Expression, place: int) -> list[Rates]:
         if not is_ours and any(own is moved for own in term._leaves()):
             raise Obstacle(f"{type(term).__name__} has parameters and a statistic of its own")
         statistic = term._statistic()
-        rates.append(Rates(rate(statistic.scale), rate(getattr(statistic.embedding, "period", 0))))
+        rates.append((rate(statistic.scale), rate(getattr(statistic.embedding, "period", 0))))
     return rates
 
 

@@ -160,13 +160,7 @@ class Value:
         return self.code.call("llvm.cttz.i64", INDEX, self, self.code.like(1, Type("i1")))
 
     def any(self) -> "Value":
-        return self._reduced("or")
-
-    def all(self) -> "Value":
-        return self._reduced("and")
-
-    def _reduced(self, operation: str) -> "Value":
-        name = f"llvm.vector.reduce.{operation}.{self.type.suffix}"
+        name = f"llvm.vector.reduce.or.{self.type.suffix}"
         return self.code.call(name, Type("i1"), self) if self.type.lanes else self
 
     def cast(self, instruction: str, kind: Type) -> "Value":

@@ -12,9 +12,8 @@ from gramian._engines.host.compiled.reducers.product import MOST_COLUMNS, Multip
 from gramian._engines.host.compiled.reducers.topk import Select
 from gramian._engines.host.compiled.reducers.vectors import AddVectors
 
-_STORE = Store()
 _FAST_PATHS: dict[type, Callable[[Any, int], Reducer | None]] = {
-    Dense: lambda reduction, outputs: _STORE,
+    Dense: lambda reduction, outputs: Store(),
     Product: lambda reduction, outputs: Multiply(outputs) if outputs <= MOST_COLUMNS else None,
     LogSumExp: lambda reduction, outputs: SumExponentials(reduction),
     Average: lambda reduction, outputs: (

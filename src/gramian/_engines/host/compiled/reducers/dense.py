@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import MATRIX, NUMBER, Frame
+from gramian._engines.host.compiled.frames import ABSENT, MATRIX, NUMBER, Frame, located
 from gramian._engines.host.compiled.ir import Pointer, Value
 from gramian._engines.host.compiled.nest import Emitter, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer
@@ -48,7 +48,7 @@ class _Store(Emitter):
 
 @dataclass(frozen=True)
 class Store(Reducer):
-    frame = Frame(out=MATRIX["n", "width"], masked=NUMBER, mirror=MATRIX["width", "n"])
+    frame = Frame(out=MATRIX, masked=NUMBER, mirror=MATRIX)
     emitter = _Store
 
     def appetite(self, registers: Registers) -> Appetite:
@@ -58,5 +58,6 @@ class Store(Reducer):
     def store(
         cls, call: Call, out: np.ndarray, mirror: np.ndarray | None = None, masked: float = 0.0
     ) -> None:
-        call.give(cls.frame, out, mirror, masked=masked)
-        call.run(upper=mirror is not None)
+        image = ABSENT if mirror is None else located(mirror, call.dtype, call.shape[::-1])
+        frame = cls.frame.pack(*located(out, call.dtype, call.shape), masked, *image)
+        call.run(frame, upper=mirror is not None)

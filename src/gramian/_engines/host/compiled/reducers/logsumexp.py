@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from gramian._arrays.libraries import FLOAT64, length
 from gramian._core.reductions import LogSumExp, Partial
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, Matrix
+from gramian._engines.host.compiled.frames import (
+    ABSENT,
+    MATRIX,
+    WIDE_MATRIX,
+    Frame,
+    Matrix,
+    located,
+)
 from gramian._engines.host.compiled.ir import Value
 from gramian._engines.host.compiled.maths.exponential import exp_of_minus
 from gramian._engines.host.compiled.nest import Emitter, Sweep
@@ -59,13 +67,7 @@ class SumExponentials(Reducer):
     reduction: LogSumExp = field(compare=False)
     columns: int = 0  # of V, if it is averaged
 
-    frame = Frame(
-        state=WIDE_MATRIX,
-        weights=MATRIX["m", 1],
-        vectors=MATRIX["m", "r"],
-        logs=MATRIX,
-        packed=MATRIX,
-    )
+    frame = Frame(state=WIDE_MATRIX, weights=MATRIX, vectors=MATRIX, logs=MATRIX, packed=MATRIX)
     emitter = _SumExponentials
 
     def appetite(self, registers: Registers) -> Appetite:
@@ -79,11 +81,13 @@ class SumExponentials(Reducer):
         )
 
     def reduce(self, call: Call, operand: Any) -> Partial:
-        r, state = self.columns, np.zeros((call.shape[0], 2 + self.columns))
+        n, m, r, dtype = call.shape[0], length(call.points), self.columns, call.dtype
+        state = np.zeros((n, 2 + r))
         state[:, 0] = -math.inf
         logs, vectors = self.reduction.log_weights(operand, np), self.reduction.split(operand)[1]
-        weights = None if logs is None else logs[:, None]
-        call.give(self.frame, state, weights, vectors, call.scratch(1), call.scratch(1 + r), r=r)
-        call.run()
+        weights = ABSENT if logs is None else located(logs[:, None], dtype, (m, 1))
+        averaged = ABSENT if vectors is None else located(vectors, dtype, (m, r))
+        fields = *located(state, FLOAT64, (n, 2 + r)), *weights, *averaged
+        call.run(self.frame.pack(*fields, *call.scratch(1), *call.scratch(1 + r)))
         peak, total = state[:, 0], state[:, 1]
         return np.where(np.isnan(total), total, peak), total if vectors is None else state[:, 1:]

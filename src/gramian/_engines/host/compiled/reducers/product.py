@@ -5,10 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gramian._arrays.libraries import rounded_up
+from gramian._arrays.libraries import FLOAT64, length, rounded_up
 from gramian._core.reductions import Partial
 from gramian._engines.host.compiled.call import Call
-from gramian._engines.host.compiled.frames import MATRIX, WIDE_MATRIX, Frame, Matrix
+from gramian._engines.host.compiled.frames import (
+    ABSENT,
+    MATRIX,
+    WIDE_MATRIX,
+    Frame,
+    Matrix,
+    located,
+)
 from gramian._engines.host.compiled.ir import Value
 from gramian._engines.host.compiled.nest import Emitter, Nest, Sweep
 from gramian._engines.host.compiled.reducers.base import Reducer, add_products, pack_operand
@@ -58,12 +65,12 @@ class Multiply(Reducer):
     both_ways: bool = False
 
     frame = Frame(
-        totals=WIDE_MATRIX["n", "r"],
-        vectors=MATRIX["m", "r"],
+        totals=WIDE_MATRIX,
+        vectors=MATRIX,
         packed=MATRIX,
-        row_vectors=MATRIX["n", "r"],
+        row_vectors=MATRIX,
         column_sums=MATRIX,
-        column_totals=WIDE_MATRIX["r", "m"],
+        column_totals=WIDE_MATRIX,
     )
     emitter = _Multiply
 
@@ -83,11 +90,14 @@ class Multiply(Reducer):
         self, call: Call, operand: Any, row_operand: Any = None, mirrored: np.ndarray | None = None
     ) -> Partial:
         """Both ways, (Kᵀ @ row_operand)ᵀ is added to `mirrored` if that is given."""
-        totals, packed = np.zeros((call.shape[0], self.columns)), call.scratch(self.columns)
-        assert row_operand is not None or not self.both_ways
-        sums = call.scratch(self.columns) if self.both_ways else None
-        call.give(self.frame, totals, operand, packed, row_operand, sums, mirrored)
-        call.run()
+        n, m, r, dtype = call.shape[0], length(call.points), self.columns, call.dtype
+        totals = np.zeros((n, r))
+        fields = *located(totals, FLOAT64, (n, r)), *located(operand, dtype, (m, r))
+        backward: tuple[int, ...] = ABSENT * 3
+        if self.both_ways:
+            image = ABSENT if mirrored is None else located(mirrored, FLOAT64, (r, m))
+            backward = *located(row_operand, dtype, (n, r)), *call.scratch(r), *image
+        call.run(self.frame.pack(*fields, *call.scratch(r), *backward))
         return (totals,)
 
 

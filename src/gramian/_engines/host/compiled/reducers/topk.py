@@ -176,8 +176,8 @@ class Select(Reducer):
         scores, columns = np.empty(shape, dtype), np.empty(shape, INT64)
         thresholds, counts = np.full((n, 1), -math.inf, dtype), np.zeros((n, 1), INT64)
         matrices = scores, columns, thresholds, counts, call.scratch(1)
-        call.give(self.frame, *matrices, wanted=self.count, first_column=call.columns.start)
-        call.run()
+        first = call.columns.start
+        call.run(call.filled(self.frame, *matrices, wanted=self.count, first_column=first))
         return _descending(np.ascontiguousarray(scores[:, : min(m, self.count)]), columns)
 
 

@@ -77,6 +77,5 @@ class AddVectors(Reducer):
         totals = np.zeros((call.shape[0], self.length))
         # No vector register is wider than a cache line.
         sums = on_cache_line((1, CACHE_LINE // call.dtype.itemsize * self.length), call.dtype)
-        call.give(self.frame, totals, sums)
-        call.run()
+        call.run(call.filled(self.frame, totals, sums))
         return (totals,)

@@ -1,7 +1,5 @@
 """Where a statistic's tiles come from: sums in registers, sparse sums, or BLAS."""
 
-import dataclasses
-
 import numpy as np
 
 from gramian._arrays.libraries import is_sparse
@@ -41,19 +39,15 @@ def special_source(job: Job, recipe: Recipe, index: int) -> Source | None:
     if isinstance(ingredient, Sides):
         return None
     ranks = job.reduction.ranks and recipe.formula.ranks_by_distance
-    given = job
     if ranks:  # the expansion's rounding must never decide an order or a tie
-        job = dataclasses.replace(
-            job, options=dataclasses.replace(job.options, formulation="cdist")
-        )
+        job = job.with_options(formulation="cdist")
     source: Source | None = None
     if is_sparse(job.x) or is_sparse(job.y):
         from gramian._engines.host.compiled.sources.sparse import Sparse  # SciPy is slow to import
 
         source = Sparse.if_faster(job, recipe, index)
     if source is None and ingredient.features > ingredient.registers.most_features:
-        tiler = choose_tiler(job, recipe.formula, index, 1 / ingredient.gain, job.options.budget())
-        source = Stored(job, tiler)
-    if ranks and (source or is_sparse(job.x)) and given.options.backend is None:
+        source = Stored(job, choose_tiler(job, recipe.formula, index, 1 / ingredient.gain))
+    if ranks and (source or is_sparse(job.x)) and job.options.backend is None:
         raise Obstacle("for such points it is faster to rank by products, and then again exactly")
     return source

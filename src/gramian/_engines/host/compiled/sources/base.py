@@ -1,6 +1,7 @@
 """The interface of the ways to get a statistic's tiles."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from gramian._core.job import Job
 from gramian._engines.host.compiled.frames import Scratch
@@ -8,13 +9,12 @@ from gramian._engines.host.compiled.recipe import Ingredient
 from gramian._engines.host.schedule import Appetite, Schedule
 
 
-class Feed(Protocol):
+class Feed(NamedTuple):
     """A source, with one job's points."""
 
-    def rows(self, span: slice) -> Any: ...
-
-    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
-        """The statistic's frame, for those rows against Y[span]. `shape` is one member's."""
+    rows: Callable[[slice], Any]
+    # The statistic's frame, for those rows against a span of Y, given one member's shape.
+    frame: Callable[[Any, slice, tuple[int, int], Scratch], bytes]
 
 
 class Source:

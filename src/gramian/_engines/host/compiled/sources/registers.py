@@ -60,7 +60,33 @@ class InRegisters(Source):
         return self._scratch_size
 
     def feed(self, job: Job, ingredient: Ingredient, schedule: Schedule) -> Feed:
-        return _Points(self, job, ingredient, schedule)
+        dtype, features, threads = job.dtype, ingredient.features, schedule.threads
+
+        def read(side: Array, span: slice) -> np.ndarray:
+            return sides.read(side, span, ingredient.statistic, dtype, sparse=False)
+
+        def converted() -> np.ndarray:
+            whole = np.empty((job.y.shape[0], features), dtype)
+            room = min(_BYTES_CONVERTED_AT_ONCE, job.options.budget() // 4 // threads)
+            parts = spans(len(whole), max(1, room // self.converting))
+            map_in_threads(lambda p: np.copyto(whole[p], read(job.y, p)), parts, threads, False)
+            return whole
+
+        y = job.y if self.reads_y else None
+        if y is None and job.y_cache is not None and not is_sparse(job.y):
+            key = key_of(ingredient.statistic.embedding), dtype
+            y = remembered(job.y_cache, "converted", key, converted)
+        elif y is None and schedule.shares:
+            y = converted()
+        x = y if job.symmetric else job.x if self.reads_x else None
+
+        def frame(rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
+            columns = scratch.keep(read(job.y, span)) if y is None else y[span]
+            left = located(rows, dtype, (len(rows), features))
+            right = located(columns, dtype, (span.stop - span.start, features))
+            return self.frame(ingredient, shape[0], left + right, scratch)
+
+        return Feed(lambda span: read(job.x, span) if x is None else x[span], frame)
 
     def frame(
         self, ingredient: Ingredient, height: int, points: tuple[int, ...], scratch: Scratch
@@ -84,40 +110,3 @@ class InRegisters(Source):
             *ingredient.fields,
             *points,
         )
-
-
-class _Points:
-    def __init__(
-        self, source: InRegisters, job: Job, ingredient: Ingredient, schedule: Schedule
-    ) -> None:
-        self._source, self._job, self._ingredient = source, job, ingredient
-        self._threads = schedule.threads
-        self._x, self._y = job.x if source.reads_x else None, job.y if source.reads_y else None
-        if self._y is None and job.y_cache is not None and not is_sparse(job.y):
-            key = key_of(ingredient.statistic.embedding), job.dtype
-            self._y = remembered(job.y_cache, "converted", key, self._converted)
-        elif self._y is None and schedule.shares:
-            self._y = self._converted()
-        if job.symmetric:
-            self._x = self._y
-
-    def _read(self, side: Array, span: slice) -> np.ndarray:
-        return sides.read(side, span, self._ingredient.statistic, self._job.dtype, sparse=False)
-
-    def _converted(self) -> np.ndarray:
-        job, threads = self._job, self._threads
-        whole = np.empty((job.y.shape[0], self._ingredient.features), job.dtype)
-        room = min(_BYTES_CONVERTED_AT_ONCE, job.options.budget() // 4 // threads)
-        parts = spans(len(whole), max(1, room // self._source.converting))
-        map_in_threads(lambda p: np.copyto(whole[p], self._read(job.y, p)), parts, threads, False)
-        return whole
-
-    def rows(self, span: slice) -> np.ndarray:
-        return self._read(self._job.x, span) if self._x is None else self._x[span]
-
-    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
-        dtype, features = self._job.dtype, self._ingredient.features
-        columns = scratch.keep(self._read(self._job.y, span)) if self._y is None else self._y[span]
-        x = located(rows, dtype, (len(rows), features))
-        y = located(columns, dtype, (span.stop - span.start, features))
-        return self._source.frame(self._ingredient, shape[0], x + y, scratch)

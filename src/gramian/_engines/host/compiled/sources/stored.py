@@ -8,7 +8,7 @@ from gramian._engines.host.compiled.frames import Frame, Scratch, located
 from gramian._engines.host.compiled.recipe import Ingredient
 from gramian._engines.host.compiled.sources.base import Feed, Source
 from gramian._engines.host.numpy import points
-from gramian._engines.host.numpy.tiler import Block, Tiler
+from gramian._engines.host.numpy.tiler import Tiler
 from gramian._engines.host.numpy.workspace import Workspace
 from gramian._engines.host.schedule import Appetite, Schedule
 
@@ -28,22 +28,18 @@ class Stored(Source):
         self.appetite = points.appetite_of(job, tiler) + tile
 
     def feed(self, job: Job, ingredient: Ingredient, schedule: Schedule) -> Feed:
-        return _Tiles(self._tiler, job, ingredient, schedule)
+        tiler, workspace = self._tiler, Workspace()
+        columns = points.columns_of(job, tiler, schedule)
 
+        def frame(rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
+            size = shape[0] * shape[1]
+            # The code reads whole steps, so up to one of them past the last row.
+            padded = workspace.tile("tile", (1, size + ingredient.registers.step), job.dtype)
+            padded[0, size:] = 0
+            tile = padded[0, :size].reshape(shape)
+            tiler.fill(rows, columns(span), tile, workspace)
+            return _FRAME.pack(
+                *located(tile, job.dtype, shape), _FRAME.slots, ingredient.cap, 0, 0, 0
+            )
 
-class _Tiles:
-    def __init__(self, tiler: Tiler, job: Job, ingredient: Ingredient, schedule: Schedule) -> None:
-        self._tiler, self._job, self._ingredient = tiler, job, ingredient
-        self._columns, self._workspace = points.columns_of(job, tiler, schedule), Workspace()
-
-    def rows(self, span: slice) -> Block:
-        return self._tiler.rows(points.read(self._job.x, span, self._job, self._tiler))
-
-    def frame(self, rows: Any, span: slice, shape: tuple[int, int], scratch: Scratch) -> bytes:
-        ingredient, size, dtype = self._ingredient, shape[0] * shape[1], self._job.dtype
-        # The code reads whole steps, so up to one of them past the last row.
-        padded = self._workspace.tile("tile", (1, size + ingredient.registers.step), dtype)
-        padded[0, size:] = 0
-        tile = padded[0, :size].reshape(shape)
-        self._tiler.fill(rows, self._columns(span), tile, self._workspace)
-        return _FRAME.pack(*located(tile, dtype, shape), _FRAME.slots, ingredient.cap, 0, 0, 0)
+        return Feed(lambda span: tiler.rows(points.read(job.x, span, job, tiler)), frame)
