@@ -81,9 +81,6 @@ class Points(pytrees.Pytree):
         return cls._wrap(children["_array"], static)
 
 
-pytrees.declare(Points)
-
-
 def as_points(
     value: Any, name: str, *, vector_is_point: bool, batches: bool = False
 ) -> tuple[Points, bool]:

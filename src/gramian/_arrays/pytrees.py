@@ -9,6 +9,11 @@ from typing import Any, Self
 class Pytree:
     __slots__ = ()
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _pending.append(cls)
+        _register_pending()
+
     def _flatten(self) -> tuple[dict[str, Any], Any]:
         """Children by attribute name, and hashable static data, usually as (name, value) pairs."""
         raise NotImplementedError
@@ -47,11 +52,6 @@ class _Watcher:
 
 
 _watcher = _Watcher()
-
-
-def declare(cls: type[Pytree]) -> None:
-    _pending.append(cls)
-    _register_pending()
 
 
 def register_declared() -> None:

@@ -24,9 +24,6 @@ class Piece(pytrees.Pytree):
 
     numbers: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls) -> None:
-        pytrees.declare(cls)
-
     @property
     def form(self) -> tuple[Any, ...]:
         """All but the numbers."""

@@ -36,7 +36,6 @@ class Parameterised(pytrees.Pytree):
         static = {name for name, kind in annotations.items() if is_static(kind)}
         cls._static = cls._static | static | {"_labels"}
         dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
-        pytrees.declare(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if args:

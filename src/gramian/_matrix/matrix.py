@@ -373,6 +373,3 @@ class KernelMatrix(MatrixBase, pytrees.Pytree):
     @classmethod
     def _unflatten(cls, children: dict[str, Any], static: Any) -> Self:
         return cls.between(children["_kernel"], children["_x"], children["_other"], static)
-
-
-pytrees.declare(KernelMatrix)

@@ -1,6 +1,7 @@
 """The compiled program: the fastest forward pass, and a derivative rule in O(n + m) memory."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ import jax.numpy as jnp
 from jax.custom_derivatives import zero_from_primal
 
 from gramian._arrays.libraries import Array, keeping_float64
-from gramian._core.reductions import Paired, Partial, TopK
-from gramian._engines.jax import batches, capped, fusion, loops, nearest
+from gramian._core import cap
+from gramian._core.reductions import Paired, Partial, RowReduction, TopK
+from gramian._engines.jax import batches, fusion, loops, nearest
 from gramian._engines.jax.blocks import varying, varying_axes
 from gramian._engines.jax.calculus import Places, moving_leaves, tangent_of, with_leaves
 from gramian._engines.jax.expansion import centre
@@ -31,8 +33,26 @@ def compute(layout: Layout, problem: Problem, finish: bool) -> Any:
     problem = problem._replace(formula=problem.formula.about(origin))
     result = _PROGRAMS.get(type(reduction), evaluate)(layout, problem)
     if finish and not (reduction.stores_matrix or reduction.pairs_rows):
-        return capped.finished(layout.row_reduction, result, problem)
+        return _finished(layout.row_reduction, result, problem)
     return result
+
+
+def _finished(reduction: RowReduction, partial: Partial, problem: Problem) -> Any:
+    """With NaN for a log or a rank that the cap on distances has decided.
+
+    Where points can be read, the driver `overflow` moves such a job to float64, or refuses it.
+    """
+    result = reduction.finish(partial, problem.formula.with_derivative_rules(), jnp)
+    if not cap.may_decide(reduction, problem.formula):
+        return result
+    peaks, (formula, x, y, operand, *_) = jax.lax.stop_gradient((partial[0], problem))
+    scale = jnp.max(jnp.stack([jnp.max(statistic.scale) for statistic in formula.statistics]))
+    reach = (jnp.nanmax(abs(x)) + jnp.nanmax(abs(y))) * scale * math.sqrt(x.shape[1])
+    is_far = reach > math.sqrt(formula.ceiling(x.dtype))
+    is_lost = is_far & cap.decided(reduction, formula, peaks, operand, jnp)
+    if reduction.ranks:
+        return jnp.where(is_lost, math.nan, result[0]), result[1]
+    return jnp.where(is_lost[(..., None)[: result.ndim]], math.nan, result)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
