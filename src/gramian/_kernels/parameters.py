@@ -145,24 +145,14 @@ class Parameterised(pytrees.Pytree):
         state = vars(self)
         return type(self), frozenset(zip(state, map(_comparable, state.values()), strict=True))
 
-    def _key_without_scales(self) -> tuple[Any, ...]:
-        """Without the parameters that may have a value per feature, which no profile can read."""
-        scales = getattr(self, "_per_feature", ())
-        key: list[Any] = []
-        for name, value in vars(self).items():
-            if isinstance(value, Parameterised):
-                key.append((name, value._key_without_scales()))
-            elif name not in scales:
-                key.append((name, _comparable(value)))
-        return type(self), *key
-
-    def _outline(self) -> tuple[Any, ...]:
-        """With the shape of each leaf in place of its values."""
+    def _outline(self, only_scales: bool = False) -> tuple[Any, ...]:
+        """With a shape in place of each leaf, or only of the scales, which no profile can read."""
         key: list[Any] = [type(self)]
+        scales = getattr(self, "_per_feature", ())
         for name, value in vars(self).items():
             if isinstance(value, Parameterised):
-                key += name, value._outline()
-            elif value is None or name in self._static:
+                key += name, value._outline(only_scales)
+            elif value is None or name in self._static or (only_scales and name not in scales):
                 key += name, _comparable(value)
             else:
                 key += name, getattr(value, "shape", ())

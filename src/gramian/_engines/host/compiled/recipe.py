@@ -229,7 +229,7 @@ class Recipe:
         # Where terms share a distance, the ratio of their lengthscales is among the numbers too.
         varying = [term for term in self.formula.terms if not term._is_constant]
         if len(varying) == len(gains) and is_self_contained(key.kernel):
-            self._unscaled = key.kernel._key_without_scales()
+            self._unscaled = key.kernel._outline(only_scales=True)
             kept = scalable((self._unscaled, key.reduction, key.dtype), recorded, gains)
             if (constants := kept.constants(gains)) is not None:
                 self._scalable = kept
@@ -238,7 +238,7 @@ class Recipe:
 
     def rescaled(self, kernel: Any) -> Self | None:
         """For a kernel of the same outline. None unless its scales change only numbers."""
-        if self._scalable is None or kernel._key_without_scales() != self._unscaled:
+        if self._scalable is None or kernel._outline(only_scales=True) != self._unscaled:
             return None
         formula = Formula(kernel)
         if len(formula.statistics) != len(self.ingredients):
