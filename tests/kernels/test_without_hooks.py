@@ -76,6 +76,16 @@ def test_the_root_of_a_negative_parameter_is_nan(engine):
     assert np.isnan(engine.dense(Shifted(shift=-4), column(0, 1))).all()
 
 
+def test_comparisons_of_a_plain_parameter_add_up_as_in_python():
+    class Stepped(gm.Radial):
+        level: float
+
+        def profile(self, r2, xp):
+            return r2 * ((self.level > 0) + (self.level > 1))
+
+    np.testing.assert_array_equal(Stepped(level=2)(column(0, 1)), [[0, 2], [2, 0]])
+
+
 class Differentiator:
     """Of a function of arrays in float64, by one library and one of its routes."""
 

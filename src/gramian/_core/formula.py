@@ -161,9 +161,14 @@ def evaluated(term: Term, hook: str, statistic: Array, xp: Namespace) -> Array:
     """
     if is_built_in(term):
         return getattr(term, hook)(statistic, xp)
-    if xp.__name__ == "numpy":  # Python's floats would raise or turn complex; others refuse these
+    try:
+        value = getattr(term, hook)(xp.astype(statistic, statistic.dtype, copy=True), xp)
+    except (ArithmeticError, Unrecordable):
+        if xp.__name__ != "numpy":
+            raise
+        # Python's floats raise or turn complex, where NumPy's give infinity or NaN.
         term = term._map(lambda leaf: np.float64(leaf) if type(leaf) is float else leaf)
-    value = getattr(term, hook)(xp.astype(statistic, statistic.dtype, copy=True), xp)
+        value = getattr(term, hook)(xp.astype(statistic, statistic.dtype, copy=True), xp)
     if value is None:
         raise TypeError(f"{type(term).__name__}.{hook} returned None; it must return its values")
     if isinstance(value, int | float | np.generic):
