@@ -252,6 +252,11 @@ def sinc(t, xp):
     return xp.where(t == 0, 1.0, xp.sin(t) / t)
 
 
+def sinc_unless(same, x, y, xp):
+    r = xp.sqrt(xp.where(same, 1.0, 3 * xp.sum((x - y) ** 2)))
+    return xp.where(same, 1.0, xp.sin(r) / r)
+
+
 # Each is 1 − |x − y|²/2 beside x = y. With each, a width.
 SPELLINGS = {
     "two roots": (
@@ -274,6 +279,12 @@ SPELLINGS = {
     "long sinc": (13, lambda x, y, xp: sinc(3**0.5 * xp.linalg.vector_norm(x - y), xp)),
     "sinc of hypot": (2, lambda x, y, xp: sinc(3**0.5 * xp.hypot(*(x - y)), xp)),
     "signed sincs": (13, lambda x, y, xp: xp.exp(xp.sum(sinc(3**0.5 * (x - y), xp) - 1))),
+    "all equal": (2, lambda x, y, xp: sinc_unless(xp.all(x == y), x, y, xp)),
+    "none of many differs": (13, lambda x, y, xp: sinc_unless(~xp.any(x != y), x, y, xp)),
+    "equal labels": (
+        2,
+        lambda x, y, xp: xp.where(x[1] == y[1], 1 - xp.sum((x - y) ** 2) / 2, xp.cos(x[1] - y[1])),
+    ),
     "long abs": (13, lambda x, y, xp: by_logs(abs(x - y), xp)),
     "many roots": (60, lambda x, y, xp: xp.prod(matern(abs(x - y), abs(x - y), xp))),
 }
@@ -339,6 +350,38 @@ def test_the_gradient_of_a_limit_that_is_filled_in(formula, slope, no_sweeps):
     x = require_torch().zeros((1, 1), requires_grad=True)
     Filled().lazy(x, np.zeros((1, 1))).sum().backward()
     assert x.grad.item() == pytest.approx(slope)
+
+
+@pytest.mark.parametrize(
+    ("formula", "slopes"),
+    [
+        (lambda x, y, a, xp: xp.where((x - y) ** 2 == 0, a, xp.exp(-((x - y) ** 2))), [0, 1]),
+        (lambda x, y, a, xp: xp.where(x == y, x, y * xp.expm1(x - y) / (x - y)), [0.5, 0]),
+    ],
+    ids=["a parameter that equals the limit", "a limit in the other point"],
+)
+def test_the_gradient_follows_what_is_written_for_coinciding_points(formula, slopes):
+    class Filled(gm.Pairwise):
+        a: float
+
+        def pair(self, x, y, xp):
+            return formula(x[0], y[0], self.a, xp)
+
+    at = require_torch().ones(2, requires_grad=True)
+    Filled(a=at[1]).lazy(at[None, :1], np.ones((1, 1))).sum().backward()
+    assert_allclose(at.grad, slopes)
+
+
+def test_the_curvature_of_a_limit_at_a_long_dot_product():
+    class Filled(gm.Pairwise):
+        def pair(self, x, y, xp):
+            return sinc(x @ y, xp)
+
+    torch, (x, y) = require_torch(), np.eye(2, 13)[:, None]
+    _, bend = torch.autograd.functional.vhp(
+        lambda x: Filled().lazy(x, y).sum(), torch.tensor(x), torch.tensor(y)
+    )
+    assert_allclose(bend, -y / 3, atol=1e-12)
 
 
 def test_tensors_in_a_batch_and_in_blocks(no_sweeps):

@@ -5,7 +5,7 @@ The graph is run on expansions in r, of as many terms as such steps cancel.
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,16 +59,24 @@ def _exact(coefficient: Any, power: float = 0) -> _Expansion:
 
 
 def beside_zero(
-    profile: Symbol, variable: Symbol, power: int = 2, sign: int = 1
+    profile: Symbol,
+    variable: Symbol,
+    power: int = 2,
+    sign: int = 1,
+    flips: Sequence[tuple[int, bool]] = (),
 ) -> list[Any] | None:
-    """The coefficients of 1, r and r², if `variable` is `sign` × r ** `power`; None if unknown."""
+    """The coefficients of 1, r and r², if `variable` is `sign` × r ** `power`; None if unknown.
+
+    `flips` has the places of masks that change at 0 without reading it, each with its value there.
+    """
+    masks = {place: _exact(at_zero != bool(sign)) for place, at_zero in flips}
 
     def expanded(assumed: int | None) -> tuple[list[Any] | None, Any]:
         """If each power of r that is a parameter is the `assumed` one; and the mask of that."""
         for order in _ORDERS:
             start = _Expansion([(power, ONE * sign)], order if sign else math.inf)
-            found, holds = {variable.index: start}, np.True_
-            for index, (operation, places, is_mask) in steps_of(profile, [variable.index]):
+            found, holds = {variable.index: start, **masks}, np.True_
+            for index, (operation, places, is_mask) in steps_of(profile, found):
                 if _is_given(operation):
                     number = profile.tape.value_of(index)
                     found[index] = _exact(Symbol(profile.tape, index) if number is None else number)

@@ -11,6 +11,7 @@ from gramian._core.expression import INPUT, Fold, Node, Symbol
 from gramian._core.logarithm import DISTANCE, PARAMETER
 from gramian._core.pairs.binding import Sum
 from gramian._core.pairs.program import SUMS, Piece, Program, Read, Trace, X, Y
+from gramian._core.pairs.zeros import chosen_at
 from gramian._core.statistics import Dot, Manhattan, SquaredDistance, Statistic
 
 _remembered: Any = functools.lru_cache(maxsize=128)
@@ -60,11 +61,18 @@ def with_sums(program: Program, widths: tuple[int, int]) -> tuple[Program, tuple
 
     for place, node in program.steps:
         is_sum = isinstance(node.operation, Fold) and node.operation.merge is np.add
-        total = summed(*node.arguments) if is_sum else None
+        total = summed(*node.arguments) if is_sum and place not in _kept(program) else None
         arguments = [values[argument] for argument in node.arguments]
         values[place] = trace.call(node, arguments) if total is None else total
     rest = trace.like(program, values)
     return (program, ()) if _parts_kinks(rest, {s.kind for s in sums}) else (rest, tuple(sums))
+
+
+@_remembered
+def _kept(program: Program) -> set[int]:
+    """Sums at whose 0 a limit may be filled in that a statistic would hide."""
+    zeros = (zero for own in chosen_at(program).values() for zero in own)
+    return {zero.place for zero in zeros if zero.flips or zero.sign < 0}
 
 
 def _parts_kinks(rest: Program, kinds: set[type[Statistic]]) -> bool:

@@ -8,10 +8,11 @@ import numpy as np
 from gramian._arrays.libraries import FLOAT64
 from gramian._core.expression import CONSTANT, INPUT, Fold, Graph, Node, Symbol
 from gramian._core.limits import beside_zero, is_zero, pick
-from gramian._core.pairs.program import SUMS, Program, Read, Source, Trace, X
+from gramian._core.pairs.program import SUMS, Piece, Program, Read, Source, Trace, X
 
 _KEEPS_ZERO = np.where, np.divide, np.sqrt, np.power, np.sin
 _CLOSE = 1e-5  # a limit and the number that was written for it, after rounding
+_LEAST_STEP = 2.0**-50
 
 
 class _Zero(NamedTuple):
@@ -21,22 +22,60 @@ class _Zero(NamedTuple):
     power: int
     sign: int
     is_even: bool  # whether what vanishes with it ignores that sign
+    flips: tuple[tuple[int, bool], ...] = ()  # masks that compare its points, and their values at 0
 
 
 @functools.lru_cache(maxsize=128)
 @np.errstate(all="ignore")
 def filled_in(program: Program) -> Program:
     """A limit that `where`, or a product with a mask, fills in at 0 is its Taylor series there."""
-    graph, trace, zeros = program.graph, Trace(FLOAT64), _zeros(program)
+    trace, zeros = Trace(FLOAT64), chosen_at(program)
     values = program.values(trace.read, trace.call)
     for place, node in program.steps:
         values[place] = trace.call(node, [values[a] for a in node.arguments])
-        choices = [place] if node.operation is np.where else []
-        if node.operation is np.multiply:
-            choices = [factor for factor in node.arguments if _is_mask_as_number(graph, factor)]
-        for zero in (zero for choice in choices for zero in zeros[choice]):
-            values[place] = _continued(values[place], values[zero.place], zero)
+        for zero in zeros[place]:
+            values[place] = _continued(values, place, zero)
     return trace.like(program, values)
+
+
+@np.errstate(all="ignore")
+def chosen_at(program: Program) -> dict[int, list[_Zero]]:
+    """For each step, the zeros at which it may fill in a limit."""
+    graph, zeros, found = program.graph, _zeros(program), {}
+    compared = _compared(program, zeros)
+    for place, (operation, arguments, _) in program.steps:
+        choices = [place] if operation is np.where else []
+        if operation is np.multiply:
+            choices = [factor for factor in arguments if _is_mask_as_number(graph, factor)]
+        masks = (graph[choice].arguments[0] for choice in choices)
+        found[place] = [zero for mask in masks for zero in compared.get(mask, zeros[mask])]
+    return found
+
+
+def _compared(program: Program, zeros: list[list[_Zero]]) -> dict[int, list[_Zero]]:
+    """For masks such as `all(x == y)`, the difference or the distance of the same columns.
+
+    They are told by trial: the least step from coinciding points, either way, flips them.
+    """
+    columns = program.values(lambda read: set() if read.is_level else {read}, _joined)
+    kinds, call, found = list(zip(columns, program.lengths, strict=False)), Trace(FLOAT64).call, {}
+
+    def probed(step: float) -> list[Any]:
+        return program.values(lambda r: np.float64(0.75 + step * (r.source == X)), call)
+
+    met, right, left = map(probed, (0, _LEAST_STEP, -_LEAST_STEP))
+    flipped = [p for p, node in program.steps if node.is_mask and met[p] != right[p] == left[p]]
+    gaps = [z for own in zeros for z in own if met[z.place] == 0 and 0 < abs(right[z.place]) < 0.5]
+    for mask in flipped:
+        own = [zero for zero in gaps if kinds[zero.place] == kinds[mask]]
+        if own and not {zero.place for zero in own} & {zero.place for zero in zeros[mask]}:
+            flips = tuple((p, bool(met[p])) for p in flipped if kinds[p] == kinds[mask])
+            found[mask] = [own[0]._replace(flips=flips)]
+    return found
+
+
+def _joined(_: Node, parts: list[Any]) -> set[Read]:
+    return set().union(*(part for part in parts if isinstance(part, set)))
 
 
 def with_plain_roots(program: Program) -> Program:
@@ -52,13 +91,17 @@ def with_plain_roots(program: Program) -> Program:
             values[place] = values[first] * np.sign(away)
         if node.operation is np.power and graph[last].operation is not CONSTANT:
             for zero in (zero._replace(sign=1) for zero in zeros[first] if zero.is_even):
-                values[place] = _continued(values[place], values[zero.place], zero)
+                values[place] = _continued(values, place, zero, is_power=True)
     return trace.like(program, values)
 
 
-def _continued(value: Symbol, variable: Symbol, zero: _Zero) -> Symbol:
-    """As it is, unless it equals its limit from each side."""
-    written, right, left = (beside_zero(value, variable, zero.power, s) for s in (0, 1, zero.sign))
+def _continued(values: list[Any], place: int, zero: _Zero, is_power: bool = False) -> Symbol:
+    """The value as it is, unless it equals its limit from each side."""
+    value, variable = values[place], values[zero.place]
+    flips = [(values[mask].index, at_zero) for mask, at_zero in zero.flips]
+    written, right, left = (
+        beside_zero(value, variable, zero.power, sign, flips) for sign in (0, 1, zero.sign)
+    )
     if not (written and right and left):
         return value
     means = ((a + b) / 2 for a, b in zip(right, left, strict=True))
@@ -68,12 +111,21 @@ def _continued(value: Symbol, variable: Symbol, zero: _Zero) -> Symbol:
         odd = 0 if zero.sign > 0 else right[1] - linear
         terms = [(linear, abs(variable)), (odd, variable), (bend, np.square(variable))]
     rise = (pick(np.isfinite(factor), factor) * t for factor, t in terms if not is_zero(factor))
-    series = sum(rise, level if is_zero(level) else pick(level == written[0], level, written[0]))
+    # A choice may equal the limit by chance, and then only what was written has its derivatives.
+    follows = is_power or _is_tied(variable, level, written[0])
+    series = sum(rise, pick(level == written[0], level, written[0]) if follows else written[0])
     # Without `abs`, which would count among the roots.
     size, *gaps = (t * np.sign(t) for t in (level, right[0] - written[0], left[0] - written[0]))
     if is_zero(is_limit := gaps[0] + gaps[1] <= _CLOSE * size):
         return value
     return np.where(variable == 0, pick(is_limit, series, value), value)
+
+
+def _is_tied(variable: Any, *others: Any) -> bool:
+    """Whether they may move with it, as exp(x) and exp(y) do with x − y."""
+    programs = (variable.tape.program(map(Piece, each)) for each in ([variable], others))
+    own, theirs = ({read for read in each.reads if not read.is_level} for each in programs)
+    return bool(theirs if any(read.source == SUMS for read in own) else own & theirs)
 
 
 def _zeros(program: Program) -> list[list[_Zero]]:
