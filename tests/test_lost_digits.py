@@ -282,6 +282,12 @@ def test_other_results_that_the_cap_would_decide(call):
         call(np.zeros((1, 1)), np.array([[3e200], [1e200]]))
 
 
+def test_far_points_beside_a_formula_spoil_their_rows_under_a_trace():
+    kernel, y = gm.Matern(nu=0.5) * Level(), np.zeros((1, 1), np.float32)
+    logs = jax.jit(lambda x: kernel.lazy(x, y).logsumexp())(np.float32([[1], [1e20]]))
+    np.testing.assert_allclose(logs, [math.log(2) - 1, np.nan], rtol=1e-5)
+
+
 @pytest.mark.parametrize("options", [{"skipping": "always"}, {"max_memory": 1 << 20}], ids=str)
 def test_logs_beyond_the_cap_of_float32_on_a_device(options, monkeypatch):
     monkeypatch.setattr(overflow, "is_in_host_memory", lambda lead: False)

@@ -54,7 +54,7 @@ class _Guard:
         terms, limits = job.kernel._terms(), np.finfo(job.dtype)
         self._is_length = len(terms) == 1 and terms[0]._is_length
         # A distance that overflows is infinite, which misleads nobody.
-        self._may_level_off = has_tail and not (terms[0]._is_distance or reads_columns(job.kernel))
+        self._may_level_off = has_tail and not terms[0]._is_distance
         most = float(limits.max) / 1024 / max(job.x.shape[1], job.y.shape[1])  # for each feature
         # Between these a gap has a safe square, since it is at least a coordinate's last digit.
         self._least, self._most = math.sqrt(limits.tiny) / float(limits.epsneg), math.sqrt(most) / 2
@@ -112,11 +112,7 @@ class _Guard:
         return float(unit) if xp is np else unit
 
     def _without_far_points(self, job: Job, farthest: Any, is_far: bool | None) -> Job:
-        space, formula = self._space, self._formula(job)
-        tile = space.array(formula.ceiling(job.dtype) * np.array([[1, 1 / 4]]))
-        with np.errstate(all="ignore"):
-            values = formula.values([tile] * len(formula.statistics), space.xp)
-            shows = abs(values[0, 0] - values[0, 1]) > cap.faded(tile, space.xp)
+        space, shows = self._space, self._shows_cap(job)
         if known(shows) is False:
             return job
         if is_far:
@@ -128,12 +124,19 @@ class _Guard:
         return job.with_points(x, y[0] if y else x)
 
     @np.errstate(all="ignore")
+    def _shows_cap(self, job: Job) -> Any:
+        if reads_columns(job.kernel):  # which cannot be tried at the cap, so other terms must fade
+            others = (term for term in job.kernel._terms() if term._statistic().grows_with_gap)
+            return any(_sees_far(job) or _may_have_tail(term) for term in others)
+        space, formula = self._space, self._formula(job)
+        tile = space.array(formula.ceiling(job.dtype) * np.array([[1, 1 / 4]]))
+        values = formula.values([tile] * len(formula.statistics), space.xp)
+        return abs(values[0, 0] - values[0, 1]) > cap.faded(tile, space.xp)
+
+    @np.errstate(all="ignore")
     def _cap_decides(self, job: Job) -> bool | None:
         """Far points may lose to nearer ones, so this takes a run of its own."""
         space, formula = self._space, self._formula(job)
-        if reads_columns(job.kernel):  # which cannot be tried at the cap, so other terms must fade
-            others = [term for term in formula.terms if term._statistic().grows_with_gap]
-            return any(_sees_far(job) or _may_have_tail(term) for term in others)
         if not cap.may_decide(job.reduction, formula):
             return False
         arrays = (a if a is None else frozen(a) for a in (job.x, job.y, job.operand))
