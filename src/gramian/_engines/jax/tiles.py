@@ -93,7 +93,7 @@ class Tiler:
 
     def _expand(self, points: Any, centres: Any, left: bool) -> tuple[Expanded | None, ...]:
         each = zip(self.expansions, self.formula.statistics, points, centres, strict=True)
-        return tuple(method and method.expand(p, c, s.scale, left) for method, s, p, c in each)
+        return tuple(way.expand(p, c, s.scale, left) if way else None for way, s, p, c in each)
 
     def view(self, rows: Side, columns: Side) -> Array:
         """The reduction's view of a tile. Entries that `uncounted` marks hold anything."""

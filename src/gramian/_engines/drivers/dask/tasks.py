@@ -78,6 +78,6 @@ class Work:
     @np.errstate(all="ignore")
     def finished(self, partial: Partial, output: int | None) -> Any:
         job = self._job
-        result = partial if self._merges_values else job.conclude(partial, Formula(job.kernel), np)
-        result = result if output is None else result[output]
+        parts = partial if self._merges_values else job.conclude(partial, Formula(job.kernel), np)
+        result: Any = parts if output is None else parts[output]
         return result.astype(job.dtype, copy=False) if result.dtype.kind == "f" else result
