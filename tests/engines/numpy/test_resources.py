@@ -134,7 +134,7 @@ def test_the_symmetric_matrix_takes_about_half_the_tiles():
     assert counts == [15 * 16 // 2, 15 * 15]
 
 
-@pytest.mark.parametrize("fault", [KeyboardInterrupt, ZeroDivisionError])
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, RuntimeError])
 def test_an_interruption_stops_every_thread_and_marks_the_output(fault):
     calls, out, before = [], np.zeros((len(X), len(Y))), blas_threads()
 
