@@ -146,13 +146,15 @@ class Parameterised(pytrees.Pytree):
         return type(self), frozenset(zip(state, map(_comparable, state.values()), strict=True))
 
     def _outline(self, only_scales: bool = False) -> tuple[Any, ...]:
-        """With a shape in place of each leaf, or only of the scales, which no profile can read."""
+        """With a shape in place of each leaf, or without the scales, which no profile reads."""
         key: list[Any] = [type(self)]
         scales = getattr(self, "_per_feature", ())
         for name, value in vars(self).items():
             if isinstance(value, Parameterised):
                 key += name, value._outline(only_scales)
-            elif value is None or name in self._static or (only_scales and name not in scales):
+            elif only_scales and name in scales:
+                continue
+            elif value is None or name in self._static or only_scales:
                 key += name, _comparable(value)
             else:
                 key += name, getattr(value, "shape", ())
