@@ -1,6 +1,7 @@
 """Turns what people hold into checked arrays, and decides the result's library and dtype."""
 
 import decimal
+import math
 import numbers
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from gramian._arrays.labels import column_names
 from gramian._arrays.libraries import (
     FLOAT32,
     FLOAT64,
+    SERIAL_DOT,
     Array,
     Library,
     is_sparse,
@@ -183,6 +185,8 @@ def require_finite(array: Array, name: str, first_row: int = 0) -> None:
     if (type(array) is not np.ndarray and library_of(array) != "host") or array.dtype.kind != "f":
         return
     values = array if isinstance(array, np.ndarray) else array.data
+    if values.size <= SERIAL_DOT and math.isfinite(np.vdot(values, values)):  # the quickest pass
+        return
     if values.size > _ELEMENTS_PER_CHECK or np.count_nonzero(np.isfinite(values)) < values.size:
         _require_everywhere(
             array, np.isfinite, name, "be finite", "fill or drop such rows", first_row

@@ -18,6 +18,7 @@ Library: TypeAlias = Literal["host", "jax", "dask", "other"]
 T = TypeVar("T")
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+SERIAL_DOT = 1 << 13  # terms that BLAS sums without waking its threads
 _HOST_TYPES = np.ndarray, float, np.generic
 _TORCH_NAMESPACE = "array_api_compat.torch"
 # By type, since a small call asks a hundred times.
@@ -27,7 +28,7 @@ _libraries: dict[type, Library] = dict.fromkeys((np.ndarray, float, type(None)),
 def is_sparse(value: object) -> bool:
     # Only a module that is already imported can have made the value.
     sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(value)
+    return sparse is not None and type(value) is not np.ndarray and sparse.issparse(value)
 
 
 def is_tracer(value: object) -> bool:

@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 
 from gramian._arrays.cache import Cache, remembered
-from gramian._arrays.libraries import Array, frozen, is_sparse, namespace_of, number, spans
+from gramian._arrays.libraries import (
+    SERIAL_DOT,
+    Array,
+    frozen,
+    is_sparse,
+    namespace_of,
+    number,
+    spans,
+)
 from gramian._arrays.moving import viewed
 from gramian._arrays.reshaping import for_any_shape
 
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 1 << 14, 1 << 16  # elements
-_FEW = 1 << 13  # that BLAS sums without waking its threads
 
 
 def largest_of(scale: Array, dtype: np.dtype) -> Any:
@@ -30,8 +37,8 @@ def about_largest(points: Array, cache: Cache | None = None) -> Any:
     """Too large by a factor of 100 at most, which makes it quick."""
     array = points if type(points) is np.ndarray else viewed(points)
     if type(array) is np.ndarray and array.dtype.char in "fd":
-        if array.size <= _FEW and 1e-30 < (squares := float(np.vdot(array, array))) < math.inf:
-            return math.sqrt(squares)
+        if array.size <= SERIAL_DOT and 1e-30 < (total := float(np.vdot(array, array))) < math.inf:
+            return math.sqrt(total)
         if cache is None and (most := max(array.max(initial=0), -array.min(initial=0))) < math.inf:
             return float(most)
     return smallest_and_largest(points, cache)[1]
