@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import inspect
 import os
 import re
@@ -110,6 +111,9 @@ def pytest_configure(config):
         is_plain = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
         if jax := sys.modules.get("jax"):  # by the conftest of a folder on the command line
             jax.config.update("jax_disable_most_optimizations", is_plain)
+        # XLA's older emitters save another third. Later versions have none, and refuse the flag.
+        if is_plain and importlib.metadata.version("jaxlib").startswith("0.10."):
+            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     elif not has_gpu():
         raise pytest.UsageError("--require-gpu was given, but JAX finds no GPU")
 
