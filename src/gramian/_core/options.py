@@ -16,8 +16,8 @@ Formulation: TypeAlias = Literal["auto", "expansion", "cdist"]
 Backend: TypeAlias = Literal["compiled", "numpy", "jax"] | None
 
 SMALLEST_MEMORY = 100_000
-# Fixed, unlike free memory, so that the same call always takes the same route.
 _WORDS = frozenset({str, type(None)})
+# Fixed, unlike free memory, so that the same call always takes the same route.
 _DEFAULT_MEMORY = 2 << 30
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _DEVICE = re.compile(r"(\w+):(\d+)")

@@ -98,7 +98,7 @@ def _with_curvature(program: Program) -> Program:
             rate = np.where((rate > 0) & np.isfinite(rate), rate, 1.0)
             own = trace.call(node, [np.where(is_zero, 1.0, moved[a]) for a in node.arguments])
             moved[place] = np.where(is_zero, first * rate + second * (squares[place] / rate), own)
-        elif node.operation not in (INPUT, CONSTANT):
+        elif not node.is_leaf:
             arguments = values if node.is_mask and not is_alone else moved
             moved[place] = trace.call(node, [arguments[a] for a in node.arguments])
     bent = functools.reduce(_pushed, _STEPS, trace.like(program, moved))
@@ -119,9 +119,8 @@ def _with_curvature(program: Program) -> Program:
 def _squares(program: Program, trace: Trace, values: list[Any]) -> list[Any]:
     """The square of each node, with the roots that squaring undoes left out."""
     plain, squares = list(values), [np.square(value * 1.0) for value in values]
-    for place, node in enumerate(program.graph[:-1]):
-        if (operation := node.operation) in (INPUT, CONSTANT):
-            continue
+    for place, node in program.steps:
+        operation = node.operation
         given, squared = ([each[a] for a in node.arguments] for each in (plain, squares))
         plain[place] = squared[0] if operation is np.square else trace.call(node, given)
         if operation in (np.absolute, np.hypot):
@@ -140,7 +139,7 @@ def _pushed(program: Program, step: Read) -> Program:
     for place, node in enumerate(program.graph[:-1]):
         if node.operation is INPUT and program.reads[node.arguments[0]] == step:
             slopes[place] = ONE
-        if node.operation in (INPUT, CONSTANT) or node.is_mask:
+        if node.is_leaf or node.is_mask:
             continue
         given = [values[argument] for argument in node.arguments]
         moving = ((n, slopes[a]) for n, a in enumerate(node.arguments) if a in slopes)

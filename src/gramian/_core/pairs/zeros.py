@@ -170,7 +170,7 @@ def rates_of(program: Program, trace: Trace, values: list[Any]) -> list[Any]:
 
     rates, away = list(values), program.values(read, trace.call)
     for place, node in enumerate(program.graph[:-1]):
-        if node.operation not in (INPUT, CONSTANT):
+        if not node.is_leaf:
             rates[place] = trace.call(node, [rates[argument] for argument in node.arguments])
         is_sum = node.operation is INPUT and program.reads[node.arguments[0]].source == SUMS
         if is_sum or node.operation in (np.add, np.subtract):

@@ -55,7 +55,7 @@ class _Guard:
         self._is_length = len(terms) == 1 and terms[0]._is_length
         # A distance that overflows is infinite, which misleads nobody.
         self._may_level_off = has_tail and not terms[0]._is_distance
-        most = float(limits.max) / 1024 / max(job.x.shape[1], job.y.shape[1])  # for each feature
+        most = float(limits.max) / 1024 / job.features  # for each feature
         # Between these a gap has a safe square, since it is at least a coordinate's last digit.
         self._least, self._most = math.sqrt(limits.tiny) / float(limits.epsneg), math.sqrt(most) / 2
         reaches = (

@@ -64,8 +64,7 @@ class _Bridge:
             for slot, value in everything
             if isinstance(slot, str) or _is_jax(value)
         }
-        quiet = dataclasses.replace(job.options, progress=False)
-        job = dataclasses.replace(job, options=quiet, x_cache=None, y_cache=None, kernel_cache=None)
+        job = job.with_options(progress=False).with_points(job.x, job.y, kernel_cache=None)
         self.hollow = filled(job, dict.fromkeys(self.shapes, 0.0))
 
     def result(self, job: Job) -> Any:

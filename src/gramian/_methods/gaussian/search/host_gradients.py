@@ -1,6 +1,5 @@
 """A deviance's gradient in the kernel's parameters and the noise, with neither JAX nor PyTorch."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,7 +33,7 @@ def by_leaves(block: Block, matrix: KernelMatrix) -> np.ndarray:
     if not leaves:
         return np.empty(0)
     with block.within(matrix).job(reduction, operand=block.operand) as job:
-        job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=None))
+        job = job.with_options(device=None)
         backward = route.prepare_backward(job, tuple(range(len(leaves))))
         if isinstance(backward, Refusal):
             return np.fromiter(_by_differences(block, matrix), float)
